@@ -1,0 +1,56 @@
+//! The block device under a log.
+
+/// An asynchronous disk with a volatile write cache.
+///
+/// Offsets and lengths are whole sectors. Requests complete in any order, and a power cut may drop,
+/// reorder or tear any write that no completed flush covers. A device has one user, which owns its tags.
+pub trait Device {
+    /// A power of two from 512 to 4096.
+    fn sector_size(&self) -> usize;
+
+    /// In bytes.
+    fn size(&self) -> u64;
+
+    /// The most bytes in one request: a multiple of 4096.
+    fn max_transfer(&self) -> usize;
+
+    /// Queues a write of `parts`, one after another. The device has copied them when this returns.
+    fn write(&mut self, tag: u64, offset: u64, parts: &[&[u8]]) -> Result<(), Busy>;
+
+    /// Queues a read, whose bytes come with its completion.
+    fn read(&mut self, tag: u64, offset: u64, len: usize) -> Result<(), Busy>;
+
+    /// Queues a flush. It covers only the writes whose completions were already polled.
+    fn flush(&mut self, tag: u64) -> Result<(), Busy>;
+
+    /// Starts whatever is queued, and returns a finished request if there is one. Never blocks.
+    fn poll(&mut self) -> Option<Completion<'_>>;
+
+    /// Blocks until [`poll`](Device::poll) may have something, and returns at once if nothing is in
+    /// flight. A request that the hardware never answers completes with [`DeviceError::TimedOut`].
+    fn wait(&mut self);
+}
+
+#[derive(Debug)]
+pub struct Completion<'a> {
+    pub tag: u64,
+    /// The bytes of a read; empty for a write or a flush.
+    pub result: Result<&'a [u8], DeviceError>,
+}
+
+/// The device takes no more requests until one completes. An idle device is never busy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Busy;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeviceError {
+    #[error("the request is misaligned, too long or outside the device")]
+    OutOfRange,
+    #[error("the device reported an I/O error")]
+    Io,
+    #[error("the disk under the device is full")]
+    NoSpace,
+    #[error("the device did not answer in time")]
+    TimedOut,
+}

@@ -1,0 +1,5 @@
+//! A persistent log and queue.
+
+#![no_std]
+
+pub mod device;

@@ -1,0 +1,42 @@
+//! The boot image, which the kernel gets as its one boot module.
+//!
+//! It starts with a [`Machine`], as postcard. The [`Span`]s in that are page-aligned and follow it.
+
+use crate::grant::Grant;
+use alloc::vec::Vec;
+use serde::{Deserialize, Serialize};
+
+/// Changes with anything in [`boot`](self), [`console`](crate::console) or [`root`](crate::root), which
+/// only ever pass between programs of one build.
+pub const MAGIC: [u8; 8] = *b"ARRAKIS1";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    pub magic: [u8; 8],
+    /// Whether to send the kernel's log.
+    pub verbose: bool,
+    /// The loader's ELF file.
+    pub loader: Span,
+    pub applications: Vec<Application>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Application {
+    pub grant: Grant,
+    /// Its [root image](crate::root).
+    pub root: Span,
+}
+
+/// Bytes of an image. Offsets have a fixed width, so that an index's size does not depend on them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    #[serde(with = "postcard::fixint::le")]
+    pub offset: u64,
+    pub len: u64,
+}
+
+impl Span {
+    pub fn of(self, image: &[u8]) -> Option<&[u8]> {
+        image.get(self.offset as usize..)?.get(..self.len as usize)
+    }
+}

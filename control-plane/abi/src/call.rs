@@ -1,0 +1,68 @@
+//! The calls that Arrakis adds to its subset of Linux's.
+//!
+//! They use Linux's x86-64 convention: the number in `rax`, and arguments in `rdi`, `rsi`, `rdx`,
+//! `r10`, `r8` and `r9`. The result is packed by [`Error::encode`](crate::Error::encode).
+
+use core::ops::RangeInclusive;
+
+/// The numbers kept for these calls.
+pub const NUMBERS: RangeInclusive<u64> = 0x4100..=0x41ff;
+
+/// `(request, request_len, reply, reply_capacity) -> reply_len`
+///
+/// Serves one [`Request`](crate::control::Request) and writes its [`Reply`](crate::control::Reply).
+/// Each is at most [`MAX_MESSAGE`] bytes. A failed call changes nothing.
+pub const CONTROL: u64 = 0x4100;
+
+/// `(address, len, prot, flags, handle, offset) -> address`
+///
+/// Linux's `mmap`, with a handle for a descriptor. It maps a memory object (`MAP_SHARED`, or
+/// `MAP_PRIVATE` for copy-on-write), a VNIC's registers or a VSIC's doorbell page. The mapping keeps
+/// its object alive. `MADV_POPULATE_WRITE` reserves an object's pages and `MADV_REMOVE` discards them.
+pub const MAP: u64 = 0x4101;
+
+/// `(doorbells, count, word, expected, deadline) -> rung`
+///
+/// Sleeps until one of up to [`MAX_DOORBELLS`] doorbells rings, and returns a bit for each that did.
+/// A ring wakes one waiter, and is kept for the next if there is none.
+///
+/// Unless `word` is null, the call is also a shared `FUTEX_WAIT` on it: a wake, or a value other than
+/// `expected`, returns 0. `deadline` is monotonic nanoseconds, or [`FOREVER`]; it gives `TimedOut`.
+/// A handled signal gives `Interrupted`, whatever `SA_RESTART` says.
+pub const WAIT: u64 = 0x4102;
+
+/// `(doorbell)`: rings it, as its source would.
+pub const RING: u64 = 0x4103;
+
+/// `(start, len, entry)`
+///
+/// From now on, a `syscall` in this address space from outside `start..start + len` is not served.
+/// It continues at `entry` with every register as the instruction left it: the return address in
+/// `rcx` and the flags in `r11`. `fork` keeps the setting.
+pub const DISPATCH: u64 = 0x4104;
+
+/// `(resume) -> !`
+///
+/// Starts the loader again in a fresh address space, with `resume` in its
+/// [`StartInfo`](crate::start::StartInfo). The rest is as in `execve`: other threads end, a `vfork`
+/// parent continues, handlers are reset, and the process id, signal mask and pending signals stay.
+pub const REEXEC: u64 = 0x4105;
+
+/// `(stream, bytes, len) -> written`
+///
+/// Writes some bytes to a [`Stream`](crate::console::Stream), and sleeps while there is room for none.
+/// Gives `Interrupted` for a signal, and `Closed` once the reader has gone.
+pub const CONSOLE_WRITE: u64 = 0x4106;
+
+/// `(buffer, capacity) -> read`
+///
+/// Reads standard input; 0 is its end. `WouldBlock` asks the operator's side for more, and the
+/// console's doorbell rings when it has come.
+pub const CONSOLE_READ: u64 = 0x4107;
+
+pub const MAX_MESSAGE: usize = 4096;
+pub const MAX_DOORBELLS: usize = 4;
+pub const FOREVER: u64 = u64::MAX;
+
+/// The `si_code` of the SIGBUS that a page fault past the memory grant raises.
+pub const BUS_NO_MEMORY: i32 = 0x41;

@@ -1,0 +1,69 @@
+//! What the loader finds when it starts.
+//!
+//! The control plane maps the loader's segments, gives it a stack, and enters it as the C function
+//! `extern "C" fn(&StartInfo) -> !`. An application's first process has id 1. It adopts orphans and gets
+//! the operator's signals; when it exits the application ends, with its status.
+
+use crate::Handle;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct StartInfo {
+    /// 0 at first, and afterwards the argument of [`REEXEC`](crate::call::REEXEC).
+    pub resume: u64,
+    /// A read-only memory object that holds the [root image](crate::root).
+    pub root: Handle,
+    pub root_len: u64,
+    /// A memory object of one page, which starts with [`Counters`].
+    pub counters: Handle,
+    /// A read-only memory object of one page, which starts with [`MachinePage`].
+    pub machine: Handle,
+}
+
+/// What the library may learn of the machine without a call.
+#[derive(Debug)]
+#[repr(C)]
+pub struct MachinePage {
+    /// Monotonic nanoseconds are `(rdtsc - tsc_base) * tsc_scale >> 32`, in 128 bits.
+    pub tsc_base: u64,
+    pub tsc_scale: u64,
+    /// Unix time in nanoseconds, less monotonic time.
+    pub realtime_offset: AtomicU64,
+    /// Threads that could run but have no CPU. Spinning while there are any only delays them.
+    pub threads_waiting: AtomicU32,
+    pub cpus: u32,
+}
+
+/// What an application says of its own work. Nothing vouches for it.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
+#[repr(C)]
+pub struct Counters {
+    pub packets_received: u64,
+    pub packets_sent: u64,
+    pub packets_malformed: u64,
+    pub packets_dropped: u64,
+    pub log_appends: u64,
+    pub device_reads: u64,
+    pub device_writes: u64,
+    pub device_flushes: u64,
+    pub device_bytes_written: u64,
+    pub sites_rewritten: u64,
+    /// Bytes of the shared arena that have memory behind them.
+    pub arena_resident: u64,
+}

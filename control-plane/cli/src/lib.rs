@@ -1,0 +1,1 @@
+//! The arrakis command.

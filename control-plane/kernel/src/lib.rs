@@ -1,0 +1,3 @@
+//! The Arrakis kernel.
+
+#![no_std]

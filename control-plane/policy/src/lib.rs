@@ -1,0 +1,3 @@
+//! Grants, capabilities, filters and the VSA table.
+
+#![no_std]

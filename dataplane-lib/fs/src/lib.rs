@@ -1,0 +1,3 @@
+//! A POSIX file system that journals through Caladan.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! Extaris, the network stack.
+
+#![no_std]

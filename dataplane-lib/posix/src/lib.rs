@@ -1,0 +1,3 @@
+//! The POSIX layer.
+
+#![no_std]

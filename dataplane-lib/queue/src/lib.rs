@@ -1,0 +1,5 @@
+//! Virtual interface cards, as an application sees them.
+
+#![no_std]
+
+pub mod link;

@@ -1,0 +1,1 @@
+//! Small servers that link the library.
