@@ -1,0 +1,45 @@
+//! Builds the system and gathers it in the stage folder.
+
+use crate::command::{Run, cargo};
+use crate::paths;
+use anyhow::{Context, Result};
+use serde_json::Value;
+use std::fs;
+use std::path::Path;
+
+/// The packages that run with no operating system below them. Each is built alone: in one build
+/// with others it would share their features, `std` among them.
+pub const BARE: [&str; 2] = ["arrakis-kernel", "arrakis-posix"];
+
+pub fn all() -> Result<()> {
+    for package in BARE {
+        stage(&["--profile=bare", "--features=bare", "-p", package])?;
+    }
+    stage(&["--release", "-p", "arrakis", "-p", "arrakis-examples", "-p", "arrakis-tests"])
+}
+
+fn stage(selection: &[&str]) -> Result<()> {
+    let mut build = cargo("build");
+    build.args(["--bins", "--message-format=json-render-diagnostics"]).args(selection);
+    for line in build.read()?.lines() {
+        if let Some(built) = serde_json::from_str::<Value>(line)?["executable"].as_str() {
+            install(Path::new(built)).with_context(|| format!("cannot stage {built}"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Replaces by renaming, so that a run that is starting meanwhile never sees half a file.
+fn install(built: &Path) -> Result<()> {
+    let stage = paths::stage();
+    let staged = stage.join(built.file_name().context("it has no name")?);
+    let modified = fs::metadata(built)?.modified()?;
+    if fs::metadata(&staged).and_then(|old| old.modified()).is_ok_and(|old| old == modified) {
+        return Ok(());
+    }
+    fs::create_dir_all(&stage)?;
+    let copy = tempfile::NamedTempFile::new_in(&stage)?;
+    fs::copy(built, &copy)?;
+    copy.as_file().set_modified(modified)?;
+    Ok(copy.into_temp_path().persist(staged)?)
+}

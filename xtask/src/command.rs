@@ -1,0 +1,35 @@
+//! Running other programs, with errors that name them.
+
+use anyhow::{Context, Result, ensure};
+use std::io;
+use std::process::{Command, Stdio};
+
+pub trait Run {
+    /// Runs to the end. Our own standard input and output belong to the user's application, so
+    /// the program reads nothing and prints to standard error.
+    fn run(&mut self) -> Result<()>;
+    /// Runs to the end and returns standard output.
+    fn read(&mut self) -> Result<String>;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        self.stdout(io::stderr()).read().map(drop)
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let name = self.get_program().display().to_string();
+        let output = self.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
+        let output = output.with_context(|| format!("cannot run {name}"))?;
+        ensure!(output.status.success(), "{name} failed ({})", output.status);
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+/// Cargo, at the top of the workspace.
+pub fn cargo(subcommand: &str) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.arg(subcommand).current_dir(crate::paths::workspace());
+    command.env("CARGO_TARGET_DIR", crate::paths::target());
+    command
+}
