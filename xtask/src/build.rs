@@ -1,10 +1,11 @@
 //! Builds the system and gathers it in the stage folder.
 
-use crate::command::{Run, cargo};
+use crate::command::{Run, Stream, cargo};
 use crate::paths;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use std::fs;
+use std::io::{self, Seek};
 use std::path::Path;
 
 /// The packages that run with no operating system below them. Each is built alone: in one build
@@ -21,7 +22,11 @@ pub fn all() -> Result<()> {
 fn stage(selection: &[&str]) -> Result<()> {
     let mut build = cargo("build");
     build.args(["--bins", "--message-format=json-render-diagnostics"]).args(selection);
-    for line in build.read()?.lines() {
+    let mut messages = tempfile::tempfile()?;
+    // Cargo's progress shows, but a build with nothing to do says nothing.
+    build.stdout(messages.try_clone()?).relay(Stream::Error, |line| !line.contains("Finished"))?;
+    messages.rewind()?;
+    for line in io::read_to_string(messages)?.lines() {
         if let Some(built) = serde_json::from_str::<Value>(line)?["executable"].as_str() {
             install(Path::new(built)).with_context(|| format!("cannot stage {built}"))?;
         }

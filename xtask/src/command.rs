@@ -1,7 +1,7 @@
 //! Running other programs, with errors that name them.
 
 use anyhow::{Context, Result, ensure};
-use std::io;
+use std::io::{self, BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 pub trait Run {
@@ -10,6 +10,13 @@ pub trait Run {
     fn run(&mut self) -> Result<()>;
     /// Runs to the end and returns standard output.
     fn read(&mut self) -> Result<String>;
+    /// Runs to the end, and shows those lines of one stream that `shown` picks.
+    fn relay(&mut self, stream: Stream, shown: fn(&str) -> bool) -> Result<()>;
+}
+
+pub enum Stream {
+    Output,
+    Error,
 }
 
 impl Run for Command {
@@ -23,6 +30,28 @@ impl Run for Command {
         let output = output.with_context(|| format!("cannot run {name}"))?;
         ensure!(output.status.success(), "{name} failed ({})", output.status);
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    fn relay(&mut self, stream: Stream, shown: fn(&str) -> bool) -> Result<()> {
+        let name = self.get_program().display().to_string();
+        let redirect = match stream {
+            Stream::Output => Self::stdout::<Stdio>,
+            Stream::Error => Self::stderr::<Stdio>,
+        };
+        let (reader, writer) = io::pipe()?;
+        let child = redirect(self, writer.into()).stdin(Stdio::null()).spawn();
+        // The pipe ends only when our copy of its writer has gone too.
+        redirect(self, Stdio::null());
+        let mut child = child.with_context(|| format!("cannot run {name}"))?;
+        for line in BufReader::new(reader).lines() {
+            let line = line?;
+            if shown(&line) {
+                eprintln!("{line}");
+            }
+        }
+        let status = child.wait()?;
+        ensure!(status.success(), "{name} failed ({status})");
+        Ok(())
     }
 }
 

@@ -3,8 +3,55 @@
 mod build;
 mod command;
 mod paths;
+mod run;
+mod setup;
+mod test;
 
-fn main() -> anyhow::Result<()> {
-    anyhow::ensure!(std::env::args().skip(1).eq(["build"]), "usage: cargo xtask build");
-    build::all()
+use anyhow::{Result, bail};
+use pico_args::Arguments;
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  run [ARGS]              Fetch and build what is missing, then `arrakis run ARGS`.
+                          With no manifest or program, run examples/redis.toml.
+  arrakis ARGS            The same, for any subcommand of `arrakis`.
+  build                   Build the system into target/stage.
+  lint                    Check formatting, warnings and documentation.
+  test [--long] [FILTER]  Lint and run every test, or only the tests that FILTER names.
+";
+
+fn main() -> ExitCode {
+    let Err(error) = dispatch(Arguments::from_env()) else { return ExitCode::SUCCESS };
+    eprintln!("xtask: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn dispatch(mut arguments: Arguments) -> Result<()> {
+    match arguments.subcommand()?.as_deref() {
+        Some("run") => run::run(arguments.finish()),
+        Some("arrakis") => run::arrakis(arguments.finish()),
+        _ if arguments.contains(["-h", "--help"]) => {
+            print!("{USAGE}");
+            Ok(())
+        }
+        Some("build") => no_more(arguments).and_then(|()| build::all()),
+        Some("lint") => no_more(arguments).and_then(|()| test::lint()),
+        Some("test") => {
+            let long = arguments.contains("--long");
+            let filter: Option<String> = arguments.opt_free_from_str()?;
+            no_more(arguments)?;
+            test::test(long, filter.as_deref())
+        }
+        Some(other) => bail!("there is no command `{other}`; try --help"),
+        None => bail!("name a command\n\n{USAGE}"),
+    }
+}
+
+fn no_more(arguments: Arguments) -> Result<()> {
+    match arguments.finish().first() {
+        Some(extra) => bail!("unexpected argument `{}`; try --help", extra.display()),
+        None => Ok(()),
+    }
 }

@@ -16,6 +16,11 @@ pub fn stage() -> PathBuf {
     target().join("stage")
 }
 
+/// Packages that set-up has unpacked.
+pub fn tools() -> PathBuf {
+    from_env("ARRAKIS_TOOLS").unwrap_or_else(|| target().join("tools"))
+}
+
 fn from_env(name: &str) -> Option<PathBuf> {
     std::path::absolute(env::var_os(name)?).ok()
 }

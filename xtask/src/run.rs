@@ -1,0 +1,57 @@
+//! Sets up, builds, and becomes the `arrakis` command, so that signals and the exit status are its.
+
+use crate::setup::{self, Tools, bundle};
+use crate::{build, paths};
+use anyhow::{Context, Result};
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+
+/// The options of `arrakis run` that take no value.
+const SWITCHES: [&str; 3] = ["--trace", "--gdb", "--verbose"];
+
+pub fn run(mut arguments: Vec<OsString>) -> Result<()> {
+    let redis = !names_work(&arguments);
+    let tools = Tools::set_up(if redis { &["redis-server", "redis-cli"] } else { &[] })?;
+    build::all()?;
+    if redis {
+        arguments.insert(0, paths::workspace().join("examples/redis.toml").into());
+        if !setup::is_installed("redis-cli") {
+            let client = bundle::PROGRAMS.commands().join("redis-cli");
+            eprintln!("xtask: this machine has no redis-cli; use {}", client.display());
+        }
+    }
+    Err(tools.arrakis().arg("run").args(arguments).exec()).context("cannot run arrakis")
+}
+
+pub fn arrakis(arguments: Vec<OsString>) -> Result<()> {
+    let tools = Tools::set_up(&[])?;
+    build::all()?;
+    Err(tools.arrakis().args(arguments).exec()).context("cannot run arrakis")
+}
+
+/// Whether there is more than options: a manifest, a program or a call for help.
+fn names_work(arguments: &[OsString]) -> bool {
+    let mut arguments = arguments.iter().map(|argument| argument.to_string_lossy());
+    while let Some(argument) = arguments.next() {
+        if !argument.starts_with('-') || ["--", "--help", "-h"].contains(&&*argument) {
+            return true;
+        }
+        if argument.starts_with("--") && !argument.contains('=') && !SWITCHES.contains(&&*argument)
+        {
+            arguments.next();
+        }
+    }
+    false
+}
+
+#[test]
+fn the_value_of_an_option_is_no_manifest() {
+    let names =
+        |line: &str| names_work(&line.split_whitespace().map(Into::into).collect::<Vec<_>>());
+    for line in ["", "-v", "--copy a.toml", "--trace --state here", "--cpus=2"] {
+        assert!(!names(line), "{line}");
+    }
+    for line in ["a.toml", "--trace mine", "-v -- true", "--cpus=2 a.toml", "--help"] {
+        assert!(names(line), "{line}");
+    }
+}

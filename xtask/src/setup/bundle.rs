@@ -1,0 +1,125 @@
+//! Sets of Debian packages, each unpacked into a tree of its own that appears whole or not at all.
+
+use super::apt::{self, Apt};
+use crate::paths;
+use anyhow::{Context, Result};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use xxhash_rust::xxh64::xxh64;
+
+#[derive(Debug)]
+pub struct Bundle {
+    name: &'static str,
+    backports: bool,
+    packages: &'static [&'static str],
+    /// How the names start of the dependencies to unpack besides libraries. The others, such as
+    /// `adduser`, only serve installation.
+    data: &'static [&'static str],
+    /// What gets a script in [`Bundle::commands`], each a path in the tree and its first arguments.
+    commands: &'static [(&'static str, &'static str)],
+}
+
+pub const QEMU: Bundle = Bundle {
+    name: "qemu",
+    backports: true,
+    packages: &["qemu-system-x86"],
+    data: &["qemu-system-", "seabios", "ipxe-qemu"],
+    commands: &[(
+        "usr/bin/qemu-system-x86_64",
+        r#"-L "$root/usr/share/qemu" -L "$root/usr/share/seabios" -L "$root/usr/lib/ipxe/qemu""#,
+    )],
+};
+
+/// What the examples and the tests run, unmodified.
+pub const PROGRAMS: Bundle = Bundle {
+    name: "programs",
+    backports: false,
+    packages: &["redis-server", "redis-tools", "sqlite3"],
+    data: &[],
+    commands: &[
+        ("usr/bin/redis-benchmark", ""),
+        ("usr/bin/redis-check-aof", ""),
+        ("usr/bin/redis-check-rdb", ""),
+        ("usr/bin/redis-cli", ""),
+        ("usr/bin/redis-server", ""),
+        ("usr/bin/sqlite3", ""),
+    ],
+};
+
+impl Bundle {
+    /// The tree's name changes with the bundle, so a stale one is never used.
+    pub fn root(&self) -> PathBuf {
+        let recipe = xxh64(format!("{self:?}{}", script("", "")).as_bytes(), 0);
+        paths::tools().join(format!("{}-{:08x}", self.name, recipe as u32))
+    }
+
+    /// A folder for `PATH`, of scripts that run the programs with the tree's libraries.
+    pub fn commands(&self) -> PathBuf {
+        self.root().join("commands")
+    }
+
+    fn wants(&self, package: &str) -> bool {
+        let mut starts = self.data.iter().chain(&["lib", "zlib"]);
+        // The C library must match the machine's dynamic linker, and every machine has one.
+        package != "libc6"
+            && (self.packages.contains(&package) || starts.any(|start| package.starts_with(start)))
+    }
+
+    fn fetch(&self, apt: &Apt, tree: &Path) -> Result<()> {
+        eprintln!("xtask: fetching {}", self.packages.join(", "));
+        let archives = apt.download(self.backports, self.packages)?;
+        eprintln!("xtask: unpacking into {}", self.root().display());
+        fs::create_dir_all(tree.join("commands"))?;
+        for archive in archives {
+            let name = archive.file_name().unwrap_or_default().to_string_lossy();
+            if name.split_once('_').is_some_and(|(package, _)| self.wants(package)) {
+                apt::unpack(&archive, tree)?;
+            }
+        }
+        for (program, arguments) in self.commands {
+            let name = Path::new(program).file_name().expect("it names a file");
+            let path = tree.join("commands").join(name);
+            fs::write(&path, script(program, arguments))?;
+            fs::set_permissions(&path, Permissions::from_mode(0o755))?;
+        }
+        Ok(fs::rename(tree, self.root())?)
+    }
+}
+
+fn script(program: &str, arguments: &str) -> String {
+    format!(
+        r#"#!/bin/sh
+root=${{0%/*}}/..
+lib=$root/usr/lib/x86_64-linux-gnu
+export LD_LIBRARY_PATH="$lib:$root/lib/x86_64-linux-gnu" QEMU_MODULE_DIR="$lib/qemu"
+exec "$root/{program}" {arguments} "$@"
+"#
+    )
+}
+
+/// Fetches those of `bundles` that are missing.
+pub fn ensure(bundles: &[&Bundle]) -> Result<()> {
+    let missing = || bundles.iter().filter(|bundle| !bundle.root().exists());
+    if missing().count() == 0 {
+        return Ok(());
+    }
+    let tools = paths::tools();
+    fs::create_dir_all(&tools).with_context(|| format!("cannot make {}", tools.display()))?;
+    let lock = File::open(&tools)?;
+    lock.lock()?;
+    if missing().count() == 0 {
+        return Ok(());
+    }
+    let scratch = tools.join("unfinished");
+    if scratch.exists() {
+        fs::remove_dir_all(&scratch)?;
+    }
+    eprintln!("xtask: reading Debian's package lists; nothing is installed on the system");
+    let apt = Apt::update(scratch.join("apt")).context("cannot read Debian's package lists")?;
+    for bundle in missing() {
+        let fetched = bundle.fetch(&apt, &scratch.join(bundle.name));
+        fetched.with_context(|| format!("cannot fetch {}", bundle.packages.join(", ")))?;
+    }
+    Ok(fs::remove_dir_all(scratch)?)
+}

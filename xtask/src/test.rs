@@ -1,0 +1,67 @@
+//! Every check, the quickest first.
+
+use crate::command::{Run, cargo};
+use crate::setup::Tools;
+use crate::{build, paths};
+use anyhow::{Context, Result};
+use std::process::Command;
+use std::time::Instant;
+use walkdir::WalkDir;
+
+/// With a filter, runs only the tests whose names hold it, and no lints.
+pub fn test(long: bool, filter: Option<&str>) -> Result<()> {
+    let tools = Tools::set_up(&["redis-server", "redis-cli", "redis-benchmark", "sqlite3"])?;
+    if filter.is_none() {
+        lint()?;
+    }
+    let tests = |selection: &[&str]| {
+        let mut test = tools.equip(cargo("test"));
+        test.env("ARRAKIS_STAGE", paths::stage()).envs(long.then_some(("ARRAKIS_LONG", "1")));
+        let status = test.arg("--no-fail-fast").args(selection).args(filter).status()?;
+        anyhow::ensure!(status.success(), "some failed");
+        Ok(())
+    };
+    step("host tests", || tests(&["--workspace", "--exclude=arrakis-tests"]))?;
+    step("build", build::all)?;
+    step("whole-system tests", || tests(&["--package=arrakis-tests"]))
+}
+
+pub fn lint() -> Result<()> {
+    step("rustfmt", || cargo("fmt").args(["--all", "--check"]).run())?;
+    step("C warnings", c_warnings)?;
+    step("clippy", clippy)?;
+    step("rustdoc", || {
+        let mut doc = cargo("doc");
+        doc.args(["--workspace", "--no-deps"]).env("RUSTDOCFLAGS", "-Dwarnings").run()
+    })
+}
+
+fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    eprintln!("xtask: {name}");
+    let start = Instant::now();
+    work().context(name.to_owned())?;
+    eprintln!("xtask: {name}: done in {:.0?}", start.elapsed());
+    Ok(())
+}
+
+fn clippy() -> Result<()> {
+    let clippy =
+        |selection: &[&str]| cargo("clippy").args(selection).args(["--", "-Dwarnings"]).run();
+    let [kernel, loader] = build::BARE;
+    let hosted = ["--workspace", "--exclude", kernel, "--exclude", loader];
+    clippy(&[&hosted[..], &["--all-targets", "--all-features"]].concat())?;
+    clippy(&["-p", kernel, "-p", loader, "--all-targets"])?;
+    build::BARE.into_iter().try_for_each(|package| clippy(&["-p", package, "--all-features"]))
+}
+
+fn c_warnings() -> Result<()> {
+    for folder in ["tests", "xtask"] {
+        for entry in WalkDir::new(paths::workspace().join(folder)) {
+            let path = entry?.into_path();
+            if path.extension().is_some_and(|end| end == "c") {
+                Command::new("cc").args(["-Wall", "-Werror", "-fsyntax-only"]).arg(path).run()?;
+            }
+        }
+    }
+    Ok(())
+}
