@@ -2,4 +2,8 @@
 
 #![no_std]
 
+extern crate alloc;
+
 pub mod hal;
+pub mod intel;
+pub mod nvme;

@@ -1,0 +1,6 @@
+//! Intel Ethernet controllers.
+
+pub mod offload;
+pub mod receive;
+pub mod transmit;
+pub mod vf;

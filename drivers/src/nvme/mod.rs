@@ -1,0 +1,4 @@
+//! NVMe controllers and their queues.
+
+pub mod io;
+pub mod queue;
