@@ -1,0 +1,62 @@
+//! A virtual storage area, and where its bytes are.
+
+use crate::host::{self, OwnedHandle};
+use arrakis_abi::control::{Extent, VsaInfo};
+use arrakis_abi::{Error, Handle};
+
+/// A VSA that this application holds.
+#[derive(Debug)]
+pub struct Vsa {
+    pub(super) handle: OwnedHandle,
+    pub(super) info: VsaInfo,
+}
+
+impl Vsa {
+    /// Takes a VSA that the grant names. A new one has size 0.
+    pub fn acquire(name: &str) -> Result<Self, Error> {
+        let (handle, info) = host::acquire_vsa(name)?;
+        Ok(Self { handle, info })
+    }
+
+    /// Durably sets the size, rounded up to whole sectors.
+    pub fn resize(&mut self, size: u64) -> Result<(), Error> {
+        self.info = host::resize_vsa(self.handle(), size)?;
+        Ok(())
+    }
+
+    pub fn size(&self) -> u64 {
+        self.info.size()
+    }
+
+    pub fn sector_size(&self) -> usize {
+        self.info.sector_size as usize
+    }
+
+    pub(super) fn handle(&self) -> Handle {
+        self.handle.handle()
+    }
+
+    /// Where `len` bytes at `offset` are, in order.
+    pub(super) fn locate(&self, offset: u64, len: u64) -> impl Iterator<Item = Extent> {
+        let mut next = 0;
+        self.info.extents.iter().filter_map(move |extent| {
+            let start = next;
+            next += extent.len;
+            let (from, to) = (offset.max(start), (offset + len).min(next));
+            (from < to).then(|| Extent {
+                offset: extent.offset + (from - start),
+                len: to - from,
+                ..*extent
+            })
+        })
+    }
+
+    /// Each namespace that holds a part, once.
+    pub(super) fn namespaces(&self) -> impl Iterator<Item = u32> {
+        let extents = &self.info.extents;
+        extents.iter().enumerate().filter_map(|(index, extent)| {
+            let is_new = extents[..index].iter().all(|other| other.namespace != extent.namespace);
+            is_new.then_some(extent.namespace)
+        })
+    }
+}
