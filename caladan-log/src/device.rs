@@ -54,3 +54,53 @@ pub enum DeviceError {
     #[error("the device did not answer in time")]
     TimedOut,
 }
+
+impl<D: Device + ?Sized> Device for &mut D {
+    fn sector_size(&self) -> usize {
+        (**self).sector_size()
+    }
+
+    fn size(&self) -> u64 {
+        (**self).size()
+    }
+
+    fn max_transfer(&self) -> usize {
+        (**self).max_transfer()
+    }
+
+    fn write(&mut self, tag: u64, offset: u64, parts: &[&[u8]]) -> Result<(), Busy> {
+        (**self).write(tag, offset, parts)
+    }
+
+    fn read(&mut self, tag: u64, offset: u64, len: usize) -> Result<(), Busy> {
+        (**self).read(tag, offset, len)
+    }
+
+    fn flush(&mut self, tag: u64) -> Result<(), Busy> {
+        (**self).flush(tag)
+    }
+
+    fn poll(&mut self) -> Option<Completion<'_>> {
+        (**self).poll()
+    }
+
+    fn wait(&mut self) {
+        (**self).wait()
+    }
+}
+
+/// Refuses a request that breaks the rules of [`Device`].
+#[cfg(any(feature = "std", feature = "sim"))]
+pub(crate) fn check_range(
+    device: &impl Device,
+    offset: u64,
+    len: usize,
+) -> Result<(), DeviceError> {
+    let aligned = (offset | len as u64).is_multiple_of(device.sector_size() as u64);
+    let inside = offset.checked_add(len as u64).is_some_and(|end| end <= device.size());
+    if aligned && inside && len <= device.max_transfer() {
+        Ok(())
+    } else {
+        Err(DeviceError::OutOfRange)
+    }
+}
