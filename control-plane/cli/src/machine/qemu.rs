@@ -1,0 +1,178 @@
+//! The emulated machine, as a QEMU command line.
+//!
+//! Users' files reach QEMU as open descriptors, so no character in a path can be taken for syntax.
+
+use super::process;
+use crate::boot::Image;
+use crate::options::Run;
+use crate::plan::{Accelerator, Plan};
+use crate::size::MIB;
+use crate::state::State;
+use anyhow::{Context, Result, bail, ensure};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+const LEAST_VERSION: u32 = 10;
+const ADVICE: &str = "install QEMU 10 or later (the package qemu-system-x86, which Debian 12 has in \
+                      bookworm-backports), or name one in ARRAKIS_QEMU";
+
+pub struct Qemu {
+    command: Command,
+    inherited: Vec<OwnedFd>,
+}
+
+/// A path that leads to an open file, here and in a child that inherits it.
+pub fn path_of(file: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+impl Qemu {
+    pub fn find() -> Result<Self> {
+        let named = std::env::var_os("ARRAKIS_QEMU").filter(|name| !name.is_empty());
+        let program: OsString = named.unwrap_or("qemu-system-x86_64".into());
+        let name = program.display();
+        let output = match Command::new(&program).arg("--version").output() {
+            Ok(output) => output.stdout,
+            Err(error) => bail!("cannot run {name}: {error}; {ADVICE}"),
+        };
+        let output = String::from_utf8_lossy(&output);
+        let version = output.split_whitespace().skip_while(|&word| word != "version").nth(1);
+        let major = version.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+        let (Some(version), Some(major)) = (version, major) else {
+            bail!("{name} does not answer as QEMU does; {ADVICE}");
+        };
+        ensure!(major >= LEAST_VERSION, "{name} is QEMU {version}, which is too old; {ADVICE}");
+        Ok(Self { command: Command::new(program), inherited: Vec::new() })
+    }
+
+    pub fn option(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
+        self.command.arg(name).arg(value);
+        self
+    }
+
+    /// Returns the number that `file` has in QEMU.
+    pub fn inherit(&mut self, file: impl Into<OwnedFd>) -> RawFd {
+        let file = file.into();
+        let number = file.as_raw_fd();
+        self.inherited.push(file);
+        number
+    }
+
+    pub fn inherit_as_path(&mut self, file: File) -> String {
+        path_of(&self.inherit(file))
+    }
+
+    pub fn add_board(
+        &mut self,
+        plan: &Plan,
+        kernel: &Path,
+        image: Image,
+        options: &Run,
+    ) -> Result<()> {
+        let accelerator = match (plan.accelerator, kvm_works()) {
+            (Some(Accelerator::Kvm), false) => {
+                bail!(
+                    "KVM needs a processor with vmx or svm, and access to /dev/kvm; try --accel tcg"
+                )
+            }
+            (Some(Accelerator::Tcg), _) | (None, false) => "tcg",
+            (_, true) => "kvm",
+        };
+        let initrd = self.inherit_as_path(image.file);
+        self.command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+        self.option("-machine", "q35,kernel-irqchip=split,sata=off,smbus=off")
+            .option("-accel", accelerator)
+            .option("-cpu", "max")
+            .option("-smp", plan.cpus.to_string())
+            .option("-m", format!("{}M", image.machine_memory / MIB))
+            .option("-display", "none")
+            .option("-kernel", kernel)
+            .option("-initrd", initrd)
+            .option("-chardev", "stdio,id=console,signal=off")
+            .option("-serial", "chardev:console");
+        // The IOMMU must come before the devices that it guards.
+        if !options.testing.no_iommu {
+            self.option("-device", "intel-iommu,intremap=on");
+        }
+        self.option("-device", "isa-debug-exit,iobase=0xf4,iosize=4")
+            .option("-device", "pcie-root-port,id=network-port,slot=1")
+            .option("-device", "pcie-root-port,id=storage-port,slot=2")
+            .option("-device", "igb,bus=network-port,netdev=wire,romfile=");
+        if options.gdb {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            let (kernel, address) = (kernel.display(), listener.local_addr()?);
+            crate::say(format_args!("waiting for: gdb {kernel} -ex 'target remote {address}'"));
+            let listener = self.inherit(listener);
+            self.option(
+                "-chardev",
+                format!("socket,id=gdb,fd={listener},server=on,wait=off,nodelay=on"),
+            );
+            self.option("-gdb", "chardev:gdb").command.arg("-S");
+        }
+        Ok(())
+    }
+
+    /// QEMU's NVMe model passes each flush on as `fdatasync`, and fails the command that meets a
+    /// host error, such as a full disk, where other models would pause the machine.
+    pub fn add_disks(&mut self, state: &State, options: &Run) -> Result<()> {
+        self.inherit(state.disk_lock().try_clone()?);
+        self.option("-device", "nvme-subsys,id=subsystem").option(
+            "-device",
+            "nvme,bus=storage-port,serial=arrakis,subsys=subsystem,sriov_max_vfs=4,\
+             sriov_vq_flexible=8,sriov_vi_flexible=8,max_ioqpairs=12,msix_qsize=12",
+        );
+        for image in state.images() {
+            let name = &image.name;
+            let file = File::options().read(true).write(true).open(&image.path);
+            let file = file.with_context(|| format!("cannot open {}", image.path.display()))?;
+            let path = self.inherit_as_path(file);
+            let format = match &options.testing.record_writes {
+                None => "driver=raw".into(),
+                Some(folder) => {
+                    let log = folder.join(format!("{name}.log"));
+                    let log = File::create(&log)
+                        .with_context(|| format!("cannot make {}", log.display()))?;
+                    let log = self.inherit_as_path(log);
+                    format!(
+                        "driver=blklogwrites,log.driver=file,log.filename={log},log-super-update-interval=1"
+                    )
+                }
+            };
+            let namespace = image.namespace;
+            self.option(
+                "-blockdev",
+                format!("{format},node-name={name},discard=unmap,cache.no-flush=off,file.driver=file,file.filename={path}"),
+            )
+            .option("-device", format!("nvme-ns,drive={name},nsid={namespace},shared=off,detached=on"));
+        }
+        Ok(())
+    }
+
+    /// Returns QEMU, whose standard input and output are the serial port, and its QMP socket.
+    pub(super) fn start(mut self, options: &Run) -> Result<(Child, UnixStream)> {
+        let (monitor, theirs) = UnixStream::pair()?;
+        let theirs = self.inherit(theirs);
+        self.option("-chardev", format!("socket,id=monitor,fd={theirs}"))
+            .option("-mon", "chardev=monitor,mode=control");
+        self.command.args(&options.testing.qemu_arg);
+        self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if options.verbose {
+            crate::say(format_args!("{:?}", self.command));
+        }
+        let child =
+            process::spawn_bound(self.command, self.inherited).context("cannot start QEMU")?;
+        Ok((child, monitor))
+    }
+}
+
+/// `/dev/kvm` can exist on a processor that cannot run a guest.
+fn kvm_works() -> bool {
+    File::options().read(true).write(true).open("/dev/kvm").is_ok()
+        && fs::read_to_string("/proc/cpuinfo")
+            .is_ok_and(|text| text.split_whitespace().any(|flag| flag == "vmx" || flag == "svm"))
+}

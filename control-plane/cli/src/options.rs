@@ -1,0 +1,89 @@
+//! The options of `arrakis run`.
+
+use crate::plan::{Accelerator, Copied, Publish, parse_waiting};
+use crate::size::Size;
+use arrakis_abi::root::Waiting;
+use clap::builder::FalseyValueParser;
+use std::{ffi::OsString, path::PathBuf};
+
+#[derive(clap::Args, Default)]
+#[command(override_usage = "arrakis run [OPTIONS] <MANIFEST.toml | -- PROGRAM [ARG]...>")]
+pub struct Run {
+    /// The applications to run, and their grants
+    #[arg(value_name = "MANIFEST.toml")]
+    pub manifest: Option<PathBuf>,
+    /// A program to run, and its arguments
+    #[arg(last = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+
+    /// Reach the application at 127.0.0.1; replaces what a manifest publishes
+    #[arg(long, short, value_name = "[HOST_PORT:]PORT[/udp]", conflicts_with_all = ["tap", "wire"])]
+    pub publish: Vec<Publish>,
+    /// Put the network card's wire on an existing tap device instead
+    #[arg(long, value_name = "NAME")]
+    pub tap: Option<String>,
+    /// Where the disks live [default: ~/.local/state/arrakis/default]
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// Add a file or folder to the root directory
+    #[arg(long, value_name = "PATH[:INSIDE]")]
+    pub copy: Vec<Copied>,
+    /// Set an environment variable, or pass on this one's value
+    #[arg(long, short, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// How threads wait for a queue: poll, adaptive or interrupt [default: adaptive]
+    #[arg(long, value_name = "MODE", value_parser = parse_waiting)]
+    pub waiting: Option<Waiting>,
+
+    /// The machine's processors [default: 1]
+    #[arg(long, value_name = "N")]
+    pub cpus: Option<u32>,
+    /// The machine's memory [default: what the applications and the kernel need]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<Size>,
+    /// How QEMU runs the processors [default: kvm where it works]
+    #[arg(long)]
+    pub accel: Option<Accelerator>,
+    /// What runs the control plane
+    #[arg(long, value_parser = ["kernel"])]
+    pub host: Option<String>,
+
+    /// Print each system call
+    #[arg(long)]
+    pub trace: bool,
+    /// Record the wire's packets
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Wait for a debugger before the first instruction
+    #[arg(long)]
+    pub gdb: bool,
+    /// Print the kernel's log and QEMU's
+    #[arg(long, short)]
+    pub verbose: bool,
+
+    #[command(flatten)]
+    pub testing: Testing,
+}
+
+/// Hidden options, for the project's own tests.
+#[derive(clap::Args, Default)]
+pub struct Testing {
+    /// Let nothing out of the built-in network but answers on published ports
+    #[arg(long, hide = true, env = "ARRAKIS_RESTRICT", value_parser = FalseyValueParser::new())]
+    pub restrict: bool,
+    /// Leave the IOMMU out of the machine
+    #[arg(long, hide = true)]
+    pub no_iommu: bool,
+    /// Log the writes and flushes of each disk `NAME.img` to `DIR/NAME.log`, as dm-log-writes does
+    #[arg(long, hide = true, value_name = "DIR")]
+    pub record_writes: Option<PathBuf>,
+    /// One more argument for QEMU
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    pub qemu_arg: Vec<OsString>,
+    /// Connect the wire to a Unix stream socket; each frame follows its length in 4 big-endian bytes
+    #[arg(long, hide = true, value_name = "SOCKET", conflicts_with = "tap")]
+    pub wire: Option<PathBuf>,
+    /// Write what the kernel held at boot and at the end to a file, as a JSON pair
+    #[arg(long, hide = true, value_name = "FILE")]
+    pub resources: Option<PathBuf>,
+}

@@ -1,0 +1,116 @@
+//! Refuses, before anything boots, a plan that could not work.
+
+use super::{
+    Application, GATEWAY, LEAST_GRANT, NAME_SERVER, Plan, protocol_name, values::Interface,
+};
+use crate::size::Size;
+use crate::state::{AREA_LEN, AREAS};
+use anyhow::{Context, Result, ensure};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path};
+
+pub const NAME_LEN: usize = 63;
+const MOST_CPUS: u32 = 16;
+const MOST_APPLICATIONS: usize = 64;
+
+pub fn fits_name(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "._-".contains(character)
+}
+
+pub fn plan(plan: &Plan) -> Result<()> {
+    ensure!((1..=MOST_CPUS).contains(&plan.cpus), "a machine has from 1 to {MOST_CPUS} CPUs");
+    let all = &plan.applications;
+    ensure!(
+        all.len() <= MOST_APPLICATIONS,
+        "a machine runs {MOST_APPLICATIONS} applications at most"
+    );
+    for (place, one) in all.iter().enumerate() {
+        application(one).with_context(|| format!("application `{}`", one.grant.name))?;
+        all[..place].iter().try_for_each(|earlier| apart(earlier, one))?;
+    }
+    let vsas: usize = all.iter().map(|application| application.grant.vsas.len()).sum();
+    ensure!(vsas <= AREAS as usize, "there are {vsas} VSAs, and a state folder holds {AREAS}");
+    Ok(())
+}
+
+fn application(application: &Application) -> Result<()> {
+    let Application { grant, command, environment, mounts, address, .. } = application;
+    name(&grant.name)?;
+    ensure!(command.first().is_some_and(|program| !program.is_empty()), "its command is empty");
+    let mut texts = command.iter().chain(environment.keys()).chain(environment.values());
+    ensure!(
+        texts.all(|text| !text.as_bytes().contains(&0)),
+        "its command or environment has a NUL"
+    );
+    for variable in environment.keys() {
+        let is_name = !variable.is_empty() && !variable.as_bytes().contains(&b'=');
+        ensure!(is_name, "`{}` cannot name an environment variable", variable.display());
+    }
+    ensure!(
+        grant.memory >= LEAST_GRANT,
+        "too little memory: it has {}, and the least is {}",
+        Size(grant.memory),
+        Size(LEAST_GRANT)
+    );
+    for (place, vsa) in grant.vsas.iter().enumerate() {
+        name(&vsa.name)?;
+        let is_repeated = grant.vsas[..place].iter().any(|earlier| earlier.name == vsa.name);
+        ensure!(!is_repeated, "the VSA `{}` is listed twice", vsa.name);
+        let fits = (1..=AREA_LEN).contains(&vsa.size);
+        ensure!(fits, "the VSA `{}` needs a size above 0 and up to {}", vsa.name, Size(AREA_LEN));
+    }
+    inside_path(&application.directory)?;
+    for (place, (vsa, path)) in mounts.iter().enumerate() {
+        inside_path(path)?;
+        let is_free =
+            path != Path::new("/") && !path.starts_with("/dev") && !path.starts_with("/proc");
+        ensure!(is_free, "the VSA `{vsa}` cannot be mounted at {}", path.display());
+        for (other, at) in &mounts[..place] {
+            let overlap = path.starts_with(at) || at.starts_with(path);
+            ensure!(!overlap, "the mounts of the VSAs `{other}` and `{vsa}` overlap");
+        }
+    }
+    for publish in &application.published {
+        let port = format!("{}/{}", publish.port, protocol_name(publish.protocol));
+        let is_granted = grant.allows_port(publish.protocol, publish.port);
+        ensure!(is_granted, "it publishes {port}, which is not among its `ports`");
+        let own = Interface { ip: *address, prefix_len: grant.addresses[0].prefix_len };
+        ensure!(
+            own.reaches(GATEWAY) && ![GATEWAY, NAME_SERVER].contains(address),
+            "to publish {port} it needs a free address on the built-in network, such as 10.0.2.15/24"
+        );
+    }
+    Ok(())
+}
+
+fn apart(one: &Application, other: &Application) -> Result<()> {
+    ensure!(one.grant.name != other.grant.name, "two applications are named `{}`", one.grant.name);
+    let both = format!("both `{}` and `{}`", one.grant.name, other.grant.name);
+    ensure!(one.address != other.address, "{both} have the address {}", one.address);
+    for vsa in &one.grant.vsas {
+        let is_shared = other.grant.vsas.iter().any(|theirs| theirs.name == vsa.name);
+        ensure!(!is_shared, "{both} have the VSA `{}`", vsa.name);
+    }
+    for ours in one.published.iter().filter(|publish| publish.host_port != 0) {
+        let is_shared = (other.published.iter())
+            .any(|theirs| (theirs.protocol, theirs.host_port) == (ours.protocol, ours.host_port));
+        ensure!(!is_shared, "{both} publish on port {}", ours.host_port);
+    }
+    Ok(())
+}
+
+fn name(name: &str) -> Result<()> {
+    ensure!(
+        (1..=NAME_LEN).contains(&name.len()) && name.chars().all(fits_name),
+        "the name `{name}` is not 1 to {NAME_LEN} ASCII letters, digits, `.`, `_` or `-`"
+    );
+    Ok(())
+}
+
+fn inside_path(path: &Path) -> Result<()> {
+    let is_plain = path.is_absolute()
+        && !path.components().any(|component| component == Component::ParentDir)
+        && !path.as_os_str().as_bytes().contains(&0);
+    ensure!(is_plain, "the path `{}` must start with / and have no `..`", path.display());
+    Ok(())
+}

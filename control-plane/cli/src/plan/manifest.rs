@@ -1,0 +1,81 @@
+//! A manifest, as written. docs/manifests.md describes each key.
+
+use super::values::{Accelerator, Copied, Interface, Ports, Publish};
+use crate::size::Size;
+use anyhow::{Context, Result, anyhow};
+use arrakis_abi::root::Waiting;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    #[serde(default)]
+    pub machine: Machine,
+    #[serde(default)]
+    pub app: Vec<App>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Machine {
+    pub cpus: Option<u32>,
+    pub memory: Option<Size>,
+    pub accel: Option<Accelerator>,
+    pub state: Option<PathBuf>,
+    pub tap: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct App {
+    pub name: String,
+    pub command: Vec<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    #[serde(default)]
+    pub copy: Vec<Copied>,
+    pub directory: Option<PathBuf>,
+    pub address: Option<Interface>,
+    pub gateway: Option<Ipv4Addr>,
+    pub ports: Option<Vec<Ports>>,
+    #[serde(default)]
+    pub publish: Vec<Publish>,
+    pub memory: Option<Size>,
+    pub waiting: Option<Waiting>,
+    #[serde(default)]
+    pub vsa: Vec<Vsa>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Vsa {
+    pub name: String,
+    pub size: Size,
+    pub mount: Option<PathBuf>,
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).with_context(|| {
+            let is_toml = path.extension().is_some_and(|extension| extension == "toml");
+            let advice = if is_toml { "" } else { " (a program goes after `--`)" };
+            format!("cannot read the manifest {}{advice}", path.display())
+        })?;
+        Self::parse(&text)
+            .map_err(|(line, cause)| anyhow!("{}, line {line}: {cause}", path.display()))
+    }
+
+    /// An error is a line's number and what is wrong there.
+    pub fn parse(text: &str) -> Result<Self, (usize, String)> {
+        toml::from_str(text).map_err(|error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            let cause = error.message().replace("unknown field", "unknown key");
+            let cause = cause.replace("missing field", "missing key");
+            let cause = cause.replace("expected a sequence", "expected a list, in [ ] or [[ ]]");
+            (before.filter(|&byte| byte == b'\n').count() + 1, cause)
+        })
+    }
+}

@@ -1,0 +1,238 @@
+//! What to run: the options and the manifest, merged, completed with defaults and checked.
+
+mod check;
+mod manifest;
+mod values;
+
+pub use values::{Accelerator, Copied, Publish, parse_scalar, parse_waiting, protocol_name};
+
+use crate::options::Run;
+use crate::size::{GIB, MIB, Size};
+use anyhow::{Context, Result, bail, ensure};
+use arrakis_abi::filter::{PortRange, Protocol};
+use arrakis_abi::grant::{Address, Grant, VsaGrant};
+use arrakis_abi::root::Waiting;
+use manifest::Manifest;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::net::Ipv4Addr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use values::{Interface, Ports};
+
+/// The built-in network's router, which is also where published traffic seems to come from.
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
+pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 3);
+const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+
+/// Where programs are looked for, inside.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+const KERNEL_MEMORY: u64 = 64 * MIB;
+const LEAST_GRANT: u64 = 16 * MIB;
+const MOST_MEMORY: u64 = 256 * GIB;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub applications: Vec<Application>,
+    pub cpus: u32,
+    pub accelerator: Option<Accelerator>,
+    pub state: Option<PathBuf>,
+    pub tap: Option<String>,
+    memory: Option<Size>,
+    /// Whether the one application gets whatever memory the machine has to spare.
+    elastic: bool,
+}
+
+#[derive(Debug)]
+pub struct Application {
+    pub grant: Grant,
+    pub address: Ipv4Addr,
+    pub command: Vec<OsString>,
+    /// The folder that a relative program path starts from.
+    pub base: PathBuf,
+    pub environment: BTreeMap<OsString, OsString>,
+    pub copies: Vec<Copied>,
+    pub directory: PathBuf,
+    /// Each is a VSA's name and a path.
+    pub mounts: Vec<(String, PathBuf)>,
+    pub waiting: Waiting,
+    pub published: Vec<Publish>,
+}
+
+impl Plan {
+    pub fn new(options: &Run) -> Result<Self> {
+        match (&options.manifest, options.command.first()) {
+            (Some(path), None) => {
+                let base = path.parent().unwrap_or(path);
+                Self::merge(Manifest::read(path)?, base, options)
+                    .with_context(|| path.display().to_string())
+            }
+            (None, Some(program)) => Self::merge(implied_by(program), Path::new(""), options),
+            (Some(_), Some(_)) => bail!("give a manifest or `-- PROGRAM`, not both"),
+            (None, None) => bail!("nothing to run: give a manifest, or `-- PROGRAM ARG...`"),
+        }
+    }
+
+    fn merge(manifest: Manifest, base: &Path, options: &Run) -> Result<Self> {
+        let Manifest { machine, app } = manifest;
+        ensure!(!app.is_empty(), "there is no [[app]] to run");
+        let mut applications = Vec::new();
+        for (place, app) in app.into_iter().enumerate() {
+            let name = app.name.clone();
+            let application = Application::new(app, place, base, options);
+            applications.push(application.with_context(|| format!("application `{name}`"))?);
+        }
+        let mut plan = Self {
+            applications,
+            cpus: options.cpus.or(machine.cpus).unwrap_or(1),
+            accelerator: options.accel.or(machine.accel),
+            state: options.state.clone().or(machine.state.map(|state| base.join(state))),
+            tap: options.tap.clone().or(machine.tap.filter(|_| options.publish.is_empty())),
+            memory: options.memory.or(machine.memory),
+            elastic: options.manifest.is_none(),
+        };
+        if !options.publish.is_empty() || plan.tap.is_some() || options.testing.wire.is_some() {
+            plan.publish_only(&options.publish)?;
+        }
+        check::plan(&plan)?;
+        Ok(plan)
+    }
+
+    /// Gives each port to the one application that may serve it.
+    fn publish_only(&mut self, ports: &[Publish]) -> Result<()> {
+        self.applications.iter_mut().for_each(|application| application.published.clear());
+        for &publish in ports {
+            let name = format!("{}/{}", publish.port, protocol_name(publish.protocol));
+            let mut servers = (self.applications.iter_mut()).filter(|application| {
+                application.grant.allows_port(publish.protocol, publish.port)
+            });
+            match (servers.next(), servers.next()) {
+                (Some(server), None) => server.published.push(publish),
+                (None, _) => {
+                    bail!("cannot publish {name}: no application has it among its `ports`")
+                }
+                (Some(one), Some(other)) => bail!(
+                    "both `{}` and `{}` may serve {name}; say which with its `publish` key",
+                    one.grant.name,
+                    other.grant.name
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the machine's memory, which covers the grants, the kernel and the boot image's files.
+    pub fn settle_memory(&mut self, files_len: u64) -> Result<u64> {
+        // The kernel's records of memory grow with it, by less than one part in 64.
+        let fixed = KERNEL_MEMORY + files_len;
+        if let (true, Some(Size(memory))) = (self.elastic, self.memory) {
+            let spare = memory.saturating_sub(fixed) / 65 * 64;
+            self.applications[0].grant.memory = (spare / MIB * MIB).max(LEAST_GRANT);
+        }
+        let granted = (self.applications.iter())
+            .fold(0, |sum, application| application.grant.memory.saturating_add(sum));
+        let asked = self.memory.map_or(granted, |memory| memory.0.max(granted));
+        ensure!(asked <= MOST_MEMORY, "too much memory: the limit is {}", Size(MOST_MEMORY));
+        let needed = (fixed + granted + granted / 64).next_multiple_of(MIB);
+        let memory = self.memory.map_or(needed, |memory| memory.0.next_multiple_of(MIB));
+        ensure!(
+            memory >= needed,
+            "too little memory: the machine has {}, and needs {} MiB for the kernel, the files and {} \
+             of grants",
+            Size(memory),
+            needed / MIB,
+            Size(granted)
+        );
+        Ok(memory)
+    }
+}
+
+/// The manifest that `-- PROGRAM` stands for, less the command.
+fn implied_by(program: &OsStr) -> Manifest {
+    let name = Path::new(program).file_name().unwrap_or("program".as_ref()).to_string_lossy();
+    let app = manifest::App {
+        name: name.replace(|c| !check::fits_name(c), "_").chars().take(check::NAME_LEN).collect(),
+        ports: Some(vec![
+            Ports(Protocol::Tcp, PortRange::ALL),
+            Ports(Protocol::Udp, PortRange::ALL),
+        ]),
+        vsa: vec![manifest::Vsa {
+            name: "data".into(),
+            size: Size(2 * GIB),
+            mount: Some("/data".into()),
+        }],
+        ..Default::default()
+    };
+    Manifest { app: vec![app], ..Default::default() }
+}
+
+impl Application {
+    fn new(app: manifest::App, place: usize, base: &Path, options: &Run) -> Result<Self> {
+        let interface = app.address.unwrap_or(Interface {
+            ip: Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + place as u32),
+            prefix_len: 24,
+        });
+        let usable = |gateway: &Ipv4Addr| interface.reaches(*gateway) && *gateway != interface.ip;
+        if let Some(gateway) = app.gateway {
+            ensure!(usable(&gateway), "the gateway {gateway} is not another host of its subnet");
+        }
+        let gateway = app.gateway.or(Some(GATEWAY).filter(usable));
+        let ports = app.ports.unwrap_or_else(|| {
+            let only = |port| PortRange { first: port, last: port };
+            app.publish.iter().map(|publish| Ports(publish.protocol, only(publish.port))).collect()
+        });
+        let mounts: Vec<_> =
+            app.vsa.iter().filter_map(|vsa| Some((vsa.name.clone(), vsa.mount.clone()?))).collect();
+        let first_mount = mounts.first().map(|(_, path)| path.clone());
+        let copies =
+            app.copy.into_iter().map(|copy| Copied { source: base.join(&copy.source), ..copy });
+        Ok(Self {
+            grant: Grant {
+                name: app.name,
+                addresses: vec![Address {
+                    ip: interface.ip.into(),
+                    prefix_len: interface.prefix_len,
+                    gateway: gateway.map(Into::into),
+                }],
+                ports: ports.into_iter().map(|Ports(protocol, range)| (protocol, range)).collect(),
+                vsas: (app.vsa.into_iter())
+                    .map(|vsa| VsaGrant { name: vsa.name, size: vsa.size.0 })
+                    .collect(),
+                memory: app.memory.map_or(GIB, |memory| memory.0),
+            },
+            address: interface.ip,
+            command: app
+                .command
+                .into_iter()
+                .map(Into::into)
+                .chain(options.command.clone())
+                .collect(),
+            base: base.into(),
+            environment: environment(app.env, &options.env),
+            copies: copies.chain(options.copy.clone()).collect(),
+            directory: app.directory.or(first_mount).unwrap_or("/".into()),
+            mounts,
+            waiting: options.waiting.or(app.waiting).unwrap_or_default(),
+            published: app.publish,
+        })
+    }
+}
+
+fn environment(
+    manifest: BTreeMap<String, String>,
+    options: &[OsString],
+) -> BTreeMap<OsString, OsString> {
+    let passed_on = |name: &OsStr| Some((name.into(), std::env::var_os(name)?));
+    let from_option = |option: &OsString| {
+        let mut parts = option.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        let name = parts.next()?;
+        parts.next().map_or_else(|| passed_on(name), |value| Some((name.into(), value.into())))
+    };
+    [("PATH".into(), PATH.into()), ("HOME".into(), "/root".into())]
+        .into_iter()
+        .chain(passed_on("TERM".as_ref()))
+        .chain(manifest.into_iter().map(|(name, value)| (name.into(), value.into())))
+        .chain(options.iter().filter_map(from_option))
+        .collect()
+}

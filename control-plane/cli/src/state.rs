@@ -1,0 +1,215 @@
+//! The state folder: the machine's disks, one sparse raw image for each NVMe namespace.
+//!
+//! The file `format` vouches for the rest. It is written first, as `format.new`, and renamed last,
+//! so a folder is whole, or plainly unfinished, or someone else's.
+
+use crate::size::{GIB, MIB};
+use anyhow::{Context, Result, bail, ensure};
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub const TABLE_NAMESPACE: u32 = 1;
+pub const TABLE_LEN: u64 = MIB;
+/// How many namespaces follow the table's.
+pub const AREAS: u32 = 8;
+pub const AREA_LEN: u64 = 64 * GIB;
+
+const VERSION: u32 = 1;
+const SIGNATURE: &str = "arrakis state folder, format ";
+const FORMAT: &str = "format";
+const UNFINISHED: &str = "format.new";
+
+/// How long a killed machine may take to let go of its disks.
+const RELEASE_TIME: Duration = Duration::from_secs(30);
+
+/// One namespace's file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    pub namespace: u32,
+    /// The file's name, less `.img`.
+    pub name: String,
+    pub path: PathBuf,
+    pub len: u64,
+}
+
+/// A whole state folder, which nobody else can use while this lives.
+#[derive(Debug)]
+pub struct State {
+    path: PathBuf,
+    /// Locked by a command, so that a second is refused at once.
+    folder: File,
+    /// Locked by a command and its QEMU, so that a successor waits until both are gone.
+    disks: File,
+}
+
+/// The folder that the user named, or else the default one.
+pub fn location(named: Option<&Path>) -> Result<PathBuf> {
+    if let Some(path) = named {
+        return Ok(path.into());
+    }
+    let home = std::env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
+        .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+        .context("there is no home folder to keep the disks in; give --state DIR")?;
+    Ok(home.join("arrakis/default"))
+}
+
+/// The images of the state folder at `path`, by namespace.
+pub fn images(path: &Path) -> impl Iterator<Item = Image> {
+    (0..=AREAS).map(move |area| {
+        let (name, len) = if area == 0 {
+            ("table".into(), TABLE_LEN)
+        } else {
+            (format!("area-{area}"), AREA_LEN)
+        };
+        Image {
+            namespace: TABLE_NAMESPACE + area,
+            path: path.join(format!("{name}.img")),
+            name,
+            len,
+        }
+    })
+}
+
+impl State {
+    /// Opens a state folder that exists, and changes nothing in it.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::acquire(path, false).with_context(|| format!("state folder {}", path.display()))
+    }
+
+    /// Opens a state folder, and first makes it if `path` is missing or empty.
+    pub fn open_or_create(path: &Path) -> Result<Self> {
+        Self::acquire(path, true).with_context(|| format!("state folder {}", path.display()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = Image> {
+        images(&self.path)
+    }
+
+    pub fn image(&self, namespace: u32) -> Option<Image> {
+        self.images().find(|image| image.namespace == namespace)
+    }
+
+    pub(crate) fn folder(&self) -> &File {
+        &self.folder
+    }
+
+    /// The lock that any process which writes to the images must keep open.
+    pub(crate) fn disk_lock(&self) -> &File {
+        &self.disks
+    }
+
+    fn acquire(path: &Path, may_create: bool) -> Result<Self> {
+        ensure!(path.is_dir() || !path.exists(), "it is not a folder");
+        if may_create {
+            fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(path)
+                .context("cannot make it")?;
+        }
+        let folder = File::open(path)?;
+        ensure!(try_lock(&folder)?, "it is in use by another arrakis command");
+        let disks = match File::open(path.join(FORMAT)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                ensure!(may_create, "it is not an Arrakis state folder: it has no file `{FORMAT}`");
+                ensure_unused(path)?;
+                create(path, &folder).context("cannot make its disks")?;
+                File::open(path.join(FORMAT))?
+            }
+            opened => opened?,
+        };
+        check_format(&disks)?;
+        images(path).try_for_each(|image| check_image(&image))?;
+        let deadline = Instant::now() + RELEASE_TIME;
+        while !try_lock(&disks)? {
+            ensure!(Instant::now() < deadline, "it is in use by a machine that has not yet ended");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(Self { path: path.into(), folder, disks })
+    }
+}
+
+fn try_lock(file: &File) -> Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error).context("cannot lock it"),
+    }
+}
+
+/// Accepts a folder that is empty, or has only what an interrupted [`create`] leaves.
+fn ensure_unused(path: &Path) -> Result<()> {
+    let is_unfinished = path.join(UNFINISHED).exists();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        let is_ours =
+            entry.file_name() == UNFINISHED || images(path).any(|image| image.path == entry.path());
+        if !(is_unfinished && is_ours || entry.file_name() == "lost+found") {
+            let name = entry.file_name();
+            bail!(
+                "it is not an Arrakis state folder: it has `{}` and no `{FORMAT}`",
+                name.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn create(path: &Path, folder: &File) -> std::io::Result<()> {
+    let open = |path: &Path| {
+        File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+    };
+    let mut format = open(&path.join(UNFINISHED))?;
+    format.set_len(0)?;
+    format.write_all(format!("{SIGNATURE}{VERSION}\n").as_bytes())?;
+    format.sync_all()?;
+    folder.sync_all()?;
+    // Sizing them all before the first sync lets the host commit them together.
+    let sized = images(path).map(|image| {
+        let file = open(&image.path)?;
+        file.set_len(image.len).map(|()| file)
+    });
+    sized.collect::<Result<Vec<_>, _>>()?.iter().try_for_each(File::sync_all)?;
+    folder.sync_all()?;
+    fs::rename(path.join(UNFINISHED), path.join(FORMAT))?;
+    folder.sync_all()?;
+    // The folder, and any of its parents, may be new too.
+    let path = path.canonicalize()?;
+    let mut parents = path.ancestors().skip(1).filter_map(|parent| File::open(parent).ok());
+    parents.try_for_each(|parent| match parent.sync_all() {
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+        synced => synced,
+    })
+}
+
+fn check_format(file: &File) -> Result<()> {
+    let mut bytes = Vec::new();
+    file.take(256).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    let version =
+        text.lines().next().and_then(|line| line.strip_prefix(SIGNATURE)?.parse::<u32>().ok());
+    match version {
+        Some(VERSION) => Ok(()),
+        Some(newer) if newer > VERSION => {
+            bail!("it has the newer format {newer}, and this arrakis reads format {VERSION}")
+        }
+        _ => bail!("it is not an Arrakis state folder: its file `{FORMAT}` is foreign or damaged"),
+    }
+}
+
+fn check_image(image: &Image) -> Result<()> {
+    let Image { name, len: expected, .. } = image;
+    let len = fs::metadata(&image.path).with_context(|| format!("cannot use {name}.img"))?.len();
+    let fault = if len < *expected { "truncated" } else { "too long" };
+    ensure!(len == *expected, "{name}.img is {fault}: it has {len} bytes, not {expected}");
+    Ok(())
+}
