@@ -7,3 +7,6 @@ extern crate alloc;
 pub mod hal;
 pub mod intel;
 pub mod nvme;
+pub mod pci;
+pub mod platform;
+pub mod vtd;

@@ -1,5 +1,6 @@
 //! Intel Ethernet controllers.
 
+pub mod igb;
 pub mod offload;
 pub mod receive;
 pub mod transmit;

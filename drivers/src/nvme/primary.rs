@@ -1,0 +1,262 @@
+//! The physical function's controller: it lends queues and namespaces to the VFs' secondary
+//! controllers, and does the little block I/O that the control plane needs for itself.
+
+use super::controller::{BlockingQueue, Controller, Rings};
+use super::io::{self, Blocks, Direction};
+use super::queue::Command;
+use crate::hal::{Clock, Dma, Mmio};
+use crate::platform::{Error, PAGE};
+use alloc::{collections::BTreeMap, vec::Vec};
+use core::ops::Range;
+
+/// The PCI class, subclass and programming interface.
+pub const CLASS: u32 = 0x01_08_02;
+
+const IDENTIFY: u8 = 0x06;
+const NAMESPACE_ATTACHMENT: u8 = 0x15;
+const VIRTUALIZATION: u8 = 0x1c;
+const WRITE_ZEROES: u8 = 0x08;
+
+// What to identify.
+const CONTROLLER: u32 = 0x01;
+const NAMESPACE_LIST: u32 = 0x10;
+const NAMESPACE: u32 = 0x11;
+const ATTACHED_CONTROLLERS: u32 = 0x12;
+const FLEXIBLE_RESOURCES: u32 = 0x14;
+const SECONDARY_CONTROLLERS: u32 = 0x15;
+
+const ATTACH: u32 = 0;
+const DETACH: u32 = 1;
+
+const OFFLINE: u32 = 7;
+const ASSIGN_QUEUES: u32 = 8;
+const ASSIGN_VECTORS: u32 = 8 | 1 << 8;
+const ONLINE: u32 = 9;
+/// The admin pair and one for I/O.
+const QUEUES_PER_SECONDARY: u32 = 2;
+
+const HAS_WRITE_ZEROES: u16 = 1 << 3;
+const DEALLOCATE: u32 = 1 << 25;
+const MAX_BLOCKS: u64 = 1 << 16;
+/// What a command's 16-bit count can reach with the smallest sectors.
+const MAX_TRANSFER_SHIFT: u8 = 13;
+
+/// The five pages that the controller must be able to reach.
+#[derive(Debug)]
+pub struct Memory<D> {
+    pub admin: Rings<D>,
+    pub io: Rings<D>,
+    pub buffer: D,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Namespace {
+    pub id: u32,
+    pub sectors: u64,
+    pub sector_size: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ControllerId(u16);
+
+#[derive(Debug)]
+pub struct Primary<D, R, C> {
+    clock: C,
+    controller: Controller<D, R>,
+    io: BlockingQueue<D, R>,
+    buffer: D,
+    id: ControllerId,
+    max_transfer: u32,
+    /// A drive may not check a detach against the truth, so none is sent that this does not justify.
+    attachments: BTreeMap<u32, ControllerId>,
+}
+
+impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
+    /// Resets the controller, which takes every secondary offline.
+    pub fn start(registers: R, memory: Memory<D>, clock: C) -> Result<Self, Error> {
+        let Memory { admin, io, buffer } = memory;
+        let mut controller = Controller::start(registers, admin, &clock)?;
+        controller.admin(&clock, IDENTIFY, 0, buffer.device_address(), [CONTROLLER, 0])?;
+        let (transfer_shift, id, commands): (u8, u16, u16) =
+            (buffer.read(77), buffer.read(78), buffer.read(520));
+        if commands & HAS_WRITE_ZEROES == 0 {
+            return Err(Error::Lacks("the Write Zeroes command"));
+        }
+        let limited = (1..MAX_TRANSFER_SHIFT).contains(&transfer_shift);
+        Ok(Self {
+            io: controller.open_io_queue(&clock, io)?,
+            clock,
+            controller,
+            buffer,
+            id: ControllerId(id),
+            max_transfer: (PAGE as u32)
+                << if limited { transfer_shift } else { MAX_TRANSFER_SHIFT },
+            attachments: BTreeMap::new(),
+        })
+    }
+
+    pub fn id(&self) -> ControllerId {
+        self.id
+    }
+
+    /// The most bytes that one command may move.
+    pub fn max_transfer(&self) -> u32 {
+        self.max_transfer
+    }
+
+    /// Detaches every namespace from whoever has it, and lists those with plain sectors of 512 to
+    /// 4,096 bytes.
+    pub fn gather_namespaces(&mut self) -> Result<Vec<Namespace>, Error> {
+        self.identify(NAMESPACE_LIST, 0)?;
+        let ids = (0..PAGE).step_by(4).map(|at| self.buffer.read::<u32>(at));
+        let mut namespaces = Vec::new();
+        for id in ids.take_while(|&id| id != 0).collect::<Vec<_>>() {
+            self.identify(ATTACHED_CONTROLLERS, id)?;
+            let holders = (2..PAGE).step_by(2).map(|at| ControllerId(self.buffer.read(at)));
+            for holder in holders.take(self.buffer.read::<u16>(0).into()).collect::<Vec<_>>() {
+                self.change_attachment(DETACH, id, holder)?;
+            }
+            self.identify(NAMESPACE, id)?;
+            let format = 128 + 4 * usize::from(self.buffer.read::<u8>(26) & 0xf);
+            if let [0, 0, shift @ 9..=12, _] = self.buffer.read::<[u8; 4]>(format) {
+                let sectors = self.buffer.read::<u64>(0).min(u64::MAX >> shift);
+                namespaces.push(Namespace { id, sectors, sector_size: 1 << shift });
+            }
+        }
+        self.attachments.clear();
+        Ok(namespaces)
+    }
+
+    /// How many secondaries there are queues and vectors for.
+    pub fn secondary_capacity(&mut self) -> Result<u16, Error> {
+        self.identify(FLEXIBLE_RESOURCES | u32::from(self.id.0) << 16, 0)?;
+        // The total, less what the primary has taken.
+        let free =
+            |at| self.buffer.read::<u32>(at).saturating_sub(self.buffer.read::<u16>(at + 8).into());
+        Ok((free(32) / QUEUES_PER_SECONDARY).min(free(64)).min(u16::MAX.into()) as u16)
+    }
+
+    /// The secondary controllers of the first `vfs` virtual functions, which must be enabled.
+    pub fn secondaries(&mut self, vfs: usize) -> Result<Vec<ControllerId>, Error> {
+        self.identify(SECONDARY_CONTROLLERS, 0)?;
+        let entries = (32..PAGE).step_by(32).take(self.buffer.read::<u8>(0).into());
+        let of_vf = |number| {
+            let entry =
+                entries.clone().find(|at| usize::from(self.buffer.read::<u16>(at + 8)) == number);
+            entry.map(|at| ControllerId(self.buffer.read(at)))
+        };
+        (1..=vfs).map(of_vf).collect::<Option<_>>().ok_or(Error::Lacks("a controller for each VF"))
+    }
+
+    /// Gives an offline secondary its queues and one vector, so that it can be started.
+    pub fn bring_online(&mut self, secondary: ControllerId) -> Result<(), Error> {
+        self.manage(secondary, ASSIGN_QUEUES, QUEUES_PER_SECONDARY)?;
+        self.manage(secondary, ASSIGN_VECTORS, 1)?;
+        self.manage(secondary, ONLINE, 0)
+    }
+
+    /// Stops a secondary without its help, and then takes its namespaces away.
+    pub fn take_offline(&mut self, secondary: ControllerId) -> Result<(), Error> {
+        self.manage(secondary, OFFLINE, 0)?;
+        while let Some((&namespace, _)) = self.attachments.iter().find(|(_, to)| **to == secondary)
+        {
+            self.attach(namespace, None)?;
+        }
+        Ok(())
+    }
+
+    pub fn holder(&self, namespace: u32) -> Option<ControllerId> {
+        self.attachments.get(&namespace).copied()
+    }
+
+    /// Moves a namespace to a controller, or to none.
+    pub fn attach(&mut self, namespace: u32, to: Option<ControllerId>) -> Result<(), Error> {
+        if self.holder(namespace) == to {
+            return Ok(());
+        }
+        if let Some(holder) = self.holder(namespace) {
+            self.change_attachment(DETACH, namespace, holder)?;
+            self.attachments.remove(&namespace);
+        }
+        if let Some(holder) = to {
+            self.change_attachment(ATTACH, namespace, holder)?;
+            self.attachments.insert(namespace, holder);
+        }
+        Ok(())
+    }
+
+    /// Reads whole pages at a page-aligned offset. Like all I/O here, it needs the namespace attached.
+    pub fn read(&mut self, from: Namespace, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
+        for (page, offset) in bytes.chunks_exact_mut(PAGE).zip((offset..).step_by(PAGE)) {
+            self.transfer_page(Direction::Read, from, offset)?;
+            for (index, word) in page.as_chunks_mut().0.iter_mut().enumerate() {
+                *word = self.buffer.read::<u64>(8 * index).to_ne_bytes();
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes whole pages at a page-aligned offset.
+    pub fn write(&mut self, to: Namespace, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        for (page, offset) in bytes.chunks_exact(PAGE).zip((offset..).step_by(PAGE)) {
+            for (index, word) in page.as_chunks().0.iter().enumerate() {
+                self.buffer.write(8 * index, u64::from_ne_bytes(*word));
+            }
+            self.transfer_page(Direction::Write, to, offset)?;
+        }
+        Ok(())
+    }
+
+    /// Makes sectors read as zeros, and lets the drive reclaim them.
+    pub fn zero(&mut self, namespace: u32, sectors: Range<u64>) -> Result<(), Error> {
+        let commands = sectors.clone().step_by(MAX_BLOCKS as usize).map(|first| {
+            let count = MAX_BLOCKS.min(sectors.end - first) as u32;
+            let dwords = [first as u32, (first >> 32) as u32, (count - 1) | DEALLOCATE, 0, 0, 0];
+            Command { opcode: WRITE_ZEROES, namespace, dwords, ..Command::default() }
+        });
+        self.io.run(&self.clock, commands)
+    }
+
+    pub fn flush(&mut self, namespace: u32) -> Result<(), Error> {
+        self.io.run(&self.clock, [io::flush(0, namespace)])
+    }
+
+    pub fn shut_down(&mut self) -> Result<(), Error> {
+        self.controller.shut_down(&self.clock)
+    }
+
+    fn transfer_page(
+        &mut self,
+        direction: Direction,
+        on: Namespace,
+        offset: u64,
+    ) -> Result<(), Error> {
+        let (first, count) = (offset / u64::from(on.sector_size), PAGE as u32 / on.sector_size);
+        let blocks = Blocks { namespace: on.id, first, count };
+        let command = io::transfer(0, direction, blocks, [self.buffer.device_address(), 0]);
+        self.io.run(&self.clock, [command])
+    }
+
+    fn identify(&mut self, what: u32, namespace: u32) -> Result<(), Error> {
+        self.admin(IDENTIFY, namespace, [what, 0])
+    }
+
+    fn change_attachment(
+        &mut self,
+        how: u32,
+        namespace: u32,
+        of: ControllerId,
+    ) -> Result<(), Error> {
+        (0..PAGE).step_by(8).for_each(|at| self.buffer.write(at, 0u64));
+        self.buffer.write(0, [1, of.0]);
+        self.admin(NAMESPACE_ATTACHMENT, namespace, [how, 0])
+    }
+
+    fn manage(&mut self, secondary: ControllerId, action: u32, count: u32) -> Result<(), Error> {
+        self.admin(VIRTUALIZATION, 0, [u32::from(secondary.0) << 16 | action, count])
+    }
+
+    fn admin(&mut self, opcode: u8, namespace: u32, dwords: [u32; 2]) -> Result<(), Error> {
+        self.controller.admin(&self.clock, opcode, namespace, self.buffer.device_address(), dwords)
+    }
+}

@@ -1,0 +1,72 @@
+//! The first entry of a function's MSI-X table, which is the only one that any driver here uses.
+
+use super::{Function, Regions};
+use crate::hal::Mmio;
+use crate::platform::{Error, Platform};
+use core::ops::Range;
+
+const MSIX: u8 = 0x11;
+const CONTROL: usize = 2;
+const TABLE: usize = 4;
+const ENABLE: u16 = 1 << 15;
+const TABLE_SIZE: u16 = 0x7ff;
+
+const ENTRY_SIZE: u64 = 16;
+const ADDRESS_LOW: usize = 0;
+const ADDRESS_HIGH: usize = 4;
+const DATA: usize = 8;
+const MASK: usize = 12;
+
+/// The write with which a device interrupts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub address: u32,
+    pub data: u32,
+}
+
+#[derive(Debug)]
+pub struct MsiX<R> {
+    table: Range<u64>,
+    entry: R,
+}
+
+impl<R: Mmio> MsiX<R> {
+    /// Turns MSI-X on, with the entry masked.
+    pub fn enable(
+        platform: &impl Platform<Registers = R>,
+        function: &Function<R>,
+        regions: &Regions,
+    ) -> Result<Self, Error> {
+        let lacks = Error::Lacks("MSI-X");
+        let msix = function.capability(MSIX).ok_or(lacks)?;
+        let entries = u64::from(function.config.read::<u16>(msix + CONTROL) & TABLE_SIZE) + 1;
+        let place: u32 = function.config.read(msix + TABLE);
+        let region = regions.get(place as usize & 7).ok_or(lacks)?;
+        let start = region.start + u64::from(place & !7);
+        if start + ENTRY_SIZE > region.end {
+            return Err(lacks);
+        }
+        let entry = platform.registers(start..start + ENTRY_SIZE);
+        let this = Self { table: start..start + entries * ENTRY_SIZE, entry };
+        this.set_masked(true);
+        function.config.write(msix + CONTROL, ENABLE);
+        Ok(this)
+    }
+
+    /// Whether whoever maps these addresses could rewrite the table.
+    pub fn overlaps(&self, physical: &Range<u64>) -> bool {
+        self.table.start < physical.end && physical.start < self.table.end
+    }
+
+    /// The entry must be masked.
+    pub fn set_message(&self, message: Message) {
+        self.entry.write(ADDRESS_LOW, message.address);
+        self.entry.write(ADDRESS_HIGH, 0u32);
+        self.entry.write(DATA, message.data);
+    }
+
+    /// An interrupt that comes while the entry is masked is delivered when it is unmasked.
+    pub fn set_masked(&self, masked: bool) {
+        self.entry.write(MASK, u32::from(masked));
+    }
+}
