@@ -14,7 +14,7 @@ use crate::hal::{Dma, Mmio};
 use crate::pci::{Address, Message};
 use crate::platform::{Error, PAGE, Platform};
 use alloc::collections::BTreeMap;
-use core::{ops::Range, time::Duration};
+use core::{fmt, ops::Range, time::Duration};
 use invalidation::{Cache, Queue};
 
 const CAPABILITY: usize = 0x08;
@@ -83,6 +83,16 @@ pub enum Access {
     Read { page: u64 },
     Write { page: u64 },
     Interrupt,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Read { page } => write!(f, "a DMA read at {page:#x}"),
+            Self::Write { page } => write!(f, "a DMA write at {page:#x}"),
+            Self::Interrupt => f.write_str("an interrupt"),
+        }
+    }
 }
 
 /// How a unit wants its tables.
