@@ -14,6 +14,8 @@ pub mod link;
 pub mod memory;
 pub mod nic;
 mod staging;
+#[cfg(test)]
+mod testing;
 
 pub use disk::Disk;
 pub use nic::Nic;

@@ -119,7 +119,7 @@ impl<C: Clock> Disk<C> {
     /// Whether [`poll`](Device::poll) has something to look at. Reads one word of memory.
     #[inline]
     pub fn has_completion(&self) -> bool {
-        !self.finished.is_empty() || self.vsic.queue.has_completion()
+        !self.finished.is_empty() || !self.failed && self.vsic.queue.has_completion()
     }
 
     /// Starts whatever is queued, as [`poll`](Device::poll) does.
@@ -320,3 +320,6 @@ impl<C: Clock> Device for Disk<C> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -180,8 +180,7 @@ impl Nic {
     /// Queues one frame made of `parts` without copying them, and returns whether it did. Received
     /// buffers will do. Checksums are as for [`Link::transmit`], if the first part holds the headers.
     ///
-    /// A frame is dropped if it finds no room, has an empty part or over [`MAX_PARTS`], or has a length
-    /// that Ethernet does not allow. Either way `parts` is left empty.
+    /// A frame that finds no room or fails [`is_sendable`] is dropped. Either way `parts` is left empty.
     #[inline]
     pub fn send(&mut self, parts: &mut Vec<Frame>) -> bool {
         let offload = self.prepare(parts);
@@ -206,10 +205,7 @@ impl Nic {
             frame.set_len(len);
         }
         let len = parts.iter().map(|part| part.len()).sum();
-        let sendable = (MIN_FRAME..=MAX_FRAME).contains(&len)
-            && parts.len() <= MAX_PARTS
-            && parts.iter().all(|part| !part.is_empty())
-            && self.has_room(parts.len());
+        let sendable = is_sendable(parts) && self.has_room(parts.len());
         sendable.then(|| (len, Offload::prepare(&mut parts[0], len)))
     }
 
@@ -248,6 +244,15 @@ impl Nic {
         }
         self.receive.announce();
     }
+}
+
+/// Whether `parts` make a frame that the card can send: up to [`MAX_PARTS`], none of them empty, with a
+/// length that Ethernet allows.
+#[inline]
+pub fn is_sendable(parts: &[Frame]) -> bool {
+    (MIN_FRAME..=MAX_FRAME).contains(&parts.iter().map(|part| part.len()).sum())
+        && parts.len() <= MAX_PARTS
+        && parts.iter().all(|part| !part.is_empty())
 }
 
 impl Link for Nic {
@@ -313,3 +318,6 @@ impl Drop for Nic {
         self.pool.write_off(self.receive.held() + self.transmit.held());
     }
 }
+
+#[cfg(test)]
+mod tests;

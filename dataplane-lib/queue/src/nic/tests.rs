@@ -1,0 +1,128 @@
+use super::*;
+use crate::testing::{ManualClock, handle, pinned};
+use alloc::vec;
+use arrakis_drivers::hal::Mmio;
+
+const POOL: u64 = 0x100_0000;
+const RDT: usize = 0x2818;
+const TDT: usize = 0x3818;
+
+struct Card {
+    registers: Window,
+    rings: Window,
+    buffers: Window,
+    receive_head: usize,
+    transmit_head: usize,
+}
+
+fn connect() -> (Nic, Card) {
+    let (function, registers) = pinned(0x4000, 0);
+    let (descriptors, rings) = pinned(RECEIVE_RING + TRANSMIT_RING, 0x1000);
+    let (memory, buffers) = pinned(BUFFERS * BUFFER_SIZE, POOL);
+    let (model, pool, clock) =
+        (&Model::INTEL_82576, Pool::new(memory, BUFFERS), ManualClock::default());
+    let nic = Nic::start(model, [2; 6], function.mapping, handle(), descriptors, pool, &clock);
+    (nic.unwrap(), Card { registers, rings, buffers, receive_head: 0, transmit_head: 0 })
+}
+
+impl Card {
+    /// Returns the buffer's address, or `None` if the frame found none.
+    fn deliver(&mut self, frame: [u8; 60]) -> Option<u64> {
+        (self.receive_head as u32 != self.registers.read::<u32>(RDT)).then(|| {
+            let address: u64 = self.rings.read(self.receive_head * 16);
+            self.buffers.write((address - POOL) as usize, frame);
+            self.rings.write(self.receive_head * 16, [0u32, 0, 3, 60]);
+            self.receive_head = (self.receive_head + 1) % RECEIVE_ENTRIES;
+            address
+        })
+    }
+
+    /// The address and length of each buffer sent.
+    fn transmit(&mut self) -> Vec<(u64, u16)> {
+        let mut sent = Vec::new();
+        while self.transmit_head as u32 != self.registers.read::<u32>(TDT) {
+            let at = RECEIVE_RING + self.transmit_head * 16;
+            let [address, command]: [u64; 2] = self.rings.read(at);
+            if command >> 20 & 0xf == 3 {
+                sent.push((address, command as u16));
+            }
+            self.rings.write(at + 12, (command >> 27 & 1) as u32);
+            self.transmit_head = (self.transmit_head + 1) % TRANSMIT_ENTRIES;
+        }
+        sent
+    }
+}
+
+#[test]
+fn a_request_from_each_of_1600_connections_fits_at_any_moment() {
+    let (mut nic, mut card) = connect();
+    for burst in [1600, 63, 1600, 1, 1600] {
+        (0..burst).for_each(|index| assert!(card.deliver([index as u8; 60]).is_some()));
+        for index in 0..burst {
+            let (frame, _) = nic.receive().unwrap();
+            assert_eq!(*frame, [index as u8; 60]);
+            nic.recycle(frame);
+        }
+        assert!(!nic.has_frames());
+        nic.flush();
+    }
+}
+
+#[test]
+fn a_received_buffer_is_sent_again_without_its_padding_and_never_lost() {
+    let (mut nic, mut card) = connect();
+    let mut padded = [0; 60];
+    padded[12..18].copy_from_slice(&[8, 0, 0x45, 0, 0, 29]);
+    for _ in 0..3 * BUFFERS {
+        let address = card.deliver(padded).unwrap();
+        let (frame, _) = nic.receive().unwrap();
+        assert!(nic.send_one(frame));
+        nic.flush();
+        assert_eq!(card.transmit(), [(address, 43)]);
+    }
+}
+
+#[test]
+fn a_full_transmit_ring_drops_and_recovers() {
+    let (mut nic, mut card) = connect();
+    while nic.can_transmit() {
+        nic.transmit(60, |frame| frame.fill(0));
+    }
+    assert_eq!(nic.transmit(60, |frame| frame.len()), 60);
+    assert_eq!(nic.counters().dropped, 1);
+    assert_eq!(card.transmit().len() as u64, nic.counters().sent);
+    assert!(nic.can_transmit());
+}
+
+#[test]
+fn impossible_frames_are_dropped_and_their_buffers_kept() {
+    let (mut nic, mut card) = connect();
+    let idle = nic.pool.idle();
+    for lens in [vec![], vec![16], vec![1515], vec![1000, 1000], vec![60, 0], vec![20; 17]] {
+        let mut parts = lens.iter().map(|&len| nic.allocate(len).unwrap()).collect();
+        assert!(!nic.send(&mut parts), "{lens:?}");
+    }
+    nic.flush();
+    assert_eq!((card.transmit(), nic.pool.idle()), (vec![], idle));
+}
+
+#[test]
+fn a_program_that_hoards_frames_can_still_answer() {
+    let (mut nic, mut card) = connect();
+    let mut hoard = Vec::new();
+    while card.deliver([0; 60]).is_some() {
+        hoard.push(nic.receive().unwrap().0);
+        nic.flush();
+    }
+    assert!(nic.can_transmit());
+    hoard.into_iter().for_each(|frame| nic.recycle(frame));
+    nic.flush();
+    assert!(card.deliver([0; 60]).is_some());
+}
+
+#[test]
+#[should_panic = "belongs to another VNIC"]
+fn another_cards_buffer_is_refused() {
+    let ((mut one, _), (mut other, _)) = (connect(), connect());
+    one.recycle(other.allocate(60).unwrap());
+}
