@@ -8,6 +8,7 @@
 
 mod boot;
 mod failure;
+pub mod hardware;
 mod machine;
 mod options;
 mod plan;

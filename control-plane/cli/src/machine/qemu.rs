@@ -4,13 +4,14 @@
 
 use super::process;
 use crate::boot::Image;
+use crate::hardware;
 use crate::options::Run;
 use crate::plan::{Accelerator, Plan};
 use crate::size::MIB;
 use crate::state::State;
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -74,7 +75,7 @@ impl Qemu {
         image: Image,
         options: &Run,
     ) -> Result<()> {
-        let accelerator = match (plan.accelerator, kvm_works()) {
+        let accelerator = match (plan.accelerator, hardware::kvm_works()) {
             (Some(Accelerator::Kvm), false) => {
                 bail!(
                     "KVM needs a processor with vmx or svm, and access to /dev/kvm; try --accel tcg"
@@ -84,25 +85,18 @@ impl Qemu {
             (_, true) => "kvm",
         };
         let initrd = self.inherit_as_path(image.file);
-        self.command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
-        self.option("-machine", "q35,kernel-irqchip=split,sata=off,smbus=off")
-            .option("-accel", accelerator)
-            .option("-cpu", "max")
+        self.command.args(hardware::BOARD);
+        self.option("-accel", accelerator)
             .option("-smp", plan.cpus.to_string())
             .option("-m", format!("{}M", image.machine_memory / MIB))
-            .option("-display", "none")
             .option("-kernel", kernel)
             .option("-initrd", initrd)
             .option("-chardev", "stdio,id=console,signal=off")
             .option("-serial", "chardev:console");
-        // The IOMMU must come before the devices that it guards.
-        if !options.testing.no_iommu {
-            self.option("-device", "intel-iommu,intremap=on");
+        let iommu = (!options.testing.no_iommu).then_some(hardware::IOMMU);
+        for device in iommu.into_iter().chain(hardware::DEVICES) {
+            self.option("-device", device);
         }
-        self.option("-device", "isa-debug-exit,iobase=0xf4,iosize=4")
-            .option("-device", "pcie-root-port,id=network-port,slot=1")
-            .option("-device", "pcie-root-port,id=storage-port,slot=2")
-            .option("-device", "igb,bus=network-port,netdev=wire,romfile=");
         if options.gdb {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let (kernel, address) = (kernel.display(), listener.local_addr()?);
@@ -121,11 +115,6 @@ impl Qemu {
     /// host error, such as a full disk, where other models would pause the machine.
     pub fn add_disks(&mut self, state: &State, options: &Run) -> Result<()> {
         self.inherit(state.disk_lock().try_clone()?);
-        self.option("-device", "nvme-subsys,id=subsystem").option(
-            "-device",
-            "nvme,bus=storage-port,serial=arrakis,subsys=subsystem,sriov_max_vfs=4,\
-             sriov_vq_flexible=8,sriov_vi_flexible=8,max_ioqpairs=12,msix_qsize=12",
-        );
         for image in state.images() {
             let name = &image.name;
             let file = File::options().read(true).write(true).open(&image.path);
@@ -143,12 +132,7 @@ impl Qemu {
                     )
                 }
             };
-            let namespace = image.namespace;
-            self.option(
-                "-blockdev",
-                format!("{format},node-name={name},discard=unmap,cache.no-flush=off,file.driver=file,file.filename={path}"),
-            )
-            .option("-device", format!("nvme-ns,drive={name},nsid={namespace},shared=off,detached=on"));
+            self.command.args(hardware::disk(&format, name, image.namespace, &path));
         }
         Ok(())
     }
@@ -168,11 +152,4 @@ impl Qemu {
             process::spawn_bound(self.command, self.inherited).context("cannot start QEMU")?;
         Ok((child, monitor))
     }
-}
-
-/// `/dev/kvm` can exist on a processor that cannot run a guest.
-fn kvm_works() -> bool {
-    File::options().read(true).write(true).open("/dev/kvm").is_ok()
-        && fs::read_to_string("/proc/cpuinfo")
-            .is_ok_and(|text| text.split_whitespace().any(|flag| flag == "vmx" || flag == "svm"))
 }
