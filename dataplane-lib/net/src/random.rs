@@ -1,0 +1,27 @@
+//! Numbers and hash tables that a peer cannot predict.
+
+use foldhash::fast::FixedState;
+use siphasher::sip::SipHasher13;
+
+pub type Map<K, V> = hashbrown::HashMap<K, V, FixedState>;
+
+/// A keyed hash of a counter.
+pub struct Random {
+    key: SipHasher13,
+    counter: u64,
+}
+
+impl Random {
+    pub fn new(seed: &[u8; 16]) -> Self {
+        Self { key: SipHasher13::new_with_key(seed), counter: 0 }
+    }
+
+    pub fn next(&mut self) -> u64 {
+        self.counter += 1;
+        self.key.hash(&self.counter.to_le_bytes())
+    }
+
+    pub fn map<K, V>(&mut self) -> Map<K, V> {
+        Map::with_hasher(FixedState::with_seed(self.next()))
+    }
+}

@@ -1,0 +1,36 @@
+//! TCP. smoltcp runs the protocol, one socket to a set; we choose the socket, and edit what it sees.
+
+mod connection;
+mod engine;
+mod inbound;
+mod listener;
+mod outbound;
+mod sequence;
+mod stream;
+mod time_wait;
+
+pub use connection::{Connection, Owner};
+pub use engine::Host;
+pub use listener::Listener;
+pub use time_wait::TimeWait;
+
+use arrakis_queue::link::Link;
+use smoltcp::wire::TcpSeqNumber;
+
+use crate::ip::Output;
+use crate::wire::{ACK, Flow, RST, Segment};
+
+/// Sends a segment that does not come from smoltcp.
+fn send(output: &mut Output<impl Link>, flow: Flow, segment: Segment) {
+    output.send(*flow.remote.ip(), segment.packet_len(), |packet| segment.emit(flow, packet));
+}
+
+/// Answers a segment that belongs to no connection (RFC 9293, 3.10.7.1).
+pub fn refuse(output: &mut Output<impl Link>, flow: Flow, segment: &Segment) {
+    let zero = TcpSeqNumber(0);
+    match segment.flags & (RST | ACK) {
+        ACK => send(output, flow, Segment::bare(RST, segment.ack, zero, 0)),
+        0 => send(output, flow, Segment::bare(RST | ACK, zero, segment.end(), 0)),
+        _ => {}
+    }
+}

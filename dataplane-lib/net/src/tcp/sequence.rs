@@ -1,0 +1,147 @@
+//! A connection's sequence numbers, as the wire shows them. smoltcp keeps its own private, and ours
+//! are learnt by watching the segments go by.
+
+use smoltcp::wire::{TcpOption, TcpSeqNumber as Seq};
+use zerocopy::FromBytes;
+
+use crate::buffers::RECEIVE_BUFFER;
+use crate::wire::{ACK, FIN, IP_HEADER, RST, SYN, Segment, TCP_HEADER, TcpHeader};
+
+/// The window scale that smoltcp offers for a ring of our size.
+const WINDOW_SHIFT: u8 = (RECEIVE_BUFFER.ilog2() - 15) as u8;
+
+#[derive(Default)]
+pub struct Sequence {
+    /// Our SYN has been sent.
+    pub has_spoken: bool,
+    /// Our SYN has been acknowledged.
+    pub is_established: bool,
+    /// The first byte of data, or the FIN, that the peer has not acknowledged.
+    pub unacknowledged: Seq,
+    /// The end of all that we have sent.
+    pub sent: Seq,
+    /// The peer's latest window, unscaled.
+    pub peer_window: u16,
+
+    /// The next byte that we expect.
+    pub expected: Seq,
+    /// The end of all that we have kept, in order or not.
+    pub kept: Seq,
+    /// How far we have acknowledged.
+    pub acknowledged: Seq,
+    /// The end of the window that we offer.
+    pub window_end: Seq,
+    /// Our latest window, unscaled.
+    pub window: u16,
+    window_shift: u8,
+    /// How many of the peer's bytes went to the inbox. smoltcp's numbers lag the wire's by this much.
+    bypassed: i32,
+
+    /// Something has been sent again since this was last cleared.
+    pub has_repeated: bool,
+}
+
+impl Sequence {
+    /// Starts the receiving side from the peer's SYN.
+    pub fn synchronize(&mut self, syn: &Segment) {
+        self.expected = syn.seq + 1;
+        self.kept = self.expected;
+        self.acknowledged = self.expected;
+        self.window_end = syn.seq + usize::from(self.window);
+        self.peer_window = syn.window;
+        let mut options = syn.options;
+        while let Ok((rest, option)) = TcpOption::parse(options) {
+            match option {
+                TcpOption::EndOfList => break,
+                TcpOption::WindowScale(_) => self.window_shift = WINDOW_SHIFT,
+                _ => {}
+            }
+            options = rest;
+        }
+    }
+
+    #[inline]
+    pub fn has_holes(&self) -> bool {
+        self.kept != self.expected
+    }
+
+    #[inline]
+    pub fn owes_ack(&self) -> bool {
+        self.acknowledged != self.expected
+    }
+
+    #[inline]
+    pub fn advance(&mut self, len: usize) {
+        self.expected += len;
+        self.kept = self.kept.max(self.expected);
+    }
+
+    /// Accounts for bytes that smoltcp never sees. They take none of its window.
+    #[inline]
+    pub fn bypass(&mut self, len: usize) {
+        self.advance(len);
+        self.window_end += len;
+        self.bypassed = self.bypassed.wrapping_add(len as i32);
+    }
+
+    /// One of the peer's sequence numbers, as smoltcp counts.
+    #[inline]
+    pub fn to_inner(&self, seq: Seq) -> Seq {
+        Seq(seq.0.wrapping_sub(self.bypassed))
+    }
+
+    /// The number for a segment without data. After a timeout smoltcp would use an old one, which
+    /// the peer may ignore, acknowledgement and all.
+    pub fn bare_seq(&self) -> Seq {
+        if self.peer_window == 0 { self.unacknowledged } else { self.sent }
+    }
+
+    /// Notes a packet that smoltcp has written, and restates it in the wire's numbers. True if it is
+    /// a retransmission.
+    #[inline]
+    pub fn on_transmit(&mut self, packet: &mut [u8]) -> bool {
+        let Ok((header, rest)) = TcpHeader::mut_from_prefix(&mut packet[IP_HEADER..]) else {
+            return false;
+        };
+        let (options, payload) = rest.split_at_mut(header.len() - TCP_HEADER);
+        let (seq, flags) = (Seq(header.seq.get()), header.flags);
+        let len = payload.len() + usize::from(flags & (SYN | FIN) != 0);
+        if flags & RST != 0 {
+            return false;
+        }
+        if !self.has_spoken {
+            (self.has_spoken, self.sent, self.unacknowledged) = (true, seq, seq + 1);
+        }
+
+        self.window = header.window.get();
+        if flags & ACK != 0 {
+            self.acknowledged = Seq(header.ack.get().wrapping_add(self.bypassed));
+            header.ack.set(self.acknowledged.0);
+            // smoltcp does not stand by the window that it offers in a probe.
+            if flags & SYN != 0 {
+                self.window_end = self.acknowledged + usize::from(self.window);
+            } else if self.peer_window != 0 || payload.len() != 1 {
+                self.window_end =
+                    self.acknowledged + (usize::from(self.window) << self.window_shift);
+            }
+        }
+        if len == 0 {
+            header.seq.set(self.bare_seq().0);
+            self.restate_sack(options);
+            return false;
+        }
+        let is_repeat = seq < self.sent;
+        self.has_repeated |= is_repeat;
+        self.sent = self.sent.max(seq + len);
+        is_repeat
+    }
+
+    /// The only option that smoltcp puts on a bare ACK is one SACK block.
+    fn restate_sack(&self, options: &mut [u8]) {
+        if let [5, 10, edges @ ..] = options {
+            for edge in edges.as_chunks_mut().0 {
+                *edge = i32::from_be_bytes(*edge).wrapping_add(self.bypassed).to_be_bytes();
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The plain values that cross the stack's interface.
+
+use core::net::{Ipv4Addr, SocketAddr};
+use core::ops::RangeInclusive;
+use core::time::Duration;
+
+/// Nanoseconds on the caller's monotonic clock.
+pub type Nanos = u64;
+
+pub(crate) const MILLISECOND: Nanos = 1_000_000;
+pub(crate) const SECOND: Nanos = 1000 * MILLISECOND;
+pub(crate) const NEVER: Nanos = Nanos::MAX;
+
+/// What a stack is made from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Secret random bytes, from which ports and sequence numbers are drawn.
+    pub seed: [u8; 16],
+    /// Our place on the link. Without one there is only loopback.
+    pub ipv4: Option<Ipv4Config>,
+    /// The ports given to sockets that do not choose their own.
+    pub ephemeral_ports: RangeInclusive<u16>,
+}
+
+impl Config {
+    pub fn new(seed: [u8; 16], ipv4: Option<Ipv4Config>) -> Self {
+        Self { seed, ipv4, ephemeral_ports: 32768..=60999 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ipv4Config {
+    pub address: Ipv4Addr,
+    pub prefix_len: u8,
+    pub gateway: Option<Ipv4Addr>,
+}
+
+/// Names a socket until it is closed. After that, calls fail with [`BadSocket`](crate::Error::BadSocket).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SocketId {
+    pub(crate) index: u32,
+    pub(crate) generation: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shutdown {
+    Read,
+    Write,
+    Both,
+}
+
+bitflags::bitflags! {
+    /// What a socket is ready for. The bits are those of Linux's `poll` and `epoll`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Readiness: u32 {
+        const READABLE = 0x1;
+        const WRITABLE = 0x4;
+        const ERROR = 0x8;
+        const HUNG_UP = 0x10;
+        const READ_CLOSED = 0x2000;
+    }
+}
+
+/// A socket's options. An accepted socket starts with its listener's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// SO_REUSEADDR
+    pub reuse_address: bool,
+    /// SO_REUSEPORT. Peers are spread over the sockets that share a port.
+    pub reuse_port: bool,
+    /// SO_BROADCAST
+    pub broadcast: bool,
+    /// TCP_NODELAY
+    pub no_delay: bool,
+    /// SO_KEEPALIVE
+    pub keep_alive: bool,
+    /// TCP_KEEPIDLE, in seconds.
+    pub keep_idle: u16,
+    /// TCP_KEEPINTVL, in seconds.
+    pub keep_interval: u16,
+    /// TCP_KEEPCNT
+    pub keep_count: u8,
+    /// IP_TTL
+    pub hop_limit: u8,
+    /// SO_LINGER. Zero makes `close` reset the connection. Any other wait is the caller's, who
+    /// shuts down and watches [`unacknowledged`](crate::Stack::unacknowledged).
+    pub linger: Option<Duration>,
+    /// TCP_USER_TIMEOUT: how long a peer that owes an answer may stay silent.
+    pub user_timeout: Option<Duration>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            reuse_address: false,
+            reuse_port: false,
+            broadcast: false,
+            no_delay: false,
+            keep_alive: false,
+            keep_idle: 7200,
+            keep_interval: 75,
+            keep_count: 9,
+            hop_limit: 64,
+            linger: None,
+            user_timeout: None,
+        }
+    }
+}
+
+/// What `recv` or `peek` found. At the end of a stream, both lengths are zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Received {
+    /// The bytes that the closure took.
+    pub len: usize,
+    /// The datagram's whole length. For TCP it equals `len`.
+    pub full_len: usize,
+    /// A datagram's sender.
+    pub from: Option<SocketAddr>,
+}
+
+/// Totals since the stack was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    pub frames_received: u64,
+    pub frames_sent: u64,
+    /// Frames with a bad length, checksum, header or source address.
+    pub malformed: u64,
+    /// Sound frames for another host, or of a protocol that we do not speak.
+    pub ignored: u64,
+    /// Packets for a port that nobody has bound.
+    pub no_socket: u64,
+    /// Packets dropped, coming or going, for lack of memory or of room in a queue.
+    pub no_room: u64,
+    /// Connection requests dropped because a listener's backlog was full.
+    pub backlog_overflows: u64,
+    pub retransmissions: u64,
+}

@@ -1,0 +1,119 @@
+//! A UDP socket's state, and its queue of received datagrams.
+
+use alloc::collections::VecDeque;
+use core::net::SocketAddrV4;
+use core::ops::Range;
+
+use crate::buffers::{IDLE, Pool, REGION, Region};
+use crate::types::NEVER;
+use crate::wire::{Flow, MAX_IP_PAYLOAD, UDP_HEADER};
+use crate::{Error, Memory, Nanos, Readiness, Received, Result};
+
+pub const MAX_DATAGRAM: usize = MAX_IP_PAYLOAD - UDP_HEADER;
+const MAX_QUEUED: usize = 1024;
+
+#[derive(Default)]
+pub struct Udp {
+    /// Set by `connect`.
+    pub flow: Option<Flow>,
+    pub error: Option<Error>,
+    pub read_closed: bool,
+    pub write_closed: bool,
+    /// A send found the link congested, and it has not recovered yet.
+    pub is_held_back: bool,
+    /// Payloads lie here, each in one piece, in a ring that restarts whenever it is empty.
+    region: Option<Region>,
+    queue: VecDeque<(SocketAddrV4, Range<usize>)>,
+    last_arrival: Nanos,
+}
+
+impl Udp {
+    /// Queues a datagram, if there is room and memory for it.
+    pub fn deliver(
+        &mut self,
+        from: SocketAddrV4,
+        payload: &[u8],
+        now: Nanos,
+        pool: &mut Pool<impl Memory>,
+    ) -> bool {
+        let Some(start) = self.place(payload.len()) else { return false };
+        self.region = self.region.take().or_else(|| pool.take());
+        let Some(region) = &mut self.region else { return false };
+        let range = start..start + payload.len();
+        if region.reserve(range.clone(), pool) < payload.len() {
+            return false;
+        }
+        if !payload.is_empty() {
+            region.bytes(range.clone()).copy_from_slice(payload);
+        }
+        self.queue.push_back((from, range));
+        self.last_arrival = now;
+        true
+    }
+
+    fn place(&self, len: usize) -> Option<usize> {
+        let (Some((_, oldest)), Some((_, newest))) = (self.queue.front(), self.queue.back()) else {
+            return Some(0);
+        };
+        // A wrapped ring keeps a byte free, so that it never looks unwrapped.
+        if self.queue.len() == MAX_QUEUED {
+            None
+        } else if newest.start < oldest.start {
+            (newest.end + len < oldest.start).then_some(newest.end)
+        } else if newest.end + len <= REGION {
+            Some(newest.end)
+        } else {
+            (len < oldest.start).then_some(0)
+        }
+    }
+
+    pub fn read(
+        &mut self,
+        consume: bool,
+        take: impl FnOnce(&[u8]) -> Result<usize>,
+    ) -> Result<Received> {
+        if let Some(error) = self.error.take() {
+            return Err(error);
+        }
+        let next = if consume { self.queue.pop_front() } else { self.queue.front().cloned() };
+        let (Some((from, range)), Some(region)) = (next, &mut self.region) else {
+            return if self.read_closed { Ok(Received::default()) } else { Err(Error::WouldBlock) };
+        };
+        let full_len = range.len();
+        let len = if full_len == 0 { 0 } else { take(region.bytes(range))?.min(full_len) };
+        Ok(Received { len, full_len, from: Some(from.into()) })
+    }
+
+    pub fn next_len(&self) -> usize {
+        self.queue.front().map_or(0, |(_, range)| range.len())
+    }
+
+    pub fn readiness(&self) -> Readiness {
+        let mut ready = Readiness::empty();
+        ready.set(Readiness::READABLE, !self.queue.is_empty() || self.read_closed);
+        ready.set(Readiness::WRITABLE, !self.is_held_back);
+        ready.set(Readiness::ERROR, self.error.is_some());
+        ready.set(Readiness::READ_CLOSED, self.read_closed);
+        ready.set(Readiness::HUNG_UP, self.read_closed && self.write_closed);
+        ready
+    }
+
+    /// When there will be memory to give back.
+    pub fn shrink_at(&self) -> Nanos {
+        let has_spare =
+            self.queue.is_empty() && self.region.as_ref().is_some_and(Region::has_chunks);
+        if has_spare { self.last_arrival + IDLE } else { NEVER }
+    }
+
+    pub fn shrink(&mut self, now: Nanos, pool: &mut Pool<impl Memory>) {
+        if self.shrink_at() <= now
+            && let Some(region) = &mut self.region
+        {
+            region.shrink(pool);
+        }
+    }
+
+    pub fn into_region(self) -> Option<Region> {
+        self.region
+    }
+}
