@@ -97,6 +97,8 @@ pub struct Table {
     contents: Contents,
     /// Which copies hold exactly `contents`.
     current: [bool; 2],
+    /// Both copies are known to be durable.
+    mended: bool,
     /// A write failed, so what the copies hold is unknown.
     stale: bool,
 }
@@ -121,7 +123,7 @@ impl Table {
             }
         }
         let current = found.map(|copy| copy.sound() == Some(&contents));
-        Ok(Self { contents, current, stale: false })
+        Ok(Self { contents, current, mended: false, stale: false })
     }
 
     /// Reads the table, and rewrites any copy that is blank, damaged or behind. Whoever will act on
@@ -148,6 +150,7 @@ impl Table {
 
     /// Finds a VSA, or durably makes it with size 0.
     pub fn acquire<P: Pool>(&mut self, pool: &mut P, name: &str) -> Result<&Area, Error<P::Error>> {
+        self.mend(pool)?;
         if let Ok(index) = self.position::<P::Error>(name) {
             return Ok(&self.list()[index]);
         }
@@ -171,6 +174,7 @@ impl Table {
         name: &str,
         size: u64,
     ) -> Result<&Area, Error<P::Error>> {
+        self.mend(pool)?;
         let index = self.position(name)?;
         let old = self.list()[index].extents[0];
         let space = namespace(pool, old.namespace).ok_or(Error::AreaTruncated(old.namespace))?;
@@ -186,6 +190,7 @@ impl Table {
 
     /// Durably forgets a VSA, and then erases what it held.
     pub fn delete<P: Pool>(&mut self, pool: &mut P, name: &str) -> Result<(), Error<P::Error>> {
+        self.mend(pool)?;
         let index = self.position(name)?;
         let id = self.list()[index].namespace();
         let space = namespace(pool, id).ok_or(Error::AreaTruncated(id))?;
@@ -204,7 +209,6 @@ impl Table {
         handed_out: Option<Extent>,
         edit: impl FnOnce(&mut Vec<Area>),
     ) -> Result<(), Error<P::Error>> {
-        self.mend(pool)?;
         if let Some(extent) = handed_out {
             pool.zero(extent).map_err(Error::Pool)?;
         }
@@ -220,10 +224,11 @@ impl Table {
         if self.stale {
             return Err(Error::Stale);
         }
-        if self.current != [true; 2] {
-            // The sound copy may have been read from a cache, and is about to be the only one.
+        if !self.mended {
+            // What was read may be in a cache only, and is about to be relied on.
             pool.flush_table().map_err(Error::Pool)?;
             self.write(pool, &format::encode(&self.contents), self.current)?;
+            self.mended = true;
         }
         Ok(())
     }
