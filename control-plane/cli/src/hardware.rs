@@ -24,8 +24,8 @@ pub const DEVICES: [&str; 6] = [
     "pcie-root-port,id=storage-port,slot=2",
     "igb,bus=network-port,netdev=wire,romfile=",
     "nvme-subsys,id=subsystem",
-    "nvme,bus=storage-port,serial=arrakis,subsys=subsystem,sriov_max_vfs=4,\
-     sriov_vq_flexible=8,sriov_vi_flexible=8,max_ioqpairs=12,msix_qsize=12",
+    "nvme,bus=storage-port,serial=arrakis,subsys=subsystem,sriov_max_vfs=8,\
+     sriov_vq_flexible=16,sriov_vi_flexible=16,max_ioqpairs=20,msix_qsize=20",
 ];
 
 /// The options that make the image at `path` a namespace that no controller has yet.
