@@ -8,6 +8,7 @@
 
 mod boot;
 mod failure;
+mod gateway;
 pub mod hardware;
 mod machine;
 mod options;

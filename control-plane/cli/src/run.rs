@@ -25,9 +25,12 @@ pub fn run(options: &Run) -> Result<ExitCode> {
 
     qemu.add_board(&plan, &kernel, image, options)?;
     qemu.add_disks(&state, options)?;
-    network.attach(&mut qemu, options)?;
+    let gateway = network.attach(&mut qemu, options)?;
     let exit = machine::run(qemu, &plan, &state, options)?;
     drop(state);
+    if let Some(gateway) = gateway {
+        gateway.join().expect("the gateway does not panic");
+    }
     Ok(match exit {
         Exit::Code(code) => code.into(),
         Exit::Signal(signal) => machine::die_by(signal),
