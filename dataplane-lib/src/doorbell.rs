@@ -1,0 +1,130 @@
+//! Waiting: poll briefly, then sleep.
+
+use crate::system::Monotonic;
+use arrakis_abi::Handle;
+use arrakis_abi::call::MAX_DOORBELLS;
+use arrakis_drivers::hal::Clock;
+use arrakis_queue::host;
+use std::fmt;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
+
+/// How long an adaptive wait polls. It covers a round trip to a near peer or a fast disk.
+const SPIN: Duration = Duration::from_micros(200);
+/// Reading the clock costs more than a look at a ring.
+const LOOKS_PER_CLOCK_READ: usize = 16;
+
+/// What a thread does while it has nothing to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WaitMode {
+    /// Polls for 200 µs, then sleeps until an interrupt.
+    #[default]
+    Adaptive,
+    /// Never sleeps: the least latency, for a whole core.
+    Poll,
+    /// Sleeps at once.
+    Interrupt,
+}
+
+static MODE: AtomicU8 = AtomicU8::new(WaitMode::Adaptive as u8);
+
+/// Sets how every later wait of this library behaves, in all threads.
+pub fn set_wait_mode(mode: WaitMode) {
+    MODE.store(mode as u8, Ordering::Relaxed);
+}
+
+/// When a wait that began at `start` stops polling.
+pub(crate) fn spin_until(start: Duration) -> Duration {
+    match MODE.load(Ordering::Relaxed) {
+        mode if mode == WaitMode::Poll as u8 => Duration::MAX,
+        mode if mode == WaitMode::Interrupt as u8 => start,
+        _ => start + SPIN,
+    }
+}
+
+/// What a doorbell can belong to: a [`Queue`](crate::Queue), a [`Volume`](crate::Volume) or a
+/// [`Storage`](crate::Storage).
+pub trait Source: Wake {}
+
+/// Cannot be named outside the crate, which seals [`Source`].
+pub trait Wake {
+    fn has_work(&self) -> bool;
+
+    /// Makes later work ring the doorbell. Returns that, and a time by which to look in any case.
+    fn arm(&self) -> (Handle, Option<Duration>);
+
+    fn disarm(&self) {}
+}
+
+/// Rings while its source has something to collect: a packet, or a completion.
+#[derive(Clone, Copy)]
+pub struct Doorbell<'a>(&'a dyn Wake);
+
+/// The doorbell of a queue. Its interrupt was set up with the queue, so this costs nothing.
+pub fn create_doorbell(source: &impl Source) -> Doorbell<'_> {
+    Doorbell(source)
+}
+
+impl Doorbell<'_> {
+    /// Waits until the doorbell rings, and returns `false` if `timeout` passes first.
+    ///
+    /// A ring is a reason to look. The look may find nothing, as when a filter drops the packet.
+    pub fn wait(&self, timeout: Option<Duration>) -> bool {
+        wait_any(&[*self], timeout).is_some()
+    }
+}
+
+impl fmt::Debug for Doorbell<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Doorbell").field("ringing", &self.0.has_work()).finish()
+    }
+}
+
+/// Waits for several doorbells, and returns the index of the first that rings, or `None` at `timeout`.
+///
+/// # Panics
+/// With more than four doorbells.
+pub fn wait_any(doorbells: &[Doorbell<'_>], timeout: Option<Duration>) -> Option<usize> {
+    assert!(doorbells.len() <= MAX_DOORBELLS, "a thread can wait for at most four doorbells");
+    let ringing = || doorbells.iter().position(|doorbell| doorbell.0.has_work());
+    if let found @ Some(_) = ringing() {
+        return found;
+    }
+    let start = Monotonic.now();
+    let end = timeout.map_or(Duration::MAX, |timeout| start.saturating_add(timeout));
+    let spin_end = spin_until(start).min(end);
+    loop {
+        let now = Monotonic.now();
+        if let found @ Some(_) = (0..LOOKS_PER_CLOCK_READ).find_map(|_| ringing()) {
+            return found;
+        }
+        if now >= end {
+            return None;
+        }
+        if now >= spin_end
+            && let overdue @ Some(_) = sleep(doorbells, end)
+        {
+            return overdue;
+        }
+    }
+}
+
+/// Sleeps once, until `end` at the latest. Returns a source whose own deadline has passed.
+fn sleep(doorbells: &[Doorbell<'_>], end: Duration) -> Option<usize> {
+    let mut handles = [Handle(0); MAX_DOORBELLS];
+    let mut first = (end, None);
+    for (index, doorbell) in doorbells.iter().enumerate() {
+        let deadline;
+        (handles[index], deadline) = doorbell.0.arm();
+        if let Some(deadline) = deadline.filter(|&deadline| deadline < first.0) {
+            first = (deadline, Some(index));
+        }
+    }
+    if !doorbells.iter().any(|doorbell| doorbell.0.has_work()) {
+        // Whatever ends the sleep, the rings and the clock say what to do next.
+        let _ = host::wait(&handles[..doorbells.len()], None, Some(first.0));
+    }
+    doorbells.iter().for_each(|doorbell| doorbell.0.disarm());
+    first.1.filter(|_| Monotonic.now() >= first.0)
+}

@@ -1,0 +1,68 @@
+//! A NIC behind its filters.
+
+use super::filter::Filter;
+use super::rules::{Direction, Rules};
+use arrakis_queue::Nic;
+use arrakis_queue::link::{Checksums, Link, MAX_FRAME};
+use arrakis_queue::nic::Frame;
+
+#[derive(Debug)]
+pub struct FilteredNic {
+    pub nic: Nic,
+    pub rules: Rules,
+    /// Keeps the control plane's side of the rules open.
+    pub filters: Vec<Filter>,
+}
+
+impl FilteredNic {
+    pub fn new(nic: Nic, rules: Rules) -> Self {
+        Self { nic, rules, filters: Vec::new() }
+    }
+
+    pub fn may_send(&self, start: &[u8]) -> bool {
+        self.rules.allow(Direction::Transmit, start)
+    }
+}
+
+impl Link for FilteredNic {
+    type Frame = Frame;
+
+    fn mac(&self) -> [u8; 6] {
+        self.nic.mac()
+    }
+
+    fn receive(&mut self) -> Option<(Frame, Checksums)> {
+        loop {
+            let (frame, checksums) = self.nic.receive()?;
+            if self.rules.allow(Direction::Receive, &frame) {
+                return Some((frame, checksums));
+            }
+            self.nic.recycle(frame);
+        }
+    }
+
+    fn recycle(&mut self, frame: Frame) {
+        self.nic.recycle(frame);
+    }
+
+    fn can_transmit(&mut self) -> bool {
+        self.nic.can_transmit()
+    }
+
+    fn transmit<R>(&mut self, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
+        let Some(mut frame) = self.nic.allocate(len) else {
+            return fill(&mut [0; MAX_FRAME][..len]);
+        };
+        let result = fill(&mut frame);
+        if self.may_send(&frame) {
+            self.nic.send_one(frame);
+        } else {
+            self.nic.recycle(frame);
+        }
+        result
+    }
+
+    fn flush(&mut self) {
+        self.nic.flush();
+    }
+}

@@ -1,0 +1,7 @@
+//! Ethernet frames, sent and received in the buffers that the card uses.
+
+pub mod filter;
+pub mod link;
+pub mod queue;
+mod rules;
+pub mod vnic;

@@ -1,1 +1,0 @@
-//! Small servers that link the library.
