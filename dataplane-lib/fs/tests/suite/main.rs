@@ -1,0 +1,4 @@
+//! The file system on a simulated disk.
+
+mod data;
+mod support;
