@@ -213,3 +213,41 @@ fn check_image(image: &Image) -> Result<()> {
     ensure!(len == *expected, "{name}.img is {fault}: it has {len} bytes, not {expected}");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::MetadataExt;
+
+    #[test]
+    fn creation_is_finished_wherever_it_was_cut_short() {
+        for made in 0..=AREAS as usize + 1 {
+            let folder = tempfile::tempdir().unwrap();
+            fs::write(folder.path().join(UNFINISHED), &SIGNATURE[..made]).unwrap();
+            images(folder.path()).take(made).for_each(|image| fs::write(image.path, "").unwrap());
+            assert!(State::open(folder.path()).is_err());
+            for image in State::open_or_create(folder.path()).unwrap().images() {
+                let metadata = fs::metadata(image.path).unwrap();
+                assert_eq!((metadata.len(), metadata.blocks()), (image.len, 0));
+            }
+        }
+    }
+
+    #[test]
+    fn a_successor_waits_for_the_last_holder_of_the_disks() {
+        let folder = tempfile::tempdir().unwrap();
+        drop(State::open_or_create(folder.path()).unwrap());
+        // A lock lingers in any child that another test is just starting.
+        let reopen = || {
+            std::iter::repeat_with(|| State::open(folder.path())).take(1 << 20).find_map(Result::ok)
+        };
+        let qemu = reopen().unwrap().disk_lock().try_clone().unwrap();
+        std::thread::scope(|scope| {
+            let successor = scope.spawn(reopen);
+            std::thread::sleep(Duration::from_millis(100));
+            assert!(!successor.is_finished());
+            drop(qemu);
+            assert!(successor.join().unwrap().is_some());
+        });
+    }
+}

@@ -1,6 +1,7 @@
 //! A running machine, watched from its start until QEMU has gone.
 
 mod console;
+mod log;
 mod monitor;
 mod network;
 mod process;
@@ -15,13 +16,13 @@ pub use qemu::{Qemu, path_of};
 use crate::{options::Run, plan::Plan, state::State, status};
 use anyhow::{Context, Result, anyhow, bail};
 use arrakis_abi::console::{Exit, FromMachine, ToMachine};
+use log::Log;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, ChildStderr};
+use std::process::Child;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 const BOOT_TIME: Duration = Duration::from_secs(120);
@@ -52,8 +53,7 @@ struct Machine<'a> {
     plan: &'a Plan,
     options: &'a Run,
     qemu: Child,
-    /// Gives the last thing that QEMU said.
-    complaint: Option<JoinHandle<String>>,
+    log: Arc<Log>,
     console: Arc<Console>,
     events: Sender<Event>,
     lives: Vec<Life>,
@@ -74,12 +74,11 @@ pub fn run(qemu: Qemu, plan: &Plan, state: &State, options: &Run) -> Result<Exit
         unreachable!("QEMU's streams are piped");
     };
     let console = Console::start(to, from, events.clone());
-    let verbose = options.verbose;
-    let complaint = Some(thread::spawn(move || last_complaint(log, verbose)));
+    let log = Log::follow(log, options.verbose)?;
     let lives = vec![Life::Waiting; plan.applications.len()];
     let mut machine =
-        Machine { plan, options, qemu, complaint, console, events, lives, interrupted: None };
-    server.serve(machine.console.clone(), Monitor::new(monitor)?)?;
+        Machine { plan, options, qemu, log, console, events, lives, interrupted: None };
+    server.serve(machine.console.clone(), Monitor::new(monitor, machine.log.clone())?)?;
     machine.watch(&inbox)
 }
 
@@ -174,7 +173,7 @@ impl Machine<'_> {
     /// Tells QEMU's own end from that of a kernel which could not say why.
     fn cause_of_death(&mut self) -> Result<anyhow::Error> {
         let status = self.qemu.wait()?;
-        let said = self.complaint.take().and_then(|thread| thread.join().ok()).unwrap_or_default();
+        let said = self.log.last_complaint();
         let colon = if said.is_empty() { "" } else { ": " };
         Ok(match status.signal() {
             Some(signal) => anyhow!("QEMU died of signal {signal}{colon}{said}"),
@@ -206,18 +205,4 @@ fn catch_signals(events: Sender<Event>) -> Result<()> {
         signals.forever().try_for_each(|signal| events.send(Event::Signal(signal)).ok())
     });
     Ok(())
-}
-
-fn last_complaint(log: ChildStderr, verbose: bool) -> String {
-    let mut last = String::new();
-    for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line);
-        if verbose {
-            crate::say(&line);
-        }
-        if !line.trim().is_empty() && !line.contains("warning: ") {
-            last = line.into();
-        }
-    }
-    last
 }

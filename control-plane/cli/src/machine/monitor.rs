@@ -1,10 +1,12 @@
 //! QMP, through which QEMU says what its disks have been asked to do.
 
-use crate::status::Disk;
+use super::log::Log;
+use crate::{state, status::Disk};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -12,30 +14,33 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Monitor {
     socket: BufReader<UnixStream>,
     commands: u64,
+    log: Arc<Log>,
 }
 
 impl Monitor {
-    pub fn new(socket: UnixStream) -> Result<Self> {
+    pub(super) fn new(socket: UnixStream, log: Arc<Log>) -> Result<Self> {
         socket.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self { socket: BufReader::new(socket), commands: 0 })
+        Ok(Self { socket: BufReader::new(socket), commands: 0, log })
     }
 
     pub fn disks(&mut self) -> Result<Vec<Disk>> {
         if self.commands == 0 {
             self.execute("qmp_capabilities")?;
         }
+        let devices = self.execute("query-blockstats")?;
         let disk = |device: &Value| {
+            let image =
+                state::images("".as_ref()).find(|image| device["node-name"] == image.name)?;
             let count = |name: &str| device["stats"][name].as_u64();
             Some(Disk {
-                name: device["node-name"].as_str()?.into(),
+                name: image.name,
                 reads: count("rd_operations")?,
                 writes: count("wr_operations")?,
-                flushes: count("flush_operations")?,
+                flushes: self.log.flushes(image.namespace),
                 bytes_read: count("rd_bytes")?,
                 bytes_written: count("wr_bytes")?,
             })
         };
-        let devices = self.execute("query-blockstats")?;
         Ok(devices.as_array().into_iter().flatten().filter_map(disk).collect())
     }
 

@@ -142,7 +142,8 @@ impl Qemu {
         let (monitor, theirs) = UnixStream::pair()?;
         let theirs = self.inherit(theirs);
         self.option("-chardev", format!("socket,id=monitor,fd={theirs}"))
-            .option("-mon", "chardev=monitor,mode=control");
+            .option("-mon", "chardev=monitor,mode=control")
+            .option("-trace", super::log::FLUSH_EVENT);
         self.command.args(&options.testing.qemu_arg);
         self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if options.verbose {

@@ -9,13 +9,8 @@ use anyhow::{Context, Result, ensure};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
-pub const NAME_LEN: usize = 63;
-const MOST_CPUS: u32 = 16;
+const MOST_CPUS: u32 = 64;
 const MOST_APPLICATIONS: usize = 64;
-
-pub fn fits_name(character: char) -> bool {
-    character.is_ascii_alphanumeric() || "._-".contains(character)
-}
 
 pub fn plan(plan: &Plan) -> Result<()> {
     ensure!((1..=MOST_CPUS).contains(&plan.cpus), "a machine has from 1 to {MOST_CPUS} CPUs");
@@ -24,8 +19,9 @@ pub fn plan(plan: &Plan) -> Result<()> {
         all.len() <= MOST_APPLICATIONS,
         "a machine runs {MOST_APPLICATIONS} applications at most"
     );
+    arrakis_policy::grant::check(all.iter().map(|application| &application.grant))?;
     for (place, one) in all.iter().enumerate() {
-        application(one).with_context(|| format!("application `{}`", one.grant.name))?;
+        application(one).with_context(|| format!("application {:?}", one.grant.name))?;
         all[..place].iter().try_for_each(|earlier| apart(earlier, one))?;
     }
     let vsas: usize = all.iter().map(|application| application.grant.vsas.len()).sum();
@@ -35,7 +31,6 @@ pub fn plan(plan: &Plan) -> Result<()> {
 
 fn application(application: &Application) -> Result<()> {
     let Application { grant, command, environment, mounts, address, .. } = application;
-    name(&grant.name)?;
     ensure!(command.first().is_some_and(|program| !program.is_empty()), "its command is empty");
     let mut texts = command.iter().chain(environment.keys()).chain(environment.values());
     ensure!(
@@ -52,10 +47,7 @@ fn application(application: &Application) -> Result<()> {
         Size(grant.memory),
         Size(LEAST_GRANT)
     );
-    for (place, vsa) in grant.vsas.iter().enumerate() {
-        name(&vsa.name)?;
-        let is_repeated = grant.vsas[..place].iter().any(|earlier| earlier.name == vsa.name);
-        ensure!(!is_repeated, "the VSA `{}` is listed twice", vsa.name);
+    for vsa in &grant.vsas {
         let fits = (1..=AREA_LEN).contains(&vsa.size);
         ensure!(fits, "the VSA `{}` needs a size above 0 and up to {}", vsa.name, Size(AREA_LEN));
     }
@@ -84,26 +76,12 @@ fn application(application: &Application) -> Result<()> {
 }
 
 fn apart(one: &Application, other: &Application) -> Result<()> {
-    ensure!(one.grant.name != other.grant.name, "two applications are named `{}`", one.grant.name);
     let both = format!("both `{}` and `{}`", one.grant.name, other.grant.name);
-    ensure!(one.address != other.address, "{both} have the address {}", one.address);
-    for vsa in &one.grant.vsas {
-        let is_shared = other.grant.vsas.iter().any(|theirs| theirs.name == vsa.name);
-        ensure!(!is_shared, "{both} have the VSA `{}`", vsa.name);
-    }
     for ours in one.published.iter().filter(|publish| publish.host_port != 0) {
         let is_shared = (other.published.iter())
             .any(|theirs| (theirs.protocol, theirs.host_port) == (ours.protocol, ours.host_port));
         ensure!(!is_shared, "{both} publish on port {}", ours.host_port);
     }
-    Ok(())
-}
-
-fn name(name: &str) -> Result<()> {
-    ensure!(
-        (1..=NAME_LEN).contains(&name.len()) && name.chars().all(fits_name),
-        "the name `{name}` is not 1 to {NAME_LEN} ASCII letters, digits, `.`, `_` or `-`"
-    );
     Ok(())
 }
 

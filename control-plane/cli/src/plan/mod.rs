@@ -2,6 +2,8 @@
 
 mod check;
 mod manifest;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use values::{Accelerator, Copied, Publish, parse_scalar, parse_waiting, protocol_name};
@@ -77,12 +79,9 @@ impl Plan {
     fn merge(manifest: Manifest, base: &Path, options: &Run) -> Result<Self> {
         let Manifest { machine, app } = manifest;
         ensure!(!app.is_empty(), "there is no [[app]] to run");
-        let mut applications = Vec::new();
-        for (place, app) in app.into_iter().enumerate() {
-            let name = app.name.clone();
-            let application = Application::new(app, place, base, options);
-            applications.push(application.with_context(|| format!("application `{name}`"))?);
-        }
+        let applications = (app.into_iter().enumerate())
+            .map(|(place, app)| Application::new(app, place, base, options))
+            .collect();
         let mut plan = Self {
             applications,
             cpus: options.cpus.or(machine.cpus).unwrap_or(1),
@@ -151,8 +150,9 @@ impl Plan {
 /// The manifest that `-- PROGRAM` stands for, less the command.
 fn implied_by(program: &OsStr) -> Manifest {
     let name = Path::new(program).file_name().unwrap_or("program".as_ref()).to_string_lossy();
+    let plain = |c: char| if c.is_ascii_alphanumeric() || ".-+".contains(c) { c } else { '_' };
     let app = manifest::App {
-        name: name.replace(|c| !check::fits_name(c), "_").chars().take(check::NAME_LEN).collect(),
+        name: name.chars().map(plain).take(arrakis_policy::MAX_NAME).collect(),
         ports: Some(vec![
             Ports(Protocol::Tcp, PortRange::ALL),
             Ports(Protocol::Udp, PortRange::ALL),
@@ -168,16 +168,13 @@ fn implied_by(program: &OsStr) -> Manifest {
 }
 
 impl Application {
-    fn new(app: manifest::App, place: usize, base: &Path, options: &Run) -> Result<Self> {
+    fn new(app: manifest::App, place: usize, base: &Path, options: &Run) -> Self {
         let interface = app.address.unwrap_or(Interface {
             ip: Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + place as u32),
             prefix_len: 24,
         });
-        let usable = |gateway: &Ipv4Addr| interface.reaches(*gateway) && *gateway != interface.ip;
-        if let Some(gateway) = app.gateway {
-            ensure!(usable(&gateway), "the gateway {gateway} is not another host of its subnet");
-        }
-        let gateway = app.gateway.or(Some(GATEWAY).filter(usable));
+        let usable = interface.reaches(GATEWAY) && interface.ip != GATEWAY;
+        let gateway = app.gateway.or(usable.then_some(GATEWAY));
         let ports = app.ports.unwrap_or_else(|| {
             let only = |port| PortRange { first: port, last: port };
             app.publish.iter().map(|publish| Ports(publish.protocol, only(publish.port))).collect()
@@ -187,7 +184,7 @@ impl Application {
         let first_mount = mounts.first().map(|(_, path)| path.clone());
         let copies =
             app.copy.into_iter().map(|copy| Copied { source: base.join(&copy.source), ..copy });
-        Ok(Self {
+        Self {
             grant: Grant {
                 name: app.name,
                 addresses: vec![Address {
@@ -215,7 +212,7 @@ impl Application {
             mounts,
             waiting: options.waiting.or(app.waiting).unwrap_or_default(),
             published: app.publish,
-        })
+        }
     }
 }
 

@@ -96,15 +96,9 @@ impl FromStr for Interface {
             let prefix_len = prefix_len.trim().parse().ok().filter(|len| (1..=32).contains(len))?;
             Some(Self { ip: ip.trim().parse().ok()?, prefix_len })
         });
-        let Self { ip, prefix_len } = parsed.ok_or_else(|| {
+        parsed.ok_or_else(|| {
             format!("`{text}` is not an IPv4 address with a prefix length, such as 10.0.2.15/24")
-        })?;
-        let host_mask = u32::MAX.checked_shr(prefix_len.into()).unwrap_or(0);
-        let names_subnet = prefix_len < 31 && [0, host_mask].contains(&(ip.to_bits() & host_mask));
-        if names_subnet || ip.is_loopback() || ip.is_multicast() || ip.is_unspecified() {
-            return Err(format!("`{text}` cannot be the address of one host"));
-        }
-        Ok(Self { ip, prefix_len })
+        })
     }
 }
 

@@ -3,6 +3,8 @@
 mod binary;
 mod programs;
 mod search;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use search::Search;
