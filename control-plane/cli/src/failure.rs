@@ -1,6 +1,7 @@
 //! The command's own exit statuses, which are those of `env` and the shells.
 
-use clap::error::ErrorKind;
+use anyhow::anyhow;
+use clap::error::{ContextKind, ErrorKind};
 use std::fmt;
 use std::process::ExitCode;
 
@@ -34,13 +35,15 @@ pub fn of_usage(error: clap::Error) -> anyhow::Error {
         error.exit();
     }
     let text = error.to_string();
-    let paragraphs: Vec<_> = text
-        .trim_start_matches("error: ")
-        .split("\n\n")
-        .take_while(|paragraph| {
-            !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more")
-        })
-        .map(|paragraph| paragraph.lines().map(str::trim).collect::<Vec<_>>().join(" "))
-        .collect();
-    anyhow::Error::msg(paragraphs.join("; "))
+    let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    let cause = cause.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    let suggestions = [ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand];
+    let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
+    match suggestions.into_iter().find_map(|kind| error.get(kind)) {
+        Some(suggestion) => anyhow!("{cause}; did you mean {suggestion}?"),
+        None if is_run && error.kind() == ErrorKind::UnknownArgument => {
+            anyhow!("{cause}; a program and its arguments go after `--`")
+        }
+        None => anyhow!(cause),
+    }
 }
