@@ -1,1 +1,3 @@
 //! Tests of the whole system, as its users meet it. Each module is one topic.
+
+mod native;

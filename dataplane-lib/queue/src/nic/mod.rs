@@ -109,7 +109,7 @@ impl Nic {
                 rings.region(RECEIVE_RING, TRANSMIT_RING),
             )
         };
-        let mut nic = Self {
+        Ok(Self {
             interrupt: Interrupt::new(model, registers),
             receive: ReceiveRing::new(model, registers, receive, RECEIVE_ENTRIES, clock)
                 .map_err(|_| Error::Device)?,
@@ -123,13 +123,14 @@ impl Nic {
             function,
             _rings: rings,
             pool,
-        };
-        nic.refill();
-        Ok(nic)
+        })
     }
 
-    pub fn assign_filter(&self, filter: Handle) -> Result<Enforcer, Error> {
-        host::assign_filter(self.function.handle(), 0, filter)
+    pub fn assign_filter(&mut self, filter: Handle) -> Result<Enforcer, Error> {
+        let enforcer = host::assign_filter(self.function.handle(), 0, filter)?;
+        // Not sooner: QEMU holds early frames until a ring has room, and drops those that no filter wants.
+        self.refill();
+        Ok(enforcer)
     }
 
     /// Rings when a frame arrives while the NIC is [armed](Self::arm).

@@ -22,7 +22,9 @@ fn connect() -> (Nic, Card) {
     let (model, pool, clock) =
         (&Model::INTEL_82576, Pool::new(memory, BUFFERS), ManualClock::default());
     let nic = Nic::start(model, [2; 6], function.mapping, handle(), descriptors, pool, &clock);
-    (nic.unwrap(), Card { registers, rings, buffers, receive_head: 0, transmit_head: 0 })
+    let mut nic = nic.unwrap();
+    nic.flush();
+    (nic, Card { registers, rings, buffers, receive_head: 0, transmit_head: 0 })
 }
 
 impl Card {
