@@ -19,6 +19,10 @@ pub fn all() -> Result<()> {
     stage(&["--release", "-p", "arrakis", "-p", "arrakis-examples", "-p", "arrakis-tests"])
 }
 
+pub fn benchmarks() -> Result<()> {
+    stage(&["--release", "-p", "arrakis-bench"])
+}
+
 fn stage(selection: &[&str]) -> Result<()> {
     let mut build = cargo("build");
     build.args(["--bins", "--message-format=json-render-diagnostics"]).args(selection);

@@ -20,6 +20,7 @@ usage: cargo xtask COMMAND
   build                   Build the system into target/stage.
   lint                    Check formatting, warnings and documentation.
   test [--long] [FILTER]  Lint and run every test, or only the tests that FILTER names.
+  bench redis|storage     Measure beside a tuned Linux guest; add --help for options.
 ";
 
 fn main() -> ExitCode {
@@ -32,6 +33,7 @@ fn dispatch(mut arguments: Arguments) -> Result<()> {
     match arguments.subcommand()?.as_deref() {
         Some("run") => run::run(arguments.finish()),
         Some("arrakis") => run::arrakis(arguments.finish()),
+        Some("bench") => run::bench(arguments.finish()),
         _ if arguments.contains(["-h", "--help"]) => {
             print!("{USAGE}");
             Ok(())

@@ -2,9 +2,10 @@
 
 use crate::setup::{self, Tools, bundle};
 use crate::{build, paths};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 /// The options of `arrakis run` that take no value.
 const SWITCHES: [&str; 3] = ["--trace", "--gdb", "--verbose"];
@@ -27,6 +28,18 @@ pub fn arrakis(arguments: Vec<OsString>) -> Result<()> {
     let tools = Tools::set_up(&[])?;
     build::all()?;
     Err(tools.arrakis().args(arguments).exec()).context("cannot run arrakis")
+}
+
+pub fn bench(arguments: Vec<OsString>) -> Result<()> {
+    ensure!(setup::is_debian_12(), "the benchmarks' Linux guest can be fetched only on Debian 12");
+    let tools = Tools::set_up(&[])?;
+    bundle::ensure(&[&bundle::LINUX, &bundle::UTILITIES])?;
+    build::all()?;
+    build::benchmarks()?;
+    let mut bench = tools.equip(Command::new(paths::stage().join("arrakis-bench")));
+    bench.env("ARRAKIS_LINUX", bundle::LINUX.root());
+    bench.env("ARRAKIS_UTILITIES", bundle::UTILITIES.root());
+    Err(bench.args(arguments).exec()).context("cannot run arrakis-bench")
 }
 
 /// Whether there is more than options: a manifest, a program or a call for help.

@@ -59,7 +59,10 @@ fn c_warnings() -> Result<()> {
         for entry in WalkDir::new(paths::workspace().join(folder)) {
             let path = entry?.into_path();
             if path.extension().is_some_and(|end| end == "c") {
-                Command::new("cc").args(["-Wall", "-Werror", "-fsyntax-only"]).arg(path).run()?;
+                Command::new("cc")
+                    .args(["-Wall", "-Werror", "-D_GNU_SOURCE=", "-fsyntax-only"])
+                    .arg(path)
+                    .run()?;
             }
         }
     }

@@ -43,7 +43,7 @@ impl Apt {
         get.args(["install", "--yes", "--download-only", "--no-install-recommends"]);
         get.args(backports.then_some("--target-release=bookworm-backports"))
             .args(packages)
-            .run()?;
+            .relay(Stream::Output, is_progress)?;
         let mut archives = Vec::new();
         for entry in fs::read_dir(self.home.join("cache/archives"))? {
             archives.push(entry?.path());

@@ -47,6 +47,24 @@ pub const PROGRAMS: Bundle = Bundle {
     ],
 };
 
+/// The kernel of the guest that the benchmarks compare us with.
+pub const LINUX: Bundle = Bundle {
+    name: "linux",
+    backports: true,
+    packages: &["linux-image-amd64"],
+    data: &["linux-image-"],
+    commands: &[],
+};
+
+/// What builds that guest and brings its devices up.
+pub const UTILITIES: Bundle = Bundle {
+    name: "utilities",
+    backports: false,
+    packages: &["busybox-static", "e2fsprogs", "ethtool", "iproute2", "nvme-cli"],
+    data: &[],
+    commands: &[("bin/busybox", ""), ("bin/ip", ""), ("sbin/mke2fs", "")],
+};
+
 impl Bundle {
     /// The tree's name changes with the bundle, so a stale one is never used.
     pub fn root(&self) -> PathBuf {

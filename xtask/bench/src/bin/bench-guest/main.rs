@@ -1,0 +1,79 @@
+//! The storage benchmark's work inside a guest, the same binary on both systems.
+//!
+//! It reads one order a line, and answers `=` and its figures. Its argument, `vsa` or `file`, says
+//! what Caladan is to run over.
+
+mod files;
+mod log;
+
+use anyhow::{Context, Result, bail};
+use caladan_log::{Device, FileDevice};
+use dataplane_lib::{Volume, acquire_vsa, assign_vsa, create_vsic, resize_vsa};
+use std::time::{Duration, Instant};
+use std::{env, io};
+
+const DEVICE_SIZE: u64 = 32 << 20;
+
+fn main() -> Result<()> {
+    println!("= {}", files::first_use()?);
+    match env::args().nth(1).as_deref() {
+        Some("vsa") => serve(open_vsa),
+        Some("file") => serve(|| Ok(FileDevice::create("/data/raw", DEVICE_SIZE)?)),
+        _ => bail!("usage: bench-guest vsa|file"),
+    }
+}
+
+fn open_vsa() -> Result<Volume> {
+    let mut vsa = acquire_vsa("raw")?;
+    resize_vsa(&mut vsa, DEVICE_SIZE)?;
+    Ok(assign_vsa(create_vsic()?, vsa)?)
+}
+
+fn serve<D: Device>(open: fn() -> Result<D>) -> Result<()> {
+    let mut device = None;
+    for line in io::stdin().lines() {
+        let line = line?;
+        let (order, numbers) = line.split_once(' ').context("an order has no numbers")?;
+        let numbers: Vec<usize> = numbers.split(' ').map(str::parse).collect::<Result<_, _>>()?;
+        let time = |millis: usize| Duration::from_millis(millis as u64);
+        let figures = match (order, &numbers[..], &mut device) {
+            ("device", _, None) => {
+                device = Some(open()?);
+                vec![]
+            }
+            ("overwrite", &[len, millis], Some(device)) => {
+                log::overwrite(device, len, time(millis))?
+            }
+            ("append", &[len, depth, millis], Some(device)) => {
+                log::append(device, len, depth, time(millis))?
+            }
+            ("entries", &[count], Some(device)) => log::entries(device, count)?,
+            ("fdatasync", &[len, millis], _) => files::synced_appends(len, time(millis))?,
+            ("write", &[mebibytes], _) => files::write(mebibytes)?,
+            ("read", &[mebibytes], _) => files::read(mebibytes)?,
+            ("directory", &[count], _) => files::directory(count)?,
+            ("populate", &[count], _) => files::populate(count)?,
+            ("journal", &[count], _) => files::journal(count)?,
+            _ => bail!("cannot do `{line}`"),
+        };
+        println!("= {}", figures.iter().map(f64::to_string).collect::<Vec<_>>().join(" "));
+    }
+    Ok(())
+}
+
+/// Microseconds for each of the `count` operations that `work` does.
+fn each(count: usize, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    work()?;
+    Ok(start.elapsed().as_secs_f64() * 1e6 / count as f64)
+}
+
+/// The mean microseconds of an operation, repeated for `duration`.
+fn repeated(duration: Duration, mut operation: impl FnMut() -> Result<()>) -> Result<f64> {
+    let (start, mut count) = (Instant::now(), 0.0);
+    while count == 0.0 || start.elapsed() < duration {
+        operation()?;
+        count += 1.0;
+    }
+    Ok(start.elapsed().as_secs_f64() * 1e6 / count)
+}

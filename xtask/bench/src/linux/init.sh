@@ -1,0 +1,50 @@
+#!/bin/busybox sh
+# The Linux guest's first process: takes one virtual function of each card and runs /command.
+set -e
+/bin/busybox --install -s /bin
+export PATH=/bin
+trap 'poweroff -f' EXIT
+mount -t devtmpfs dev /dev
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+exec </dev/ttyS0 >/dev/ttyS0 2>&1
+stty raw -echo
+
+await() {
+    for _ in $(seq 600); do
+        if "$@" >/dev/null 2>&1; then return; fi
+        sleep 0.1
+    done
+    echo "gave up on: $*"
+    exit 1
+}
+
+for module in /modules/*; do insmod "$module"; done
+
+ip link set eth0 up
+echo 1 >/sys/class/net/eth0/device/sriov_numvfs
+await ip link set eth1 up
+ip address add "$address/24" dev eth1
+ethtool -G eth1 rx 4096 tx 4096
+sysctl -qw net.core.somaxconn=4096 net.ipv4.tcp_max_syn_backlog=4096 vm.overcommit_memory=1
+
+await nvme id-ctrl /dev/nvme0
+card=/sys/class/nvme/nvme0/device
+echo 0 >$card/sriov_drivers_autoprobe
+echo 1 >$card/sriov_numvfs
+{
+    nvme virt-mgmt /dev/nvme0 --cntlid=1 --act=8 --rt=0 --nr=2
+    nvme virt-mgmt /dev/nvme0 --cntlid=1 --act=8 --rt=1 --nr=2
+    nvme virt-mgmt /dev/nvme0 --cntlid=1 --act=9
+    nvme attach-ns /dev/nvme0 --namespace-id=1 --controllers=1
+} >/dev/null
+echo 1 >$card/sriov_drivers_autoprobe
+basename "$(readlink $card/virtfn0)" >/sys/bus/pci/drivers/nvme/bind
+await sh -c 'head -c 512 /dev/nvme?n1'
+
+# The time that mounting takes is ext4's recovery.
+before=$(cut -d" " -f1 /proc/uptime)
+mount -t ext4 -o noatime /dev/nvme?n1 /data
+export MOUNT_MICROSECONDS=$(awk "{ print (\$1 - $before) * 1e6 }" /proc/uptime)
+ulimit -n 20000
+sh /command

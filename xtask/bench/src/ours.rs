@@ -1,0 +1,68 @@
+//! Our side, run through the `arrakis` command as any user would.
+
+use crate::machine::System;
+use crate::testbed::{DISK_SIZE, MEMORY, Testbed, tethered};
+use anyhow::{Context, Result};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+/// `arrakis run`, still without its manifest or program.
+pub fn run(testbed: &Testbed) -> Command {
+    let mut command = tethered(testbed.stage.join("arrakis"));
+    command.args(["run", "--state"]).arg(testbed.state(System::Arrakis));
+    command.args(&testbed.arrakis_options);
+    command
+}
+
+pub fn command(testbed: &Testbed, program: &Path, args: &[&str]) -> Result<Command> {
+    let program = program.to_str().context("the program's path is not UTF-8")?;
+    let command = serde_json::to_string(&[&[program], args].concat())?;
+    let address = System::Arrakis.address();
+    let manifest = testbed.scratch.join("bench.toml");
+    let text = format!(
+        r#"[[app]]
+        name = "bench"
+        command = {command}
+        directory = "/"
+        address = "{address}/24"
+        ports = ["6379/tcp"]
+        memory = "{MEMORY}MiB"
+        vsa = [{{ name = "data", size = "{DISK_SIZE}MiB", mount = "/data" }}, {{ name = "raw", size = "1GiB" }}]"#
+    );
+    fs::write(&manifest, text)?;
+    let mut command = run(testbed);
+    command.args(["--tap", System::Arrakis.name()]).arg(manifest);
+    Ok(command)
+}
+
+/// What the running machine has counted. The disks' figures are QEMU's, and not our own word.
+pub struct Counts {
+    /// Timer ticks aside.
+    pub kernel_entries: f64,
+    pub log_appends: f64,
+    pub arena_resident: f64,
+    pub writes: f64,
+    pub flushes: f64,
+    pub bytes_written: f64,
+    pub bytes_read: f64,
+}
+
+impl Counts {
+    pub fn read(testbed: &Testbed) -> Result<Self> {
+        let report = arrakis::status::query(&testbed.state(System::Arrakis))?;
+        let entries = report.kernel.entries;
+        let own = &report.kernel.applications.first().context("the program has ended")?.counters;
+        let disks = |count: fn(&_) -> u64| report.disks.iter().map(count).sum::<u64>() as f64;
+        Ok(Self {
+            kernel_entries: (entries.calls + entries.bounces + entries.faults + entries.interrupts)
+                as f64,
+            log_appends: own.log_appends as f64,
+            arena_resident: own.arena_resident as f64,
+            writes: disks(|disk| disk.writes),
+            flushes: disks(|disk| disk.flushes),
+            bytes_written: disks(|disk| disk.bytes_written),
+            bytes_read: disks(|disk| disk.bytes_read),
+        })
+    }
+}

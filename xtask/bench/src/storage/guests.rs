@@ -1,0 +1,60 @@
+//! `bench-guest`, running on each system and paused between turns.
+
+use crate::machine::{Machine, System};
+use crate::report::Pair;
+use crate::{Plan, testbed::Testbed};
+use anyhow::Result;
+use std::array;
+
+pub struct Guests {
+    machines: Vec<Machine>,
+    rounds: u32,
+}
+
+/// Also returns the microseconds that the file system took to open.
+pub fn boot(testbed: &Testbed, system: System) -> Result<(Machine, f64)> {
+    let device = if system == System::Arrakis { "vsa" } else { "file" };
+    let mut machine =
+        Machine::boot(testbed, system, &testbed.stage.join("bench-guest"), &[device])?;
+    let [opening] = machine.answer()?;
+    Ok((machine, opening))
+}
+
+impl Guests {
+    pub fn boot(testbed: &Testbed, plan: &Plan) -> Result<Self> {
+        let mut machines = Vec::new();
+        for system in plan.systems() {
+            testbed.erase(system)?;
+            let (mut machine, _) = boot(testbed, system)?;
+            let [] = machine.during(|machine| machine.ask("device 0"))?;
+            machines.push(machine);
+        }
+        Ok(Self { machines, rounds: plan.rounds })
+    }
+
+    /// Gives the systems turns at `work`.
+    pub fn rounds(&mut self, mut work: impl FnMut(&mut Machine) -> Result<()>) -> Result<()> {
+        for _ in 0..self.rounds {
+            self.machines.iter_mut().try_for_each(|machine| machine.during(&mut work))?;
+        }
+        Ok(())
+    }
+
+    /// Runs every order in each turn, so that the host's moods touch them alike. Returns the `N`
+    /// figures of each.
+    pub fn compare<const ORDERS: usize, const N: usize>(
+        &mut self,
+        orders: [String; ORDERS],
+    ) -> Result<[[Pair; N]; ORDERS]> {
+        let mut results = array::from_fn(|_| array::from_fn(|_| Pair::default()));
+        self.rounds(|machine| {
+            for (order, pairs) in orders.iter().zip(&mut results) {
+                for (sample, pair) in machine.ask::<N>(order)?.into_iter().zip(pairs) {
+                    Pair::add(pair, machine.system, sample);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(results)
+    }
+}
