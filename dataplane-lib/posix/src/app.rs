@@ -1,0 +1,51 @@
+//! What an application's processes share.
+
+use crate::edge::{devices::Devices, lock::Lock};
+use crate::file::console::Input;
+use crate::network::Network;
+use crate::process::Processes;
+use crate::vfs::Vfs;
+use crate::wait::Waiter;
+use alloc::collections::BTreeSet;
+use arrakis_abi::Handle;
+use arrakis_abi::grant::Grant;
+use arrakis_abi::root::Launch;
+use core::sync::atomic::AtomicU64;
+
+pub struct Application {
+    pub launch: Launch,
+    pub grant: Grant,
+    /// The memory object of the root image.
+    pub root_object: Handle,
+    pub processes: Lock<Processes>,
+    pub devices: Devices,
+    pub network: Network,
+    pub vfs: Vfs,
+    pub input: Input,
+    /// Wakes the keeper.
+    pub keeper: Waiter,
+    /// The unserved calls that the log has named.
+    pub unserved: Lock<BTreeSet<u64>>,
+    pub sites_rewritten: AtomicU64,
+}
+
+impl Application {
+    pub fn new(root: &'static [u8], root_object: Handle) -> Self {
+        let mut launch: Launch = postcard::from_bytes(root).expect("the root image has an index");
+        let grant = arrakis_queue::host::grant().expect("an application has a grant");
+        let entries = core::mem::take(&mut launch.entries);
+        Self {
+            vfs: Vfs::new(root, entries, &launch.mounts, grant.memory),
+            network: Network::new(&grant),
+            launch,
+            grant,
+            root_object,
+            processes: Lock::default(),
+            devices: Devices::default(),
+            input: Input::default(),
+            keeper: Waiter::default(),
+            unserved: Lock::default(),
+            sites_rewritten: AtomicU64::new(0),
+        }
+    }
+}

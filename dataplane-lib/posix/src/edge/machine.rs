@@ -1,0 +1,52 @@
+//! The pages that the control plane maps for the library: the clock, the counters and the root image.
+
+use super::layout::{COUNTERS_PAGE, MACHINE_PAGE, PAGE, ROOT_IMAGE};
+use super::pages;
+use crate::errno::Result;
+use arrakis_abi::start::{Counters, MachinePage, StartInfo};
+use core::sync::atomic::Ordering::Relaxed;
+use linux_raw_sys::general::{PROT_READ, PROT_WRITE};
+
+/// Maps the pages, before anything else in this module is used, and returns the root image.
+pub(super) fn attach(start: &StartInfo) -> Result<&'static [u8]> {
+    pages::map_for_library(MACHINE_PAGE, PAGE, PROT_READ, start.machine)?;
+    pages::map_for_library(COUNTERS_PAGE, PAGE, PROT_READ | PROT_WRITE, start.counters)?;
+    pages::map_for_library(ROOT_IMAGE, start.root_len, PROT_READ, start.root)?;
+    // SAFETY: just mapped for good, and the object is read-only.
+    Ok(unsafe { core::slice::from_raw_parts(ROOT_IMAGE as *const u8, start.root_len as usize) })
+}
+
+#[inline]
+fn page() -> &'static MachinePage {
+    // SAFETY: mapped by `attach`; the fields that change are atomic.
+    unsafe { &*(MACHINE_PAGE as *const MachinePage) }
+}
+
+/// Monotonic nanoseconds.
+#[inline]
+pub fn now() -> u64 {
+    // SAFETY: the host lets applications read the time-stamp counter.
+    let ticks = unsafe { core::arch::x86_64::_rdtsc() }.wrapping_sub(page().tsc_base);
+    ((u128::from(ticks) * u128::from(page().tsc_scale)) >> 32) as u64
+}
+
+/// Unix time in nanoseconds.
+#[inline]
+pub fn wall_time() -> u64 {
+    now().wrapping_add(page().realtime_offset.load(Relaxed))
+}
+
+pub fn cpus() -> u32 {
+    page().cpus
+}
+
+/// Whether some thread could run but has no CPU.
+#[inline]
+pub fn cpu_is_wanted() -> bool {
+    page().threads_waiting.load(Relaxed) != 0
+}
+
+pub fn publish(counters: Counters) {
+    // SAFETY: mapped by `attach`, and nothing here reads the page.
+    unsafe { (COUNTERS_PAGE as *mut Counters).write_volatile(counters) }
+}

@@ -1,0 +1,76 @@
+//! The first code in an address space, and the last.
+
+use super::entry::{self, Launcher};
+use super::host::{self, Signals};
+use super::{arena, machine, vdso};
+use crate::app::Application;
+use crate::errno::{Errno, Result};
+use arrakis_abi::console::Stream;
+use arrakis_abi::start::StartInfo;
+use arrakis_abi::{Error, Handle, call};
+use core::fmt::Write;
+
+#[unsafe(no_mangle)]
+extern "C" fn _start(start: &StartInfo) -> ! {
+    let (launcher, work) = set_up(start).unwrap_or_else(|errno| {
+        log(format_args!("the memory grant is too small to start (errno {})", errno.0));
+        host::exit_process(crate::keeper::CANNOT_RUN)
+    });
+    entry::catch_calls();
+    launcher.adopt(work)
+}
+
+fn set_up(start: &StartInfo) -> Result<(Launcher, extern "C" fn() -> !)> {
+    let root = machine::attach(start)?;
+    vdso::install()?;
+    if start.resume != 0 {
+        arena::attach(Handle(!start.resume))?;
+        return Ok((crate::process::exec::successor(), crate::process::exec::resume));
+    }
+    let object = arrakis_queue::host::create_memory(arena::LEN)?.leak();
+    arena::attach(object)?;
+    // SAFETY: this is the application's first code, and `Application::new` only builds a value.
+    unsafe { arena::create(object, || Application::new(root, start.root)) }?;
+    Ok((crate::keeper::create()?, crate::keeper::run))
+}
+
+/// Starts the library again in a fresh address space. Returns only if the host refuses.
+pub fn reexec() -> Errno {
+    // SAFETY: the thread goes on from `_start`, and all that it still needs is in the arena.
+    let refusal = Error::decode(unsafe { host::raw(call::REEXEC, [!arena::object().0]) });
+    refusal.err().unwrap_or(Error::Invalid).into()
+}
+
+/// Writes one line to the operator. It allocates nothing, so it works when nothing else does.
+pub fn log(line: core::fmt::Arguments) {
+    struct Line([u8; 512], usize);
+    impl Write for Line {
+        fn write_str(&mut self, text: &str) -> core::fmt::Result {
+            let len = text.len().min(self.0.len() - 1 - self.1);
+            self.0[self.1..][..len].copy_from_slice(&text.as_bytes()[..len]);
+            self.1 += len;
+            Ok(())
+        }
+    }
+    let mut text = Line([b'\n'; 512], 0);
+    _ = text.write_fmt(line);
+    let mut rest = &text.0[..=text.1];
+    while !rest.is_empty() {
+        match host::console_write(Stream::Log, rest, Signals::Wait) {
+            Ok(written) => rest = &rest[written..],
+            Err(crate::errno::EINTR) => {}
+            Err(_) => return,
+        }
+    }
+}
+
+/// The thread may hold a lock, so the whole application ends; its storage recovers as after a power cut.
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo) -> ! {
+    log(format_args!("the library failed: {}", info.message()));
+    if let Some(location) = info.location() {
+        log(format_args!("at {location}"));
+    }
+    _ = host::kill(crate::keeper::PID as i32, linux_raw_sys::general::SIGKILL);
+    host::exit_process(crate::keeper::CANNOT_RUN)
+}

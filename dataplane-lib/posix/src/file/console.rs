@@ -1,0 +1,82 @@
+//! The standard streams, which lead to the operator.
+
+use super::buffers::Buffers;
+use super::{File, Object, pipe};
+use crate::edge::arena::application;
+use crate::edge::host::{self, Signals};
+use crate::edge::{lock::Lock, user};
+use crate::errno::{EAGAIN, Errno, Result};
+use alloc::sync::Arc;
+use arrakis_abi::Handle;
+use arrakis_abi::console::{MAX_CHUNK, Stream};
+use arrakis_abi::control::Source;
+use arrakis_queue::host::{OwnedHandle, create_doorbell};
+use linux_raw_sys::general::*;
+
+/// The `termios` of a terminal that edits and echoes lines, which the operator's does.
+pub const LINE_MODE: [u32; 9] = [
+    ICRNL,
+    OPOST | ONLCR,
+    B38400 | CS8 | CREAD,
+    ISIG | ICANON | ECHO,
+    0x7f1c_0300,
+    0x0100_0415,
+    0,
+    0,
+    0,
+];
+
+/// Standard input is a pipe that the keeper fills, but only once the program has found it empty. So input
+/// that the program never asks for stays with the operator.
+#[derive(Default)]
+pub struct Input(Lock<Option<Feed>>);
+
+struct Feed {
+    end: Arc<File>,
+    doorbell: Option<OwnedHandle>,
+}
+
+impl Input {
+    pub fn open(&self) -> Arc<File> {
+        let [reader, end] = pipe::new(0, pipe::Writer::Keeper);
+        *self.0.lock() = Some(Feed { end, doorbell: None });
+        reader
+    }
+
+    /// Feeds a waiting reader. Returns the doorbell to sleep on if there is nothing to give it yet.
+    pub fn pump(&self) -> Option<Handle> {
+        let mut slot = self.0.lock();
+        let feed = slot.as_mut()?;
+        let Object::Pipe(end) = &feed.end.object else { return None };
+        if !end.is_starved() {
+            return None;
+        }
+        if feed.doorbell.is_none() {
+            feed.doorbell = create_doorbell(Source::Console).ok();
+        }
+        let mut chunk = [0; MAX_CHUNK];
+        match host::console_read(&mut chunk) {
+            Err(EAGAIN) => return feed.doorbell.as_ref().map(OwnedHandle::handle),
+            Ok(0) | Err(_) => *slot = None,
+            Ok(len) => end.feed(&chunk[..len]),
+        }
+        None
+    }
+}
+
+pub fn write(stream: Stream, from: &mut Buffers) -> Result<usize> {
+    application().network.flush();
+    from.each(usize::MAX, |address, _, len| {
+        let bytes = user::readable(address, len.min(64 << 10))?;
+        host::console_write(stream, bytes, Signals::Interrupt).map_err(Errno::restartable)
+    })
+}
+
+pub fn is_terminal(file: &File) -> bool {
+    let terminals = application().launch.terminals;
+    match &file.object {
+        Object::Pipe(end) => end.is_standard_input() && terminals[0],
+        Object::Console(stream) => terminals[*stream as usize],
+        _ => false,
+    }
+}

@@ -1,0 +1,89 @@
+//! Reading and writing any descriptor.
+
+use super::buffers::Buffers;
+use super::{File, Object, READABLE, WRITABLE, console};
+use crate::errno::{EBADF, EINVAL, EPIPE, ESPIPE, Result, require};
+use crate::signal;
+use linux_raw_sys::general::*;
+
+#[inline]
+fn read_from(file: &File, mut to: Buffers, at: Option<u64>) -> Result {
+    require(file.can_read(), EBADF)?;
+    let read = match &file.object {
+        Object::Node(open) => open.read(&mut to, at),
+        Object::Device(device) => device.read(&mut to),
+        _ if at.is_some() => Err(ESPIPE),
+        Object::Socket(socket) => socket.receive(file, &mut to, 0).map(|received| received.len),
+        Object::Pipe(end) => file.blocking(READABLE, || end.read(&mut to)),
+        Object::Event(counter) => file.blocking(READABLE, || counter.read(file, &mut to)),
+        Object::Epoll(_) | Object::Console(_) => Err(EINVAL),
+    };
+    Ok(read? as u64)
+}
+
+#[inline]
+fn write_to(file: &File, mut from: Buffers, at: Option<u64>) -> Result {
+    require(file.can_write(), EBADF)?;
+    let written = match &file.object {
+        Object::Node(open) => open.write(file, &mut from, at),
+        Object::Device(device) => device.write(&from),
+        _ if at.is_some() => Err(ESPIPE),
+        Object::Socket(socket) => socket.send(file, &mut from, None, 0),
+        Object::Pipe(end) => from.drain(|from| file.blocking(WRITABLE, || end.write(from))),
+        Object::Event(counter) => file.blocking(WRITABLE, || counter.write(file, from.clone())),
+        Object::Console(stream) => from.drain(|from| console::write(*stream, from)),
+        Object::Epoll(_) => Err(EINVAL),
+    };
+    if written == Err(EPIPE) {
+        signal::raise(SIGPIPE);
+    }
+    Ok(written? as u64)
+}
+
+fn position(offset: i64) -> Result<Option<u64>> {
+    u64::try_from(offset).map(Some).map_err(|_| EINVAL)
+}
+
+pub fn read(descriptor: i32, address: u64, len: usize) -> Result {
+    read_from(&*super::get(descriptor)?, Buffers::one(address, len), None)
+}
+
+pub fn write(descriptor: i32, address: u64, len: usize) -> Result {
+    write_to(&*super::get(descriptor)?, Buffers::one(address, len), None)
+}
+
+pub fn pread64(descriptor: i32, address: u64, len: usize, offset: i64) -> Result {
+    let at = position(offset)?;
+    read_from(&*super::get(descriptor)?, Buffers::one(address, len), at)
+}
+
+pub fn pwrite64(descriptor: i32, address: u64, len: usize, offset: i64) -> Result {
+    let at = position(offset)?;
+    write_to(&*super::get(descriptor)?, Buffers::one(address, len), at)
+}
+
+pub fn readv(descriptor: i32, vector: u64, count: u64) -> Result {
+    read_from(&*super::get(descriptor)?, Buffers::vector(vector, count)?, None)
+}
+
+pub fn writev(descriptor: i32, vector: u64, count: u64) -> Result {
+    write_to(&*super::get(descriptor)?, Buffers::vector(vector, count)?, None)
+}
+
+pub fn preadv(descriptor: i32, vector: u64, count: u64, offset: i64) -> Result {
+    let at = position(offset)?;
+    read_from(&*super::get(descriptor)?, Buffers::vector(vector, count)?, at)
+}
+
+pub fn pwritev(descriptor: i32, vector: u64, count: u64, offset: i64) -> Result {
+    let at = position(offset)?;
+    write_to(&*super::get(descriptor)?, Buffers::vector(vector, count)?, at)
+}
+
+pub fn lseek(descriptor: i32, offset: i64, whence: u32) -> Result {
+    match &super::get(descriptor)?.object {
+        Object::Node(open) => open.seek(offset, whence),
+        Object::Device(_) => Ok(0),
+        _ => Err(ESPIPE),
+    }
+}

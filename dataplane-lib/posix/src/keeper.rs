@@ -1,0 +1,130 @@
+//! The keeper: process 1, which runs no program code and outlives every process that does.
+//!
+//! It starts the program, keeps the network and the disks going while the program is busy elsewhere,
+//! passes on the operator's signals, and reaps orphans. When the last process has gone it writes
+//! everything out, and exits with the status of the first. It shares that one's address space, so
+//! switching to it costs no TLB flush.
+
+use crate::edge::arena::{self, application};
+use crate::edge::entry::{self, Launcher};
+use crate::edge::frame::{self, Disposition};
+use crate::edge::host::{self, Signals};
+use crate::edge::{layout, machine, pages, start::log};
+use crate::errno::{self, ECHILD, Result};
+use crate::process::{self, Process, exec};
+use crate::time::{MILLISECOND, SECOND};
+use crate::{signal, vfs};
+use alloc::string::String;
+use alloc::sync::Arc;
+use arrakis_abi::call::FOREVER;
+use arrakis_abi::start::Counters;
+use core::sync::atomic::Ordering::Relaxed;
+use linux_raw_sys::general::*;
+
+pub const PID: u32 = 1;
+/// Exit statuses, as a shell gives them.
+pub const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+const STORAGE_FAILED: u8 = 74;
+
+/// How long closed connections get to deliver their data once the program has ended.
+const LINGER: u64 = 5 * SECOND;
+
+pub fn create() -> Result<Launcher> {
+    let process = Arc::new(Process::first()?);
+    process::register(&process, PID);
+    process.add_thread(process::Start::default())
+}
+
+pub extern "C" fn run() -> ! {
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD, SIGSEGV, SIGBUS] {
+        frame::set_disposition(signal, Disposition::Catch, 0);
+    }
+    let first = start_program().unwrap_or_else(|errno| {
+        let program = String::from_utf8_lossy(&application().launch.program);
+        log(format_args!("cannot run {program}: errno {}", errno.0));
+        host::exit_process(if errno == errno::ENOENT { NOT_FOUND } else { CANNOT_RUN })
+    });
+    let status = keep(first);
+
+    let stored = application().vfs.sync_all();
+    let give_up = machine::now() + LINGER;
+    while !application().network.is_drained() && machine::now() < give_up {
+        if signal::take_held().is_some_and(|signal| signal != SIGCHLD) {
+            break;
+        }
+        serve_devices(machine::now() + 10 * MILLISECOND);
+    }
+    if stored.is_err() {
+        log(format_args!("storage failed; what the program had not synced is lost"));
+    }
+    match (status & 0x7f, (status >> 8) as u8) {
+        (0, 0) if stored.is_err() => host::exit_process(STORAGE_FAILED),
+        (0, code) => host::exit_process(code),
+        (signal, _) => process::exit::raise_fatally(signal),
+    }
+}
+
+fn start_program() -> Result<u32> {
+    let launch = &application().launch;
+    vfs::calls::change_directory(&launch.directory)?;
+    let plan =
+        exec::Plan::new(&launch.program, launch.arguments.clone(), launch.environment.clone())?;
+    let pid = process::clone::spawn_first(plan)?;
+    process::current().release();
+    Ok(pid)
+}
+
+/// Serves until no process is left, and returns the wait status of the first.
+fn keep(first: u32) -> u32 {
+    let mut status = None;
+    let mut shares_address_space = true;
+    loop {
+        match signal::take_held() {
+            None => {}
+            Some(SIGCHLD) => loop {
+                match host::wait_child(-1, WNOHANG | __WALL, 0, Signals::Wait) {
+                    Err(ECHILD) => return status.unwrap_or(0),
+                    Ok((0, _)) | Err(_) => break,
+                    Ok((pid, ended)) => {
+                        process::exit::reaped(pid);
+                        status = status.or((pid == first).then_some(ended));
+                    }
+                }
+            },
+            // A terminal sends these to every process.
+            Some(signal @ (SIGINT | SIGQUIT)) => _ = host::kill(-1, signal),
+            Some(signal) => {
+                _ = host::kill(if status.is_none() { first as i32 } else { -1 }, signal)
+            }
+        }
+        if shares_address_space && process::current().is_alone_in_address_space() {
+            shares_address_space = false;
+            _ = pages::unmap(0, layout::LIBRARY.start);
+            _ = pages::unmap(layout::LIBRARY.end, layout::END - layout::LIBRARY.end);
+        }
+        serve_devices(FOREVER);
+    }
+}
+
+/// Does what is due, and sleeps until more is, or until `latest`.
+fn serve_devices(latest: u64) {
+    let app = application();
+    app.keeper.reset();
+    let now = machine::now();
+    let mut counters = Counters {
+        sites_rewritten: app.sites_rewritten.load(Relaxed),
+        arena_resident: arena::resident(),
+        ..Counters::default()
+    };
+    let storage_due = app.vfs.keep(now, &mut counters);
+    let (network_due, network_doorbell) = app.network.keep(now, &mut counters);
+    machine::publish(counters);
+
+    let mut doorbells = [app.root_object; 2];
+    let wanted = network_doorbell.into_iter().chain(app.input.pump());
+    let count = doorbells.iter_mut().zip(wanted).map(|(slot, doorbell)| *slot = doorbell).count();
+    if !entry::current().attention.load(Relaxed) {
+        app.keeper.sleep(&doorbells[..count], latest.min(storage_due).min(network_due));
+    }
+}

@@ -1,3 +1,0 @@
-//! The POSIX layer.
-
-#![no_std]

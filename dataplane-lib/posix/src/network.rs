@@ -1,0 +1,271 @@
+//! Who drives the NIC, and when.
+//!
+//! A thread that waits for a socket polls the queue itself, and after a bounded spin arms the doorbell and
+//! sleeps on it. The keeper looks in once a tick while the program is using the network, in case it has
+//! turned to something else; once the program stops, the keeper takes the doorbell over.
+
+use crate::edge::arena::{SparseMemory, application};
+use crate::edge::devices::{Clock, Mapped, Mapper};
+use crate::edge::{host, machine, start::log};
+use crate::errno::{EADDRINUSE, Errno, Result};
+use crate::signal;
+use crate::time::MILLISECOND;
+use crate::wait::{Patience, Waiter, Watchers};
+use alloc::{sync::Arc, vec::Vec};
+use arrakis_abi::call::FOREVER;
+use arrakis_abi::grant::{EPHEMERAL_PORTS, Grant};
+use arrakis_abi::start::Counters;
+use arrakis_abi::{Error, Handle};
+use arrakis_net::{Config, Ipv4Config, SocketId};
+use arrakis_queue::Nic;
+use core::net::IpAddr;
+use core::sync::atomic::{AtomicBool, Ordering::*};
+
+pub type Stack = arrakis_net::Stack<Nic, SparseMemory>;
+
+/// The longest that a packet waits, coming or going, for a program that has stopped calling.
+const TICK: u64 = 10 * MILLISECOND;
+
+pub struct Network {
+    state: Mapped<State>,
+    address: Option<IpAddr>,
+    patience: Patience,
+    /// The program has used the network since the keeper last looked.
+    driven: AtomicBool,
+    /// The keeper is not ticking.
+    parked: AtomicBool,
+    /// Some send is waiting for the rest of its burst.
+    deferred: AtomicBool,
+}
+
+pub struct State {
+    pub stack: Stack,
+    /// By token.
+    watchers: Vec<Option<Arc<Watchers>>>,
+    free_tokens: Vec<usize>,
+    /// The program's threads that are asleep on the doorbell.
+    sleepers: u32,
+}
+
+impl State {
+    /// Has a socket's events go to `watchers`, and returns the token to [`close`](Self::close) it with.
+    pub fn watch(&mut self, socket: SocketId, watchers: Arc<Watchers>) -> usize {
+        let token = self.free_tokens.pop().unwrap_or_else(|| {
+            self.watchers.push(None);
+            self.watchers.len() - 1
+        });
+        self.watchers[token] = Some(watchers);
+        _ = self.stack.set_token(socket, token as u64);
+        token
+    }
+
+    pub fn close(&mut self, socket: SocketId, token: usize) {
+        self.dispatch();
+        _ = self.stack.close(socket);
+        self.watchers[token] = None;
+        self.free_tokens.push(token);
+    }
+
+    #[inline]
+    fn dispatch(&mut self) {
+        while let Some((token, events)) = self.stack.next_event() {
+            if let Some(Some(watchers)) = self.watchers.get(token as usize) {
+                watchers.notify(crate::socket::events(events));
+            }
+        }
+    }
+
+    /// Arms the interrupt, and returns its doorbell unless a frame is there already.
+    fn arm(&mut self) -> core::result::Result<Option<Handle>, FrameWaiting> {
+        let Some(nic) = self.stack.link_mut() else { return Ok(None) };
+        nic.arm();
+        if nic.has_frames() { Err(FrameWaiting) } else { Ok(Some(nic.doorbell())) }
+    }
+}
+
+struct FrameWaiting;
+
+impl Network {
+    pub fn new(grant: &Grant) -> Self {
+        let ipv4 = grant.addresses.iter().find_map(|granted| {
+            let gateway = granted.gateway.and_then(only_v4);
+            Some(Ipv4Config {
+                address: only_v4(granted.ip)?,
+                prefix_len: granted.prefix_len,
+                gateway,
+            })
+        });
+        let address = ipv4.as_ref().map(|config| config.address.into());
+        let mut config = Config::new(host::random(), ipv4);
+        config.ephemeral_ports = EPHEMERAL_PORTS.first..=EPHEMERAL_PORTS.last;
+        let stack = Stack::new(config, SparseMemory::default());
+        Self {
+            state: Mapped::new(State {
+                stack,
+                watchers: Vec::new(),
+                free_tokens: Vec::new(),
+                sleepers: 0,
+            }),
+            address,
+            patience: Patience::default(),
+            driven: AtomicBool::new(false),
+            parked: AtomicBool::new(false),
+            deferred: AtomicBool::new(false),
+        }
+    }
+
+    /// Works on the stack, and tells whoever waits of what that caused.
+    #[inline]
+    pub fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let outcome = work(&mut state);
+        state.dispatch();
+        self.driven.store(true, Relaxed);
+        let unpark = self.parked.load(Relaxed) && self.parked.swap(false, Relaxed);
+        drop(state);
+        if unpark {
+            application().keeper.wake();
+        }
+        outcome
+    }
+
+    /// Like [`with`](Self::with), and transmits what the work produced.
+    pub fn with_flush<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        self.with(|state| {
+            let outcome = work(state);
+            self.transmit(state, true);
+            outcome
+        })
+    }
+
+    /// Sends what is waiting, or leaves it to the end of the burst or the next wait.
+    #[inline]
+    pub fn transmit(&self, state: &mut State, now: bool) {
+        self.deferred.store(!now, Relaxed);
+        if now && state.stack.has_unsent() {
+            state.stack.flush(machine::now());
+        }
+    }
+
+    /// Sends what was deferred. Every call that may sleep starts with this.
+    #[inline]
+    pub fn flush(&self) {
+        if self.deferred.load(Relaxed) {
+            self.with_flush(|_| {});
+        }
+    }
+
+    /// Sends what was deferred, and takes in a burst.
+    #[inline]
+    pub fn poll(&self) {
+        self.with(|state| {
+            self.transmit(state, true);
+            state.stack.poll(machine::now());
+        });
+    }
+
+    /// Takes in a burst on behalf of a thread that is waiting for something else.
+    pub fn overlap(&self, now: u64) {
+        if !self.parked.load(Relaxed) {
+            self.with(|state| state.stack.poll(now));
+        }
+    }
+
+    /// Makes the VNIC, if talking to `address` needs it and it is not there yet.
+    pub fn reach(&self, address: IpAddr) -> Result<()> {
+        let Some(own) = self.address.filter(|_| !address.is_loopback()) else { return Ok(()) };
+        self.with(|state| {
+            if state.stack.link_mut().is_none() {
+                let nic = Nic::open(own, &mut Mapper, &Clock).map_err(|error| {
+                    log(format_args!("cannot make a VNIC for {own}: {error}"));
+                    if error == Error::InUse { EADDRINUSE } else { Errno::from(error) }
+                })?;
+                state.stack.attach(nic);
+            }
+            Ok(())
+        })
+    }
+
+    /// Drives the queue until `waiter` is woken, a signal comes or `deadline` passes.
+    pub fn wait(&self, waiter: &Waiter, deadline: u64) {
+        let start = machine::now();
+        let mut now = start;
+        self.with(|state| {
+            self.deferred.store(false, Relaxed);
+            state.stack.idle(now);
+        });
+        while !waiter.is_woken() && !signal::is_held() && now < deadline {
+            if self.patience.spins(now - start) {
+                self.with(|state| state.stack.poll(now).then(|| state.stack.flush(now)));
+            } else {
+                self.sleep(waiter, deadline);
+            }
+            now = machine::now();
+        }
+        self.patience.record(now - start);
+    }
+
+    fn sleep(&self, waiter: &Waiter, deadline: u64) {
+        let (armed, timers) = self.with(|state| {
+            state.sleepers += 1;
+            (state.arm(), state.stack.next_deadline().unwrap_or(FOREVER))
+        });
+        if let Ok(doorbell) = armed {
+            waiter.sleep(doorbell.as_slice(), deadline.min(timers));
+        }
+        self.with(|state| {
+            state.sleepers -= 1;
+            if let Some(nic) = state.stack.link_mut() {
+                nic.disarm();
+            }
+            let now = machine::now();
+            state.stack.poll(now);
+            // Those still asleep need the interrupt.
+            while state.sleepers > 0 && state.arm().is_err() {
+                state.stack.poll(now);
+            }
+            state.stack.flush(now);
+        });
+    }
+
+    /// The keeper's turn. Returns when it is next due, and a doorbell to sleep on.
+    pub fn keep(&self, now: u64, counters: &mut Counters) -> (u64, Option<Handle>) {
+        let Some(mut state) = self.state.try_lock() else { return (now + TICK, None) };
+        let was_driven = self.driven.swap(false, Relaxed);
+        state.stack.poll(now);
+        self.transmit(&mut state, true);
+        state.dispatch();
+        let totals = state.stack.counters();
+        counters.packets_received = totals.frames_received;
+        counters.packets_sent = totals.frames_sent;
+        counters.packets_malformed = totals.malformed;
+        counters.packets_dropped =
+            totals.ignored + totals.no_socket + totals.no_room + totals.backlog_overflows;
+
+        self.parked.store(!was_driven, Relaxed);
+        let timers = state.stack.next_deadline().unwrap_or(FOREVER);
+        if was_driven {
+            if state.sleepers == 0
+                && let Some(nic) = state.stack.link_mut()
+            {
+                nic.disarm();
+            }
+            (now + TICK, None)
+        } else if state.sleepers > 0 {
+            (timers, None)
+        } else {
+            state.arm().map_or((now, None), |doorbell| (timers, doorbell))
+        }
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.state.lock().stack.is_drained()
+    }
+}
+
+fn only_v4(address: IpAddr) -> Option<core::net::Ipv4Addr> {
+    match address {
+        IpAddr::V4(address) => Some(address),
+        IpAddr::V6(_) => None,
+    }
+}

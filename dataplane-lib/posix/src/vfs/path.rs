@@ -1,0 +1,142 @@
+//! Walking a path, and naming a directory.
+
+use super::{Kind, Node};
+use crate::edge::user;
+use crate::errno::*;
+use crate::file::{self, Object};
+use crate::process;
+use alloc::vec::Vec;
+use linux_raw_sys::general::AT_FDCWD;
+
+/// Linux's limits.
+pub const MAX_PATH: usize = 4096;
+const MAX_SYMLINKS: u32 = 40;
+
+/// Whether a symbolic link at the end of the path is followed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Follow {
+    Yes,
+    /// Only if the path ends with a slash.
+    No,
+    /// The call is about the name itself.
+    Never,
+}
+
+/// The last name of a path, and what it leads to if anything.
+pub struct Found {
+    pub parent: Node,
+    pub name: Vec<u8>,
+    pub target: Option<(Node, Kind)>,
+    pub ends_with_slash: bool,
+}
+
+impl Found {
+    pub fn node(&self) -> Result<Node> {
+        let (node, kind) = self.target.ok_or(ENOENT)?;
+        require(kind == Kind::Directory || !self.ends_with_slash, ENOTDIR).and(Ok(node))
+    }
+
+    pub fn directory(&self) -> Result<Node> {
+        let (node, kind) = self.target.ok_or(ENOENT)?;
+        require(kind == Kind::Directory, ENOTDIR).and(Ok(node))
+    }
+
+    /// Whether the name is `.`, `..`, the root or a mount point, none of which can be removed or replaced.
+    pub fn is_fixed(&self) -> bool {
+        matches!(&self.name[..], b"" | b"." | b"..")
+            || self.target.is_some_and(|(node, _)| node.volume != self.parent.volume)
+    }
+
+    pub fn location(&self) -> Result<Vec<u8>> {
+        let parent = self.parent.location()?;
+        Ok([parent.strip_suffix(b"/").unwrap_or(&parent), &self.name].join(&b'/'))
+    }
+}
+
+pub fn read(address: u64) -> Result<Vec<u8>> {
+    user::read_string(address, MAX_PATH)
+}
+
+pub fn working_directory() -> Node {
+    process::current().settings.lock().directory.as_ref().map_or(Node::ROOT, |inode| inode.node())
+}
+
+pub fn resolve_at(directory: i32, address: u64, follow: Follow) -> Result<Found> {
+    resolve(directory, &read(address)?, follow)
+}
+
+pub fn resolve(directory: i32, path: &[u8], follow: Follow) -> Result<Found> {
+    let start = match (path.first().ok_or(ENOENT)?, directory) {
+        (b'/', _) => Node::ROOT,
+        (_, AT_FDCWD) => working_directory(),
+        _ => match &file::get_any(directory)?.object {
+            Object::Node(open) if open.kind == Kind::Directory => open.inode.node(),
+            _ => return Err(ENOTDIR),
+        },
+    };
+    walk(start, path.to_vec(), follow)
+}
+
+fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
+    let (mut at, mut symlinks) = (0, 0);
+    loop {
+        at += path[at..].iter().take_while(|&&byte| byte == b'/').count();
+        let end = at + path[at..].iter().take_while(|&&byte| byte != b'/').count();
+        let (name, rest) = (&path[at..end], &path[end..]);
+        let is_last = rest.iter().all(|&byte| byte == b'/');
+        let follows =
+            !is_last || follow == Follow::Yes || (follow == Follow::No && !rest.is_empty());
+        match parent.child(name) {
+            Ok((link, Kind::Symlink)) if follows => {
+                symlinks += 1;
+                require(symlinks <= MAX_SYMLINKS, ELOOP)?;
+                (path, at) = ([&link.volume().readlink(link.ino)?, rest].concat(), 0);
+                if path.starts_with(b"/") {
+                    parent = Node::ROOT;
+                }
+            }
+            Ok((child, Kind::Directory)) if !is_last => (parent, at) = (child, end),
+            Ok(_) if !is_last => return Err(ENOTDIR),
+            Err(errno) if !is_last || errno != ENOENT => return Err(errno),
+            target => {
+                return Ok(Found {
+                    parent,
+                    name: name.to_vec(),
+                    target: target.ok(),
+                    ends_with_slash: !rest.is_empty(),
+                });
+            }
+        }
+    }
+}
+
+impl Node {
+    fn child(self, name: &[u8]) -> Result<(Node, Kind)> {
+        let directory = match name {
+            b"" | b"." => return Ok((self, Kind::Directory)),
+            b".." => self.leave(),
+            _ => self,
+        };
+        let stat = directory.volume().lookup(directory.ino, name)?;
+        Ok((Node { ino: stat.ino, ..directory }.enter(), stat.kind))
+    }
+
+    /// A directory's absolute path.
+    pub fn location(self) -> Result<Vec<u8>> {
+        let (mut node, mut path) = (self.leave(), Vec::new());
+        while node != Node::ROOT {
+            let (parent, mut cookie) = (node.child(b"..")?.0, 0);
+            let name = loop {
+                let entry = parent.volume().readdir(parent.ino, cookie)?.ok_or(ENOENT)?;
+                if entry.ino == node.ino {
+                    break entry.name;
+                }
+                cookie = entry.next;
+            };
+            path = [b"/", &name[..], &path].concat();
+            require(path.len() < MAX_PATH, ENAMETOOLONG)?;
+            node = parent.leave();
+        }
+        Ok(if path.is_empty() { b"/".to_vec() } else { path })
+    }
+}

@@ -1,0 +1,151 @@
+//! Waiting for descriptors: who is told when one becomes ready, and how long a thread spins first.
+
+use crate::edge::arena::application;
+use crate::edge::host::{self, Signals};
+use crate::edge::{lock::Lock, machine};
+use crate::errno::{EAGAIN, EINTR, Result, require};
+use crate::file::epoll::Interest;
+use crate::time::{MICROSECOND, MILLISECOND};
+use crate::{process, signal};
+use alloc::{sync::Arc, vec::Vec};
+use arrakis_abi::Handle;
+use arrakis_abi::root::Waiting;
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
+use linux_raw_sys::general::{EPOLLERR, EPOLLHUP};
+
+/// Reported whether or not they were asked for.
+pub const ALWAYS: u32 = EPOLLERR | EPOLLHUP;
+
+/// One thread's wake-up. Waking a thread that is still spinning costs no call.
+#[derive(Default)]
+pub struct Waiter(AtomicU32);
+
+const WATCHING: u32 = 0;
+const WOKEN: u32 = 1;
+const ASLEEP: u32 = 2;
+
+impl Waiter {
+    /// Forgets earlier wake-ups. Look at what is awaited after this, not before.
+    pub fn reset(&self) {
+        self.0.swap(WATCHING, SeqCst);
+    }
+
+    pub fn is_woken(&self) -> bool {
+        self.0.load(Acquire) == WOKEN
+    }
+
+    pub fn wake(&self) {
+        if self.0.swap(WOKEN, SeqCst) == ASLEEP {
+            host::futex_wake(&self.0, 1);
+        }
+    }
+
+    /// Sleeps until woken, a doorbell, a signal or the deadline.
+    pub fn sleep(&self, doorbells: &[Handle], deadline: u64) {
+        if self.0.compare_exchange(WATCHING, ASLEEP, SeqCst, SeqCst).is_ok() {
+            host::wait(doorbells, &self.0, ASLEEP, deadline, Signals::Interrupt);
+            _ = self.0.compare_exchange(ASLEEP, WATCHING, SeqCst, SeqCst);
+        }
+    }
+}
+
+pub enum Watcher {
+    /// With the events that it waits for.
+    Thread(Arc<Waiter>, u32),
+    Epoll(Arc<Interest>),
+}
+
+/// Everyone who waits for one thing.
+#[derive(Default)]
+pub struct Watchers(pub Lock<Vec<Watcher>>);
+
+impl Watchers {
+    pub fn notify(&self, events: u32) {
+        for watcher in self.0.lock().iter() {
+            match watcher {
+                Watcher::Thread(waiter, wanted) if (wanted | ALWAYS) & events != 0 => waiter.wake(),
+                Watcher::Thread(..) => {}
+                Watcher::Epoll(interest) => interest.notify(events),
+            }
+        }
+    }
+
+    /// Wakes the calling thread on any of `events`, until the result is dropped.
+    pub fn watch(&self, events: u32) -> Watch<'_> {
+        self.0.lock().push(Watcher::Thread(process::thread().waiter.clone(), events));
+        Watch(self)
+    }
+}
+
+pub struct Watch<'a>(&'a Watchers);
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        let own = &process::thread().waiter;
+        let is_own =
+            |watcher: &Watcher| matches!(watcher, Watcher::Thread(w, _) if Arc::ptr_eq(w, own));
+        self.0.0.lock().retain(|watcher| !is_own(watcher));
+    }
+}
+
+/// Repeats `attempt` while it gives EAGAIN, waiting in between for whatever the thread watches. The
+/// deadline gives EAGAIN and a signal EINTR. While `network` holds, the thread drives the NIC meanwhile.
+pub fn until<T>(
+    deadline: u64,
+    network: impl Fn() -> bool,
+    mut attempt: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let waiter = &*process::thread().waiter;
+    loop {
+        waiter.reset();
+        match attempt() {
+            Err(EAGAIN) => {}
+            outcome => return outcome,
+        }
+        require(!signal::is_held(), EINTR)?;
+        require(machine::now() < deadline, EAGAIN)?;
+        if network() {
+            application().network.wait(waiter, deadline);
+        } else {
+            application().network.flush();
+            waiter.sleep(&[], deadline);
+        }
+    }
+}
+
+/// For a call whose result is a count, which is 0 at the deadline.
+pub fn timing_out(outcome: Result) -> Result {
+    if outcome == Err(EAGAIN) { Ok(0) } else { outcome }
+}
+
+/// How long to poll a queue before sleeping on its doorbell.
+///
+/// Spinning pays while waits are short. After a long wait it is brief, so an idle server sleeps.
+#[derive(Default)]
+pub struct Patience {
+    last_wait_was_short: AtomicBool,
+}
+
+const BRIEF_SPIN: u64 = 50 * MICROSECOND;
+const LONG_SPIN: u64 = 4 * MILLISECOND;
+
+impl Patience {
+    /// Whether a wait that has lasted this long should still spin.
+    pub fn spins(&self, waited: u64) -> bool {
+        let limit = if self.last_wait_was_short.load(Relaxed) { LONG_SPIN } else { BRIEF_SPIN };
+        match application().launch.waiting {
+            Waiting::Poll => {
+                if machine::cpu_is_wanted() {
+                    host::yield_cpu();
+                }
+                true
+            }
+            Waiting::Interrupt => false,
+            _ => waited < limit && !machine::cpu_is_wanted(),
+        }
+    }
+
+    pub fn record(&self, waited: u64) {
+        self.last_wait_was_short.store(waited < 2 * LONG_SPIN, Relaxed);
+    }
+}
