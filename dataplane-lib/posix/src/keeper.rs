@@ -47,7 +47,7 @@ pub extern "C" fn run() -> ! {
     });
     let status = keep(first);
 
-    let stored = application().vfs.sync_all();
+    let stored = application().vfs.close();
     let give_up = machine::now() + LINGER;
     while !application().network.is_drained() && machine::now() < give_up {
         if signal::take_held().is_some_and(|signal| signal != SIGCHLD) {

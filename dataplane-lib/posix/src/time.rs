@@ -51,7 +51,10 @@ pub fn clock_gettime(clock: u32, answer: u64) -> Result {
         bit if bit & WALL_CLOCKS != 0 => machine::wall_time(),
         bit if bit & MONOTONIC_CLOCKS != 0 => machine::now(),
         _ => {
-            return host::forward_now(__NR_clock_gettime, [clock as i32 as u64, answer, 0, 0, 0, 0]);
+            return host::forward_now(
+                __NR_clock_gettime,
+                [clock as i32 as u64, answer, 0, 0, 0, 0],
+            );
         }
     };
     user::write(answer, split(nanos, 1)).and(Ok(0))

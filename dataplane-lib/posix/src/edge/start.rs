@@ -4,8 +4,9 @@ use super::entry::{self, Launcher};
 use super::host::{self, Signals};
 use super::{arena, machine, vdso};
 use crate::app::Application;
-use crate::errno::{Errno, Result};
+use crate::errno::{EINVAL, Errno, Result};
 use arrakis_abi::console::Stream;
+use arrakis_abi::control::{Reply, Request};
 use arrakis_abi::start::StartInfo;
 use arrakis_abi::{Error, Handle, call};
 use core::fmt::Write;
@@ -27,11 +28,27 @@ fn set_up(start: &StartInfo) -> Result<(Launcher, extern "C" fn() -> !)> {
         arena::attach(Handle(!start.resume))?;
         return Ok((crate::process::exec::successor(), crate::process::exec::resume));
     }
-    let object = arrakis_queue::host::create_memory(arena::LEN)?.leak();
+    let object = create_arena_object()?;
     arena::attach(object)?;
     // SAFETY: this is the application's first code, and `Application::new` only builds a value.
     unsafe { arena::create(object, || Application::new(root, start.root)) }?;
     Ok((crate::keeper::create()?, crate::keeper::run))
+}
+
+/// The one control call that is made before there is a heap.
+fn create_arena_object() -> Result<Handle> {
+    let (mut request, mut reply) = ([0; 16], [0; 64]);
+    let request = postcard::to_slice(&Request::CreateMemory { len: arena::LEN }, &mut request)
+        .map_err(|_| EINVAL)?;
+    let reply_address = reply.as_mut_ptr().expose_provenance() as u64;
+    let arguments =
+        [host::address_of(request), request.len() as u64, reply_address, reply.len() as u64];
+    // SAFETY: only reads `request` and writes `reply`.
+    Error::decode(unsafe { host::raw(call::CONTROL, arguments) })?;
+    match postcard::from_bytes(&reply) {
+        Ok(Reply::Handle(object)) => Ok(object),
+        _ => Err(EINVAL),
+    }
 }
 
 /// Starts the library again in a fresh address space. Returns only if the host refuses.

@@ -126,6 +126,11 @@ impl Vfs {
         written.chain(synced).fold(Ok(()), Result::and)
     }
 
+    /// The last use of the stores.
+    pub fn close(&self) -> Result<()> {
+        self.stores.iter().map(Store::unmount).fold(self.sync_all(), Result::and)
+    }
+
     /// The keeper's turn. Returns when it is next due.
     pub fn keep(&self, now: u64, counters: &mut Counters) -> u64 {
         self.stores.iter().map(|store| store.keep(now, counters)).min().unwrap_or(FOREVER)

@@ -56,6 +56,12 @@ impl Store {
         matches!(*self.state.lock(), Some(Ok(_)))
     }
 
+    /// Empties the journal, so that the next start has nothing to recover.
+    pub fn unmount(&self) -> Result<()> {
+        let Some(Ok(files)) = self.state.lock().take() else { return Ok(()) };
+        Ok(files.unmount().map(drop)?)
+    }
+
     #[cold]
     fn mount(&self) -> Result<FileSystem> {
         let refuse = |cause: String, errno| {
@@ -101,9 +107,10 @@ impl Store {
                     self.wait(seen);
                 }
                 outcome => {
-                    files.device_mut().start();
-                    let call_keeper = !self.tended.load(Relaxed) && files.has_work();
-                    self.tended.fetch_or(call_keeper, Relaxed);
+                    if files.is_busy() {
+                        self.poll(files);
+                    }
+                    let call_keeper = files.has_work() && !self.tended.swap(true, Relaxed);
                     drop(state);
                     if call_keeper {
                         application().keeper.wake();
@@ -117,12 +124,16 @@ impl Store {
     fn poll(&self, files: &mut FileSystem) -> bool {
         let progressed = files.poll();
         if progressed {
-            self.progress.fetch_add(1, SeqCst);
-            if self.sleepers.load(SeqCst) > 0 {
-                host::futex_wake(&self.progress, i32::MAX);
-            }
+            self.announce_progress();
         }
         progressed
+    }
+
+    fn announce_progress(&self) {
+        self.progress.fetch_add(1, SeqCst);
+        if self.sleepers.load(SeqCst) > 0 {
+            host::futex_wake(&self.progress, i32::MAX);
+        }
     }
 
     /// Waits until some completion has been taken since `seen`. As on Linux, signals wait for the disk.
@@ -170,6 +181,8 @@ impl Store {
         let mut next_tick = self.next_tick.lock();
         if now >= *next_tick {
             files.tick(file_time());
+            // It may have taken a completion.
+            self.announce_progress();
             *next_tick = now + SECOND;
         }
         self.poll(files);
@@ -268,11 +281,8 @@ impl Volume for Store {
     }
 
     fn sync(&self, ino: Option<Ino>) -> Result<()> {
-        let mut ticket = None;
-        self.run(|files| {
-            let ticket = *ticket.insert(ticket.map_or_else(|| files.sync(ino), Ok)?);
-            if files.is_durable(ticket)? { Ok(()) } else { Err(Error::Pending) }
-        })
+        let ticket = self.run(|files| files.sync(ino))?;
+        self.run(|files| files.require_durable(ticket))
     }
 
     fn statfs(&self) -> Result<StatFs> {
