@@ -50,7 +50,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
     ) -> Result<Received> {
         match &mut self.sockets.get_mut(id)?.kind {
             Kind::Connection(connection) => {
-                let widens_window = connection.has_data_in_ring();
+                let widens_window = connection.is_window_narrowed();
                 let result = connection.read(take);
                 if connection.acks_on_read {
                     self.acknowledge(id.index);

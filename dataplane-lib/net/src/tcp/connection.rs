@@ -54,6 +54,8 @@ pub struct Connection {
     pub(super) write_closed: bool,
     /// The send ring could not get pages, and waits until it is empty.
     pub(super) is_starved: bool,
+    /// The receive ring could not get pages, so until this time we offer only the inbox.
+    pub(super) cramped_until: Nanos,
 
     pub(super) heard_at: Nanos,
     /// When we first repeated something that is still unanswered.
@@ -101,6 +103,7 @@ impl Connection {
             read_closed: false,
             write_closed: false,
             is_starved: false,
+            cramped_until: 0,
             heard_at: host.output.now,
             silent_since: NEVER,
             probes: 0,

@@ -14,13 +14,13 @@ use super::sequence::Sequence;
 use crate::buffers::Pool;
 use crate::ip::Output;
 use crate::random::Random;
-use crate::types::{NEVER, Nanos};
+use crate::types::{MILLISECOND, NEVER, Nanos};
 use crate::wire::{IP_HEADER, MTU, Segment, TCP_HEADER};
 use crate::{Ipv4Config, Memory};
 
-/// smoltcp's clock runs five times too fast, which turns its least retransmission timeout, a fixed
-/// second, into 200 ms.
-const NANOS_PER_TICK: Nanos = 1000 / 5;
+/// The least retransmission timeout. smoltcp's is fixed at a million ticks, so its clock runs fast.
+pub const LEAST_TIMEOUT: Nanos = 200 * MILLISECOND;
+const NANOS_PER_TICK: Nanos = LEAST_TIMEOUT / 1_000_000;
 /// A delay that never ends, for smoltcp's ACK timer: we keep our own.
 pub const FOREVER: smoltcp::time::Duration = smoltcp::time::Duration::from_micros(1 << 60);
 const LOOPBACK_MTU: usize = IP_HEADER + TCP_HEADER + (16 << 10);

@@ -7,13 +7,15 @@
 use arrakis_queue::link::Link;
 use smoltcp::socket::tcp::State;
 
-use super::{Connection, Host, Owner};
+use super::recovery::DUPLICATES;
+use super::{Connection, FULL_SEGMENT, Host, Owner};
 use crate::buffers::{INBOX_LEN, SEND_BUFFER};
-use crate::types::NEVER;
-use crate::wire::{ACK, FIN, IP_HEADER, MTU, PSH, RST, SYN, Segment, TCP_HEADER};
+use crate::types::{NEVER, Nanos, SECOND};
+use crate::wire::{ACK, FIN, PSH, RST, SYN, Segment};
 use crate::{Error, Memory, Readiness};
 
-const FULL_SEGMENT: usize = MTU - IP_HEADER - TCP_HEADER;
+/// How long to do without the receive ring after failing to get pages for it.
+const CRAMPED: Nanos = SECOND;
 /// How far behind a segment's acknowledgement may be (RFC 5961, 5.2).
 const MAX_ACK_AGE: usize = SEND_BUFFER;
 
@@ -25,12 +27,30 @@ impl Connection {
         segment: Segment,
         host: &mut Host<impl Link, impl Memory>,
     ) -> Readiness {
-        let had_room = self.has_send_room();
+        let (had_room, unacknowledged) = (self.has_send_room(), self.sequence.unacknowledged);
         let mut happened = if self.fits_inbox(&segment) {
             self.receive_in_inbox(segment, host)
+        } else if self.is_plain_ack(&segment) {
+            self.feed(segment, host);
+            self.sequence.peer_window = segment.window;
+            self.note_answer(host);
+            Readiness::empty()
         } else {
             self.receive_in_ring(segment, host)
         };
+        let sequence = &mut self.sequence;
+        let is_lost = if sequence.unacknowledged != unacknowledged {
+            sequence.recovery.on_progress(sequence.unacknowledged)
+        } else {
+            segment.flags == ACK
+                && segment.payload.is_empty()
+                && segment.ack == unacknowledged
+                && unacknowledged < sequence.sent
+                && sequence.recovery.on_duplicate(unacknowledged, sequence.sent)
+        };
+        if is_lost && !self.is_finished && self.stream.socket().send_queue() > 0 {
+            self.force_retransmission(host);
+        }
         if !had_room {
             self.is_starved &= self.stream.socket().send_queue() > 0;
             if self.has_send_room() {
@@ -50,15 +70,24 @@ impl Connection {
     }
 
     #[inline]
-    fn fits_inbox(&self, segment: &Segment) -> bool {
-        let (socket, sequence) = (self.stream.socket(), &self.sequence);
+    fn is_expected(&self, segment: &Segment) -> bool {
         segment.flags & !PSH == ACK
-            && (1..=INBOX_LEN - self.inbox.end).contains(&segment.payload.len())
-            && segment.seq == sequence.expected
-            && (sequence.unacknowledged..=sequence.sent).contains(&segment.ack)
-            && socket.state() == State::Established
-            && socket.recv_queue() == 0
-            && !sequence.has_holes()
+            && segment.seq == self.sequence.expected
+            && (self.sequence.unacknowledged..=self.sequence.sent).contains(&segment.ack)
+            && self.state() == State::Established
+    }
+
+    #[inline]
+    fn is_plain_ack(&self, segment: &Segment) -> bool {
+        segment.payload.is_empty() && self.is_expected(segment)
+    }
+
+    #[inline]
+    fn fits_inbox(&self, segment: &Segment) -> bool {
+        (1..=INBOX_LEN - self.inbox.end).contains(&segment.payload.len())
+            && self.is_expected(segment)
+            && !self.has_data_in_ring()
+            && !self.sequence.has_holes()
     }
 
     #[inline]
@@ -84,6 +113,7 @@ impl Connection {
         Readiness::READABLE
     }
 
+    #[inline(never)]
     fn receive_in_ring(
         &mut self,
         mut segment: Segment,
@@ -104,6 +134,7 @@ impl Connection {
         } else if !self.make_room(&segment, host) {
             // The inbox needs no new memory, so the stream still moves, if slowly.
             host.output.counters.no_room += 1;
+            (self.cramped_until, self.must_ack) = (host.output.now + CRAMPED, true);
             segment.flags &= !FIN;
             segment.payload =
                 &segment.payload[..segment.payload.len().min(INBOX_LEN - self.inbox.end)];
@@ -202,6 +233,17 @@ impl Connection {
         self.sequence.unacknowledged += queued - self.stream.socket().send_queue();
     }
 
+    /// Has smoltcp repeat its oldest segment, by showing it duplicate ACKs.
+    #[cold]
+    pub(super) fn force_retransmission(&mut self, host: &mut Host<impl Link, impl Memory>) {
+        let sequence = &self.sequence;
+        let ack =
+            Segment::bare(ACK, sequence.expected, sequence.unacknowledged, sequence.peer_window);
+        for _ in 0..DUPLICATES {
+            self.feed(ack, host);
+        }
+    }
+
     #[inline]
     fn note_answer(&mut self, host: &Host<impl Link, impl Memory>) {
         self.heard_at = host.output.now;
@@ -212,9 +254,10 @@ impl Connection {
     /// The ACK waits for a reply to ride on, unless the peer plainly has more to send.
     #[inline]
     fn note_data(&mut self, segment: &Segment) {
-        let Self { sequence, .. } = self;
+        let sequence = &self.sequence;
         let is_bulk = !segment.has(PSH) || sequence.acknowledged + FULL_SEGMENT < sequence.expected;
-        self.must_ack |= sequence.owes_ack() && (is_bulk || self.is_loopback);
+        self.must_ack |=
+            sequence.owes_ack() && (is_bulk || self.is_loopback || sequence.window_cap.is_some());
     }
 
     fn enter_state(

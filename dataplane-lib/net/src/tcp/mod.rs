@@ -5,6 +5,7 @@ mod engine;
 mod inbound;
 mod listener;
 mod outbound;
+mod recovery;
 mod sequence;
 mod stream;
 mod time_wait;
@@ -18,7 +19,9 @@ use arrakis_queue::link::Link;
 use smoltcp::wire::TcpSeqNumber;
 
 use crate::ip::Output;
-use crate::wire::{ACK, Flow, RST, Segment};
+use crate::wire::{ACK, Flow, IP_HEADER, MTU, RST, Segment, TCP_HEADER};
+
+const FULL_SEGMENT: usize = MTU - IP_HEADER - TCP_HEADER;
 
 /// Sends a segment that does not come from smoltcp.
 fn send(output: &mut Output<impl Link>, flow: Flow, segment: Segment) {

@@ -3,8 +3,9 @@
 use arrakis_queue::link::Link;
 use smoltcp::socket::tcp::State;
 
+use super::engine::LEAST_TIMEOUT;
 use super::{Connection, Host, Owner};
-use crate::buffers::IDLE;
+use crate::buffers::{IDLE, INBOX_LEN};
 use crate::types::{MILLISECOND, NEVER, Nanos, SECOND};
 use crate::wire::{ACK, Segment};
 use crate::{Error, Memory, Options};
@@ -46,11 +47,19 @@ impl Connection {
     fn transmit(&mut self, host: &mut Host<impl Link, impl Memory>) -> Option<Nanos> {
         let now = host.output.now;
         let before = (self.sequence.sent, self.sequence.acknowledged);
+        if self.cramped_until != 0 {
+            self.cap_window(now);
+        }
+        let was_quiet = self.sequence.sent == self.sequence.unacknowledged;
         let next = loop {
             if !self.is_loopback && !host.output.has_room() {
                 return None;
             }
             let has_sent = host.dispatch(self);
+            if was_quiet && self.has_sent_all_data() {
+                // The common case, a reply, has just started the one timer that runs.
+                break now + LEAST_TIMEOUT;
+            }
             match host.dispatch_at(self) {
                 NEVER if self.stream.socket().send_queue() > 0 => break self.restart_timer(host),
                 next if next > now => break next,
@@ -68,7 +77,26 @@ impl Connection {
         if core::mem::take(&mut self.sequence.has_repeated) {
             self.silent_since = self.silent_since.min(now);
         }
-        Some(next)
+        Some(if self.cramped_until == 0 { next } else { next.min(self.cramped_until) })
+    }
+
+    #[inline]
+    fn has_sent_all_data(&self) -> bool {
+        let queued = self.stream.socket().send_queue();
+        queued > 0
+            && self.sequence.unacknowledged + queued == self.sequence.sent
+            && self.state() == State::Established
+            && self.sequence.peer_window != 0
+    }
+
+    #[cold]
+    fn cap_window(&mut self, now: Nanos) {
+        if self.cramped_until <= now {
+            self.cramped_until = 0;
+        }
+        let room = if self.has_data_in_ring() { 0 } else { INBOX_LEN - self.inbox.end };
+        let cap = (self.cramped_until != 0).then_some(room);
+        self.must_ack |= core::mem::replace(&mut self.sequence.window_cap, cap) != cap;
     }
 
     /// smoltcp has no call for sending an ACK, but answers a byte that it has had before with one.
@@ -78,15 +106,16 @@ impl Connection {
     }
 
     /// A peer that shrinks its window can leave smoltcp with data and no timer. A window update and
-    /// three duplicate ACKs make it probe, or retransmit, as the case needs.
+    /// duplicate ACKs make it probe, or retransmit, as the case needs.
     #[cold]
     fn restart_timer(&mut self, host: &mut Host<impl Link, impl Memory>) -> Nanos {
         let (seq, ack) = (self.sequence.expected, self.sequence.unacknowledged);
         let window = self.sequence.peer_window;
-        for window in [window ^ 1, window, window, window, window] {
+        for window in [window ^ 1, window] {
             self.feed(Segment::bare(ACK, seq, ack, window), host);
         }
-        host.output.now + 200 * MILLISECOND
+        self.force_retransmission(host);
+        host.output.now + LEAST_TIMEOUT
     }
 
     /// Probes a quiet peer, and gives up on a silent one. Returns when to look again.

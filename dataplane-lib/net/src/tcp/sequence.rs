@@ -4,6 +4,7 @@
 use smoltcp::wire::{TcpOption, TcpSeqNumber as Seq};
 use zerocopy::FromBytes;
 
+use super::recovery::Recovery;
 use crate::buffers::RECEIVE_BUFFER;
 use crate::wire::{ACK, FIN, IP_HEADER, RST, SYN, Segment, TCP_HEADER, TcpHeader};
 
@@ -34,11 +35,14 @@ pub struct Sequence {
     /// Our latest window, unscaled.
     pub window: u16,
     window_shift: u8,
+    /// The most that we offer, while the receive ring can get no pages.
+    pub window_cap: Option<usize>,
     /// How many of the peer's bytes went to the inbox. smoltcp's numbers lag the wire's by this much.
     bypassed: i32,
 
     /// Something has been sent again since this was last cleared.
     pub has_repeated: bool,
+    pub recovery: Recovery,
 }
 
 impl Sequence {
@@ -125,13 +129,19 @@ impl Sequence {
                     self.acknowledged + (usize::from(self.window) << self.window_shift);
             }
         }
+        if let Some(cap) = self.window_cap {
+            header.window.set(self.window.min((cap >> self.window_shift) as u16));
+        }
         if len == 0 {
             header.seq.set(self.bare_seq().0);
             self.restate_sack(options);
             return false;
         }
         let is_repeat = seq < self.sent;
-        self.has_repeated |= is_repeat;
+        if is_repeat {
+            self.has_repeated = true;
+            self.recovery.on_retransmission();
+        }
         self.sent = self.sent.max(seq + len);
         is_repeat
     }

@@ -38,9 +38,13 @@ impl Connection {
         Ok(total)
     }
 
-    /// Whether reading could widen the window.
     #[inline]
-    pub fn has_data_in_ring(&self) -> bool {
+    pub fn is_window_narrowed(&self) -> bool {
+        self.has_data_in_ring() || self.cramped_until != 0
+    }
+
+    #[inline]
+    pub(super) fn has_data_in_ring(&self) -> bool {
         self.stream.socket().recv_queue() > 0
     }
 

@@ -1,0 +1,10 @@
+//! Stacks on a simulated wire, with a simulated clock. A failure names the seed that replays it.
+
+mod addressing;
+mod calls;
+mod datagrams;
+mod mangled;
+mod memory;
+mod streams;
+mod support;
+mod timing;

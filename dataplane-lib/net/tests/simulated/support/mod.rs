@@ -1,0 +1,5 @@
+pub mod frames;
+pub mod meters;
+mod world;
+
+pub use world::*;
