@@ -1,3 +1,4 @@
 //! Tests of the whole system, as its users meet it. Each module is one topic.
 
+mod entry;
 mod native;

@@ -83,7 +83,8 @@ pub fn kill(target: i32, signal: u32) -> Result {
         -1 => process::select(|process| process.pid() != own.pid()),
         _ => process::select(|process| process.group() == target.unsigned_abs()),
     };
-    pids.into_iter().fold(Err(ESRCH), |sent, pid| kill_process(pid, signal).or(sent))
+    let reached = pids.into_iter().filter(|&pid| kill_process(pid, signal).is_ok()).count();
+    require(reached > 0, ESRCH).and(Ok(0))
 }
 
 fn kill_process(pid: u32, signal: u32) -> Result {

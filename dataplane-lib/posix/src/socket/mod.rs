@@ -40,7 +40,8 @@ fn network() -> &'static Network {
 #[inline]
 pub fn events(readiness: arrakis_net::Readiness) -> u32 {
     let bits = readiness.bits();
-    bits | (bits & EPOLLIN) * (EPOLLRDNORM / EPOLLIN) | (bits & EPOLLOUT) * (EPOLLWRNORM / EPOLLOUT)
+    let twin = |bit: u32, twin: u32| if bits & bit == 0 { 0 } else { twin };
+    bits | twin(EPOLLIN, EPOLLRDNORM) | twin(EPOLLOUT, EPOLLWRNORM)
 }
 
 impl Socket {

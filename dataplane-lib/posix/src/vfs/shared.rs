@@ -65,7 +65,7 @@ impl Pages {
     fn load(&mut self, node: Node, range: Range<u64>) -> Result<()> {
         let (mut gaps, mut covered) = (Vec::new(), range.start);
         for part in
-            self.within(range.clone()).map(|(_, _, part)| part).chain([range.end..range.end])
+            self.within(range.clone()).map(|(_, _, part)| part).chain(Some(range.end..range.end))
         {
             gaps.extend((covered < part.start).then_some(covered..part.start));
             covered = part.end;
