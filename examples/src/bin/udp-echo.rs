@@ -40,13 +40,14 @@ fn serve() -> Result<std::convert::Infallible, Error> {
 
 /// Rewrites a request into its reply. The filter has let in only ARP, and UDP for our port.
 fn turn_round(frame: &mut [u8], verified: bool, mac: [u8; 6], address: [u8; 4]) -> Option<()> {
+    let len = frame.len();
     let headers = frame.first_chunk_mut::<42>()?;
     if headers[12..22] == ARP_REQUEST && headers[38..42] == address {
         headers[21] = ARP_REPLY;
         headers.copy_within(22..32, 32);
         headers[22..28].copy_from_slice(&mac);
         headers[28..32].copy_from_slice(&address);
-    } else if headers[12..14] == IPV4 && is_plain_datagram(headers, verified) {
+    } else if headers[12..14] == IPV4 && is_plain_datagram(headers, len, verified) {
         swap(&mut headers[26..34]); // The addresses.
         swap(&mut headers[34..38]); // The ports.
         headers[22] = 64; // The time to live.
@@ -59,10 +60,11 @@ fn turn_round(frame: &mut [u8], verified: bool, mac: [u8; 6], address: [u8; 4]) 
 }
 
 /// Whether a datagram is intact and whole, has no IP options, and is not from another echo server.
-fn is_plain_datagram(headers: &[u8; 42], verified: bool) -> bool {
+fn is_plain_datagram(headers: &[u8; 42], len: usize, verified: bool) -> bool {
     let field = |at: usize| u16::from_be_bytes([headers[at], headers[at + 1]]);
     let (fragment, source_port, checksum) = (field(20) & 0x3fff, field(34), field(40));
-    headers[14] == 0x45 && fragment == 0 && source_port != PORT && (verified || checksum == 0)
+    let whole = fragment == 0 && (42..=len).contains(&(14 + usize::from(field(16))));
+    headers[14] == 0x45 && whole && source_port != PORT && (verified || checksum == 0)
 }
 
 fn swap(pair: &mut [u8]) {

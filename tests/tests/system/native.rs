@@ -109,6 +109,23 @@ fn the_key_value_example_keeps_what_it_acknowledged_through_a_kill() {
 }
 
 #[test]
+fn the_key_value_example_serves_many_clients_at_once() {
+    let sandbox = Sandbox::new();
+    let (_machine, address) = example(&sandbox, "key-value", "7070/tcp", "serving");
+    thread::scope(|scope| {
+        for key in 0..32 {
+            let mut client = KeyValue(BufReader::new(connect(address)));
+            scope.spawn(move || {
+                for round in 0..10 {
+                    assert_eq!(client.ask(&format!("set {key} {round}")), "ok");
+                    assert_eq!(client.ask(&format!("get {key}")), format!("value {round}"));
+                }
+            });
+        }
+    });
+}
+
+#[test]
 fn packets_are_gathered_checksummed_and_filtered() {
     assert_eq!(probe(&Sandbox::new(), "interrupt", "packets").finish().succeeded(), "passed\n");
 }
@@ -155,9 +172,11 @@ fn what_was_written_arrives_although_the_program_has_stopped_calling() {
     let sandbox = Sandbox::new();
     let machine = probe(&sandbox, "adaptive", "write-and-doze").start();
     machine.wait_for("serving");
-    let mut heard = Vec::new();
-    connect(machine.published("7/tcp")).read_to_end(&mut heard).unwrap();
-    assert!(heard == vec![b'z'; 1 << 20]);
+    let (mut stream, mut heard) = (connect(machine.published("7/tcp")), Vec::new());
+    machine.wait_for("written\n");
+    stream.read_to_end(&mut heard).unwrap();
+    assert!(!heard.is_empty() && heard.iter().all(|&byte| byte == b'z'));
+    assert_eq!(machine.stdout(), format!("serving\n{} bytes written\n", heard.len()));
 }
 
 #[test]

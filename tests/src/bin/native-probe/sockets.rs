@@ -66,13 +66,15 @@ fn relay(stream: &mut TcpStream, unsent: &mut Vec<u8>, buffer: &mut [u8]) -> io:
     }
 }
 
-/// Writes far more than can be in flight, and never calls the library again.
+/// Writes until every buffer on the way is full, says how much, and never calls the library again.
 pub fn write_and_doze() -> Outcome {
     let listener = network()?.listen(7)?;
     println!("serving");
     let (mut stream, _) = listener.accept()?;
-    stream.write_all(&vec![b'z'; 1 << 20])?;
+    stream.set_timeout(Some(Duration::from_millis(500)));
+    let written: usize = std::iter::from_fn(|| stream.write(&[b'z'; 16 << 10]).ok()).sum();
     stream.shutdown(Shutdown::Write)?;
+    println!("{written} bytes written");
     loop {
         thread::park();
     }
