@@ -112,10 +112,11 @@ fn serve_devices(latest: u64) {
     let app = application();
     app.keeper.reset();
     let now = machine::now();
+    // A part whose lock is busy keeps its last figures.
     let mut counters = Counters {
         sites_rewritten: app.sites_rewritten.load(Relaxed),
         arena_resident: arena::resident(),
-        ..Counters::default()
+        ..machine::published()
     };
     let storage_due = app.vfs.keep(now, &mut counters);
     let (network_due, network_doorbell) = app.network.keep(now, &mut counters);

@@ -3,7 +3,7 @@
 use crate::edge::arena::application;
 use crate::edge::entry::{Block, Registers};
 use crate::edge::host;
-use crate::errno::{ALWAYS_RESTART, EINTR, ENOSYS, Errno, RESTART, Result};
+use crate::errno::{ALWAYS_RESTART, EINTR, ENOSYS, EOPNOTSUPP, Errno, RESTART, Result};
 use crate::file::{control, epoll, event, io, pipe, poll, table as descriptors};
 use crate::process::{clone, exec, exit, identity};
 use crate::signal::{self, calls as signals};
@@ -58,6 +58,11 @@ fn control_plane(number: u64, arguments: [u64; 6]) -> Result {
         call::DISPATCH | call::REEXEC => Errno::decode(Error::encode(Err(Error::Denied))),
         _ => host::forward_arrakis(number, arguments).map_or(Err(ALWAYS_RESTART), Errno::decode),
     }
+}
+
+/// What Linux says of a feature that a file system lacks; programs have a way round it.
+fn not_supported() -> Result {
+    Err(EOPNOTSUPP)
 }
 
 /// An argument, narrowed from its register as C would.
@@ -217,6 +222,9 @@ table! {
         __NR_fchown => attributes::fchown,
         __NR_fchownat => attributes::fchownat,
         __NR_utimensat => attributes::utimensat,
+        __NR_getxattr | __NR_lgetxattr | __NR_fgetxattr | __NR_copy_file_range => not_supported,
+        __NR_listxattr | __NR_llistxattr | __NR_flistxattr => not_supported,
+        __NR_setxattr | __NR_lsetxattr | __NR_fsetxattr => not_supported,
 
         // Memory
         __NR_brk => memory::brk,

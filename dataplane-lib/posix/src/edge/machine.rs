@@ -46,7 +46,12 @@ pub fn cpu_is_wanted() -> bool {
     page().threads_waiting.load(Relaxed) != 0
 }
 
+pub fn published() -> Counters {
+    // SAFETY: mapped by `attach`, and any bytes are valid counters.
+    unsafe { (COUNTERS_PAGE as *const Counters).read_volatile() }
+}
+
 pub fn publish(counters: Counters) {
-    // SAFETY: mapped by `attach`, and nothing here reads the page.
+    // SAFETY: mapped by `attach`, and no reference covers the page.
     unsafe { (COUNTERS_PAGE as *mut Counters).write_volatile(counters) }
 }

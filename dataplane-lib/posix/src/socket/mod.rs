@@ -4,18 +4,20 @@ mod address;
 pub mod calls;
 pub mod options;
 
-use crate::edge::arena::application;
+use crate::edge::{arena::application, machine};
 use crate::errno::*;
 use crate::file::buffers::Buffers;
 use crate::file::{File, Object, READABLE, WRITABLE};
 use crate::network::{Network, State};
-use crate::wait::Watchers;
-use crate::{process, time};
+use crate::time::{self, MILLISECOND};
+use crate::wait::{Waiter, Watchers};
+use crate::{process, signal};
 use alloc::sync::Arc;
 use arrakis_abi::call::FOREVER;
-use arrakis_net::{Error, Protocol, Received, SocketId};
+use arrakis_net::{Error, Options, Protocol, Received, SocketId};
 use core::net::SocketAddr;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::time::Duration;
 use linux_raw_sys::general::{EPOLLIN, EPOLLOUT, EPOLLRDNORM, EPOLLWRNORM, O_NONBLOCK, O_RDWR};
 use linux_raw_sys::net::{MSG_DONTWAIT, MSG_ERRQUEUE, MSG_OOB, MSG_PEEK, MSG_WAITALL};
 
@@ -148,8 +150,28 @@ impl Socket {
     }
 }
 
+impl Socket {
+    /// Waits, as `SO_LINGER` asks, until the peer has everything that was sent.
+    #[cold]
+    fn linger(&self, limit: Duration) {
+        let deadline = time::after(limit.as_nanos() as u64);
+        let is_owed = || {
+            network()
+                .with_flush(|state| state.stack.unacknowledged(self.id).is_ok_and(|len| len > 0))
+        };
+        while is_owed() && machine::now() < deadline && !signal::is_held() {
+            network().wait(&Waiter::default(), time::after(MILLISECOND));
+        }
+    }
+}
+
 impl Drop for Socket {
     fn drop(&mut self) {
+        if let Ok(Options { linger: Some(limit), .. }) =
+            network().with(|state| state.stack.options(self.id))
+        {
+            self.linger(limit);
+        }
         network().with_flush(|state| state.close(self.id, self.token));
     }
 }

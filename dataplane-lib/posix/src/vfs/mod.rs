@@ -25,6 +25,7 @@ use arrakis_abi::call::FOREVER;
 use arrakis_abi::root::{Entry, Mount};
 use arrakis_abi::start::Counters;
 use arrakis_fs::{Access, Allocate, Attributes, DirEntry, New, ROOT, Rename, StatFs};
+use arrakis_queue::disk;
 use memory::MemoryVolume;
 use store::Store;
 
@@ -133,6 +134,15 @@ impl Vfs {
 
     /// The keeper's turn. Returns when it is next due.
     pub fn keep(&self, now: u64, counters: &mut Counters) -> u64 {
-        self.stores.iter().map(|store| store.keep(now, counters)).min().unwrap_or(FOREVER)
+        let due = self.stores.iter().map(|store| store.keep(now)).min();
+        let sum = |part: fn(&(u64, disk::Counters)) -> u64| {
+            self.stores.iter().map(|store| part(&store.totals.lock())).sum()
+        };
+        counters.log_appends = sum(|(appends, _)| *appends);
+        counters.device_reads = sum(|(_, disk)| disk.reads);
+        counters.device_writes = sum(|(_, disk)| disk.writes);
+        counters.device_flushes = sum(|(_, disk)| disk.flushes);
+        counters.device_bytes_written = sum(|(_, disk)| disk.bytes_written);
+        due.unwrap_or(FOREVER)
     }
 }

@@ -14,9 +14,8 @@ use crate::wait::Patience;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use arrakis_abi::call::FOREVER;
-use arrakis_abi::start::Counters;
 use arrakis_fs::{Access, Allocate, Attributes, DirEntry, Error, New, Options, Rename, StatFs};
-use arrakis_queue::Disk;
+use arrakis_queue::disk::{self, Disk};
 use caladan_log::device::{Device, DeviceError};
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 
@@ -35,6 +34,8 @@ pub struct Store {
     /// The keeper will come back unasked.
     tended: AtomicBool,
     next_tick: Lock<u64>,
+    /// Log appends and the disk's work, when the keeper last looked.
+    pub totals: Lock<(u64, disk::Counters)>,
 }
 
 impl Store {
@@ -49,6 +50,7 @@ impl Store {
             patience: Patience::default(),
             tended: AtomicBool::new(false),
             next_tick: Lock::default(),
+            totals: Lock::default(),
         }
     }
 
@@ -174,7 +176,7 @@ impl Store {
     }
 
     /// The keeper's turn: background write-back, and its completions. Returns when it is next due.
-    pub fn keep(&self, now: u64, counters: &mut Counters) -> u64 {
+    pub fn keep(&self, now: u64) -> u64 {
         const SOON: u64 = 10 * MILLISECOND;
         let Some(mut state) = self.state.try_lock() else { return now + SOON };
         let Some(Ok(files)) = &mut *state else { return FOREVER };
@@ -187,13 +189,7 @@ impl Store {
         }
         self.poll(files);
 
-        let device = files.device_mut().counters();
-        counters.log_appends += files.counters().log_appends;
-        counters.device_reads += device.reads;
-        counters.device_writes += device.writes;
-        counters.device_flushes += device.flushes;
-        counters.device_bytes_written += device.bytes_written;
-
+        *self.totals.lock() = (files.counters().log_appends, files.device_mut().counters());
         self.tended.store(files.has_work(), Relaxed);
         match files.device_mut().in_flight() {
             0 if files.has_work() => *next_tick,
