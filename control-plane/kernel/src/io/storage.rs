@@ -67,7 +67,7 @@ impl Storage {
         rings: Rings<u64>,
         depth: u16,
     ) -> Result<usize, Error> {
-        if depth < 2 || (rings.submissions | rings.completions) % PAGE != 0 {
+        if depth < 2 || !(rings.submissions | rings.completions).is_multiple_of(PAGE) {
             return Err(Error::Invalid);
         }
         let pinned = |ring, entry| iommu.is_pinned(app, ring, u64::from(depth) * entry as u64);

@@ -1,0 +1,14 @@
+//! The x86-64 machine, behind interfaces that the rest of the kernel can use safely.
+
+#![allow(unsafe_code)]
+
+pub mod apic;
+pub mod cpu;
+pub mod fpu;
+pub mod power;
+mod pvh;
+pub mod serial;
+pub mod smp;
+pub mod tlb;
+pub mod trap;
+pub mod vector;

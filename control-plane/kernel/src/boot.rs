@@ -1,0 +1,67 @@
+//! From the boot protocol's hand-over to the first idle CPU.
+
+use crate::acpi::Acpi;
+use crate::application::Application;
+use crate::arch::{apic, cpu, power, smp, trap};
+use crate::io::Io;
+use crate::kernel::Kernel;
+use crate::loader::Loader;
+use crate::memory::{self, MemoryObject, PAGE, Ram};
+use crate::{clock, console, fail, log};
+use alloc::{rc::Rc, vec::Vec};
+use arrakis_abi::boot::{MAGIC, Machine, Span};
+use arrakis_abi::console::FromMachine;
+
+/// What any boot protocol tells the kernel. Addresses are physical.
+pub struct BootInfo {
+    /// Memory that holds neither firmware, the kernel nor the boot image.
+    pub ram: Ram,
+    pub image: &'static [u8],
+    pub rsdp: u64,
+}
+
+/// Memory left outside the grants, for what drivers take after boot.
+const DRIVER_RESERVE: u64 = 1 << 20;
+
+pub fn start(info: BootInfo) -> ! {
+    memory::init(info.ram);
+    console::init();
+    let acpi = Acpi::read(info.rsdp).unwrap_or_else(|| fail!("the ACPI tables are incomplete"));
+    power::init(acpi.soft_off);
+    cpu::init(0);
+    apic::init(acpi.local_apic);
+    clock::calibrate(acpi.timer_port);
+
+    let machine = postcard::from_bytes::<Machine>(info.image).ok().filter(|m| m.magic == MAGIC);
+    let machine = machine.unwrap_or_else(|| fail!("the boot image is missing or of another build"));
+    console::set_verbose(machine.verbose);
+    let part = |span: Span| {
+        span.of(info.image)
+            .filter(|bytes| (bytes.as_ptr() as u64).is_multiple_of(PAGE))
+            .unwrap_or_else(|| fail!("the boot image is cut short or misaligned"))
+    };
+    let loader = Loader::parse(part(machine.loader))
+        .unwrap_or_else(|| fail!("the loader is not a static x86-64 ELF program"));
+
+    let grants: Vec<_> = machine.applications.iter().map(|app| &app.grant).collect();
+    let io = Io::new(&acpi, &grants);
+    let cpus = smp::start(&acpi.apic_ids);
+    let granted = grants.iter().fold(0, |sum, grant| grant.memory.saturating_add(sum));
+    let free = memory::frames::free_bytes().saturating_sub(DRIVER_RESERVE);
+    if granted > free {
+        fail!(
+            "too little memory: the applications are granted {} MiB and the machine has {} MiB free",
+            granted.div_ceil(1 << 20),
+            free >> 20
+        );
+    }
+    log!("{cpus} CPUs at {} MHz, {} MiB free", clock::megahertz(), free >> 20);
+
+    let applications = machine
+        .applications
+        .into_iter()
+        .map(|app| Application::new(app.grant, Rc::new(MemoryObject::image(part(app.root)))));
+    trap::install(Kernel::new(io, loader, applications.collect(), cpus));
+    console::send(&FromMachine::Hello);
+    trap::idle()
+}

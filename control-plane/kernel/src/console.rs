@@ -1,0 +1,123 @@
+//! Messages to and from the `arrakis` command, buffered so that a slow reader holds nobody up.
+
+use crate::arch::{cpu, power, serial};
+use alloc::{collections::VecDeque, string::ToString, vec::Vec};
+use arrakis_abi::console::{FromMachine, MAX_CHUNK, ToMachine};
+use core::fmt::Arguments;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use spin::mutex::SpinMutex;
+
+/// Applications' writes sleep while this many bytes are unsent.
+const WRITERS_BACKLOG: usize = 8 << 10;
+/// Messages that can recur without end are dropped while this many are.
+const REPORTS_BACKLOG: usize = 128 << 10;
+/// The most bytes moved each way in one interrupt, which bounds its length.
+const BURST: usize = 256;
+const MAX_FRAME: usize = MAX_CHUNK + 64;
+/// TSC ticks for which a failing kernel waits on a port that takes nothing: some seconds.
+const LAST_WORDS_PATIENCE: u64 = 1 << 34;
+
+static UNSENT: SpinMutex<VecDeque<u8>> = SpinMutex::new(VecDeque::new());
+static RECEIVED: SpinMutex<Vec<u8>> = SpinMutex::new(Vec::new());
+static VERBOSE: AtomicBool = AtomicBool::new(false);
+
+/// Sends a line of the kernel's log, if the operator asked for it.
+#[macro_export]
+macro_rules! log {
+    ($($text:tt)*) => { $crate::console::log(format_args!($($text)*)) };
+}
+
+/// Sends a line that the operator always sees.
+#[macro_export]
+macro_rules! warn {
+    ($($text:tt)*) => { $crate::console::warn(format_args!($($text)*)) };
+}
+
+/// Says why the kernel cannot go on, and powers off.
+#[macro_export]
+macro_rules! fail {
+    ($($text:tt)*) => { $crate::console::fail(format_args!($($text)*)) };
+}
+
+pub fn init() {
+    serial::init();
+    UNSENT.lock().push_back(0);
+}
+
+pub fn set_verbose(verbose: bool) {
+    VERBOSE.store(verbose, Relaxed);
+}
+
+pub fn send(message: &FromMachine) {
+    let mut unsent = UNSENT.lock();
+    unsent.extend(postcard::to_allocvec_cobs(message).unwrap_or_default());
+    serial::rearm(true);
+}
+
+/// Sends a message that can be done without if nobody is reading.
+pub fn report(message: &FromMachine) {
+    if backlog() < REPORTS_BACKLOG {
+        send(message);
+    }
+}
+
+pub fn log(text: Arguments) {
+    if VERBOSE.load(Relaxed) {
+        report(&FromMachine::Log(text.to_string()));
+    }
+}
+
+pub fn warn(text: Arguments) {
+    report(&FromMachine::Warning(text.to_string()));
+}
+
+pub fn fail(text: Arguments) -> ! {
+    static FAILING: AtomicBool = AtomicBool::new(false);
+    if !FAILING.swap(true, Relaxed) {
+        let mut unsent =
+            UNSENT.try_lock().map(|mut u| core::mem::take(&mut *u)).unwrap_or_default();
+        let message = FromMachine::Failed(text.to_string());
+        unsent.extend(postcard::to_allocvec_cobs(&message).unwrap_or_default());
+        let mut progress = cpu::ticks();
+        while !(unsent.is_empty() && serial::is_idle())
+            && cpu::ticks() - progress < LAST_WORDS_PATIENCE
+        {
+            if serial::transmit(&mut unsent) {
+                progress = cpu::ticks();
+            }
+        }
+    }
+    power::off(false)
+}
+
+fn backlog() -> usize {
+    UNSENT.lock().len()
+}
+
+pub fn has_room() -> bool {
+    backlog() < WRITERS_BACKLOG
+}
+
+/// Whether every byte has left the port.
+pub fn is_drained() -> bool {
+    backlog() == 0 && serial::is_idle()
+}
+
+/// Serves the port's interrupt, and returns the messages that it completed.
+pub fn exchange() -> Vec<ToMachine> {
+    let mut messages = Vec::new();
+    let mut frame = RECEIVED.lock();
+    for byte in core::iter::from_fn(serial::receive).take(BURST) {
+        if byte == 0 {
+            messages.extend(postcard::from_bytes_cobs::<ToMachine>(&mut frame).ok());
+            frame.clear();
+        } else if frame.len() < MAX_FRAME {
+            frame.push(byte);
+        }
+    }
+    let mut unsent = UNSENT.lock();
+    let goal = unsent.len().saturating_sub(BURST);
+    while unsent.len() > goal && serial::transmit(&mut unsent) {}
+    serial::rearm(!unsent.is_empty());
+    messages
+}

@@ -1,0 +1,148 @@
+//! The kernel's state, and what happens on each entry.
+
+use crate::application::Application;
+use crate::arch::trap::{Cause, Registers};
+use crate::arch::{cpu, tlb, vector};
+use crate::clock;
+use crate::doorbell::Line;
+use crate::io::Io;
+use crate::loader::Loader;
+use crate::memory::{AddressSpace, MemoryObject};
+use crate::task::{Call, Directory, Id, Process, Scheduler, Sleepers, Thread};
+use alloc::{boxed::Box, collections::BTreeMap, rc::Rc, vec::Vec};
+use arrakis_abi::PAGE_SIZE;
+use arrakis_abi::console::{KernelEntries, Resources};
+use arrakis_abi::start::MachinePage;
+use core::cell::Ref;
+use rand_chacha::{ChaCha20Rng, rand_core::SeedableRng};
+
+pub struct Kernel {
+    pub applications: Vec<Application>,
+    pub processes: Directory<Process>,
+    pub threads: Directory<Thread>,
+    pub scheduler: Scheduler,
+    pub sleepers: Sleepers,
+    /// The device vectors that ring doorbells.
+    pub lines: BTreeMap<u8, Line>,
+    pub io: Io,
+    pub loader: Loader,
+    pub machine: &'static MachinePage,
+    pub machine_object: Rc<MemoryObject>,
+    pub random: ChaCha20Rng,
+    pub entries: KernelEntries,
+    /// Set when the applications start.
+    pub at_boot: Option<Resources>,
+}
+
+/// Applications can read the whole page, so the rest of it is zeros.
+#[repr(C, align(4096))]
+struct PaddedPage(MachinePage, [u8; PAGE_SIZE - size_of::<MachinePage>()]);
+
+impl Kernel {
+    pub fn new(io: Io, loader: Loader, applications: Vec<Application>, cpus: usize) -> Self {
+        let (tsc_base, tsc_scale) = clock::parameters();
+        let machine = MachinePage {
+            tsc_base,
+            tsc_scale,
+            realtime_offset: 0.into(),
+            threads_waiting: 0.into(),
+            cpus: cpus as u32,
+        };
+        let page: &PaddedPage = Box::leak(Box::new(PaddedPage(machine, [0; _])));
+        Self {
+            applications,
+            processes: Directory::default(),
+            threads: Directory::default(),
+            scheduler: Scheduler::new(cpus),
+            sleepers: Sleepers::default(),
+            lines: BTreeMap::new(),
+            io,
+            loader,
+            machine: &page.0,
+            machine_object: Rc::new(MemoryObject::image(page)),
+            random: ChaCha20Rng::from_seed(cpu::random_seed()),
+            entries: KernelEntries::default(),
+            at_boot: None,
+        }
+    }
+
+    /// Serves one entry. Returns whether it left a thread's `registers` to go on with; if not, the
+    /// CPU idles.
+    pub fn handle(&mut self, cause: Cause, registers: &mut Registers) -> bool {
+        // There is no thread if the CPU was idle, or if another ended it while this one waited.
+        let current = self.scheduler.current();
+        if let Some(id) = current {
+            self.threads[id].registers = *registers;
+        }
+        match (cause, current) {
+            (Cause::Interrupt(number), _) => self.interrupt(number),
+            (Cause::Call, Some(id)) => self.begin_call(id),
+            (Cause::Exception(exception), Some(id)) => {
+                self.entries.faults += 1;
+                self.exception(id, exception);
+            }
+            (_, None) => {}
+        }
+        let next = self.next_thread();
+        self.set_timer();
+        if let Some(id) = next {
+            let thread = &self.threads[id];
+            *registers = thread.registers;
+            tlb::leave_kernel(thread.space.borrow().root());
+        }
+        next.is_some()
+    }
+
+    fn interrupt(&mut self, number: u8) {
+        if number == vector::TIMER {
+            self.entries.timer_ticks += 1;
+            return self.expire_timers();
+        }
+        self.entries.interrupts += 1;
+        if number == vector::SERIAL {
+            self.serve_operator();
+        } else if vector::DEVICES.contains(&number) {
+            self.device_interrupt(number);
+        }
+    }
+
+    fn begin_call(&mut self, id: Id) {
+        let thread = &mut self.threads[id];
+        let site = thread.registers.rip.wrapping_sub(Call::INSTRUCTION_LEN);
+        match &thread.space.borrow().dispatch {
+            Some(dispatch) if !dispatch.library.contains(&site) => {
+                self.entries.bounces += 1;
+                thread.registers.rip = dispatch.entry;
+            }
+            _ => {
+                self.entries.calls += 1;
+                thread.call = Some(Call::default());
+            }
+        }
+    }
+
+    /// Runs threads' calls and signals until one thread is fit to leave the kernel on this CPU.
+    fn next_thread(&mut self) -> Option<Id> {
+        loop {
+            let Some(id) = self.schedule() else {
+                self.balance();
+                return None;
+            };
+            if self.threads[id].call.is_some() {
+                self.serve_call(id);
+            }
+            if self.scheduler.current() == Some(id) && !self.take_signal(id) && !self.balance() {
+                return Some(id);
+            }
+        }
+    }
+
+    pub fn space(&self, thread: Id) -> Ref<'_, AddressSpace> {
+        self.threads[thread].space.borrow()
+    }
+
+    /// The application of a thread or process.
+    pub fn application(&mut self, id: Id) -> &mut Application {
+        &mut self.applications[usize::from(id.app)]
+    }
+}

@@ -1,3 +1,0 @@
-//! The Arrakis kernel.
-
-#![no_std]

@@ -1,0 +1,146 @@
+//! Memory that exists apart from any address space, and can be mapped into several.
+
+use super::table::{Entry, PRESENT, Table};
+use super::{Account, Charge, Fault, Frame, OutOfMemory, PAGE, USER_END, frames, physical};
+use crate::errno::{EACCES, EBUSY, EINVAL, Errno};
+use alloc::rc::Rc;
+use arrakis_drivers::hal::Mmio;
+use core::cell::{Cell, RefCell};
+use core::ops::Range;
+use zerocopy::FromBytes;
+
+pub struct MemoryObject {
+    /// In whole pages. Revoking the object makes it 0.
+    len: Cell<u64>,
+    pages: Pages,
+}
+
+enum Pages {
+    /// Zeros until touched.
+    Sparse { table: RefCell<Table>, pins: Cell<u32>, _charge: Charge },
+    /// Read-only RAM from this address, which outlives every application.
+    Image(u64),
+    /// A device's registers from this address.
+    Registers(u64),
+}
+
+impl MemoryObject {
+    pub fn sparse(len: u64, account: &Account) -> Result<Rc<Self>, Errno> {
+        if len == 0 || len > USER_END {
+            return Err(EINVAL);
+        }
+        let len = len.next_multiple_of(PAGE);
+        let pages = Pages::Sparse {
+            table: RefCell::new(Table::new(len, account)?),
+            pins: Cell::new(0),
+            _charge: account.charge(size_of::<Self>() as u64)?,
+        };
+        Ok(Rc::new(Self { len: Cell::new(len), pages }))
+    }
+
+    /// Shows applications the pages that hold a value, which must start on a page and have the
+    /// rest of its last page to itself.
+    pub fn image<T: ?Sized>(value: &'static T) -> Self {
+        let len = (size_of_val(value) as u64).next_multiple_of(PAGE);
+        Self { len: Cell::new(len), pages: Pages::Image(physical::address_of(value)) }
+    }
+
+    pub fn registers(range: Range<u64>) -> Self {
+        Self { len: Cell::new(range.end - range.start), pages: Pages::Registers(range.start) }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len.get()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !matches!(self.pages, Pages::Image(_))
+    }
+
+    pub fn is_device(&self) -> bool {
+        matches!(self.pages, Pages::Registers(_))
+    }
+
+    /// Makes every later fault on it fail. Present mappings are the caller's to remove.
+    pub fn revoke(&self) {
+        self.len.set(0);
+    }
+
+    /// The frame behind a page, if it has one yet.
+    pub fn resident(&self, offset: u64) -> Option<u64> {
+        match &self.pages {
+            _ if offset >= self.len() => None,
+            Pages::Image(start) | Pages::Registers(start) => Some(start + offset),
+            Pages::Sparse { table, .. } => {
+                Some(table.borrow().entry(offset)).filter(|e| e.has(PRESENT)).map(Entry::address)
+            }
+        }
+    }
+
+    /// The value at its start, if that page has been touched.
+    pub fn peek<T: FromBytes>(&self) -> Option<T> {
+        self.resident(0).map(|address| frames::window(address).read(0))
+    }
+
+    /// The frame behind a page.
+    pub fn commit(&self, offset: u64) -> Result<u64, Fault> {
+        match (self.resident(offset), &self.pages) {
+            (Some(address), _) => Ok(address),
+            (None, Pages::Sparse { table, .. }) if offset < self.len() => {
+                let table = table.borrow();
+                let slot = &table.make_slots(offset)?[0];
+                slot.set(Entry::owning(Frame::new(&table.account)?, 0));
+                Ok(slot.get().address())
+            }
+            (None, _) => Err(Fault::PastEnd),
+        }
+    }
+
+    /// Frees the frames in a range, after `unmap` has removed every mapping of them.
+    pub fn discard(&self, range: Range<u64>, unmap: impl FnOnce()) -> Result<(), Errno> {
+        match &self.pages {
+            Pages::Sparse { pins, .. } if pins.get() > 0 => Err(EBUSY),
+            Pages::Sparse { table, .. } => {
+                unmap();
+                table.borrow_mut().clear(range, &mut || {});
+                Ok(())
+            }
+            _ => Err(EACCES),
+        }
+    }
+
+    /// Commits all of it, or nothing.
+    pub fn pin(self: &Rc<Self>) -> Result<Pinned, Errno> {
+        let Pages::Sparse { table, pins, .. } = &self.pages else { return Err(EACCES) };
+        let missing = self.len() - table.borrow().mapped(0..self.len()).count() as u64 * PAGE;
+        let tables = self.len() / 256 + 3 * PAGE;
+        table.borrow().account.afford(missing + tables.min(3 * missing))?;
+        for offset in (0..self.len()).step_by(PAGE as usize) {
+            self.commit(offset).map_err(|_| OutOfMemory)?;
+        }
+        pins.set(pins.get() + 1);
+        Ok(Pinned(self.clone()))
+    }
+}
+
+/// Keeps a memory object's frames where they are, for a device.
+pub struct Pinned(Rc<MemoryObject>);
+
+impl Pinned {
+    pub fn pages(&self) -> u64 {
+        self.0.len() / PAGE
+    }
+
+    /// The physical address of each page.
+    pub fn frames(&self) -> impl Iterator<Item = u64> {
+        (0..self.pages()).map(|page| self.0.resident(page * PAGE).expect("pinned pages stay"))
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        if let Pages::Sparse { pins, .. } = &self.0.pages {
+            pins.set(pins.get() - 1);
+        }
+    }
+}

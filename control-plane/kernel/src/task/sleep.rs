@@ -1,0 +1,200 @@
+//! Sleeping until an event or a deadline.
+
+use super::{Alarm, Id, State};
+use crate::calls::Stop;
+use crate::clock;
+use crate::kernel::Kernel;
+use crate::signal::{Info, Signal, Target};
+use alloc::collections::{BTreeMap, BTreeSet};
+use arrakis_abi::call::{FOREVER, MAX_DOORBELLS};
+
+/// The least time between two rings of a repeating alarm, which could otherwise fill a CPU.
+const MIN_ALARM_GAP: u64 = 50_000;
+
+/// An event to sleep on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    /// A word, by the kernel's address for its address space or memory object, and its place there.
+    Futex(usize, u64),
+    Doorbell(u16, u64),
+    /// A change in one of this process's children.
+    Children(Id),
+    /// This process, made by `vfork`, letting its parent go on.
+    Released(Id),
+    /// This stopped process continuing.
+    Continued(Id),
+    ConsoleRoom,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Thread(Id),
+    Alarm(Id),
+    PowerOff,
+}
+
+/// What becomes of a sleeping call when a signal's handler is to run.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnSignal {
+    /// It fails with EINTR.
+    #[default]
+    Fail,
+    /// The same, and writes the time that was left at this address, unless that is null.
+    FailWithRemainder(u64),
+    /// It is made again under `SA_RESTART`, and otherwise fails.
+    Restart,
+    /// It is one of Arrakis's calls, and gives `Interrupted`.
+    Refuse,
+    /// It sleeps on, and only a fatal signal gets through.
+    Defer,
+}
+
+/// Where a sleeping thread is listed.
+pub struct Sleep {
+    keys: [Option<Key>; MAX_DOORBELLS + 1],
+    ticket: u64,
+    deadline: u64,
+}
+
+#[derive(Default)]
+pub struct Sleepers {
+    /// Each event's sleepers in order of arrival, with bits that mean something to the waker.
+    queues: BTreeMap<(Key, u64), (Id, u32)>,
+    pub timers: BTreeSet<(u64, Timer)>,
+    last_ticket: u64,
+}
+
+impl Sleepers {
+    pub fn on(&self, key: Key) -> impl Iterator<Item = (Id, u32)> {
+        self.queues.range((key, 0)..=(key, u64::MAX)).map(|(_, &sleeper)| sleeper)
+    }
+
+    fn add(&mut self, id: Id, keys: impl Iterator<Item = (Key, u32)>, deadline: u64) -> Sleep {
+        self.last_ticket += 1;
+        let mut sleep = Sleep { keys: [None; _], ticket: self.last_ticket, deadline };
+        for (place, (key, bits)) in sleep.keys.iter_mut().zip(keys) {
+            *place = Some(key);
+            self.queues.insert((key, sleep.ticket), (id, bits));
+        }
+        if deadline != FOREVER {
+            self.timers.insert((deadline, Timer::Thread(id)));
+        }
+        sleep
+    }
+
+    pub(super) fn remove(&mut self, id: Id, sleep: &Sleep) {
+        for &key in sleep.keys.iter().flatten() {
+            self.queues.remove(&(key, sleep.ticket));
+        }
+        self.timers.remove(&(sleep.deadline, Timer::Thread(id)));
+    }
+}
+
+impl Kernel {
+    /// Leaves this CPU's call unfinished, to be served again after one of the events, the deadline
+    /// or a signal.
+    pub fn sleep(
+        &mut self,
+        id: Id,
+        keys: impl IntoIterator<Item = (Key, u32)>,
+        deadline: u64,
+        on_signal: OnSignal,
+    ) -> Stop {
+        self.threads[id].call_mut().on_signal = on_signal;
+        if self.deliverable(id) == 0 {
+            self.block(id, keys.into_iter(), deadline);
+        }
+        Stop::Unfinished
+    }
+
+    /// Puts this CPU's thread to sleep, whatever signals it has.
+    pub fn block(&mut self, id: Id, keys: impl Iterator<Item = (Key, u32)>, deadline: u64) {
+        let thread = &mut self.threads[id];
+        thread.usage.sleeps += 1;
+        self.scheduler.suspend(thread);
+        thread.state = State::Sleeping(self.sleepers.add(id, keys, deadline));
+    }
+
+    /// The deadline of a thread's call, which `first` gives at the first attempt.
+    pub fn deadline<E>(
+        &mut self,
+        id: Id,
+        first: impl FnOnce(&Self) -> Result<u64, E>,
+    ) -> Result<u64, E> {
+        match self.threads[id].call_mut().deadline {
+            Some(deadline) => Ok(deadline),
+            None => {
+                first(self).inspect(|&fixed| self.threads[id].call_mut().deadline = Some(fixed))
+            }
+        }
+    }
+
+    pub fn is_past(&self, deadline: u64) -> bool {
+        deadline != FOREVER && clock::now() >= deadline
+    }
+
+    /// Lets a thread try its call again, if it sleeps.
+    pub fn wake(&mut self, id: Id) {
+        let thread = &mut self.threads[id];
+        if let State::Sleeping(sleep) = &thread.state {
+            self.sleepers.remove(id, sleep);
+            self.scheduler.admit(id, thread);
+        }
+    }
+
+    pub fn wake_all(&mut self, key: Key) {
+        while let Some((id, _)) = { self.sleepers.on(key).next() } {
+            self.wake(id);
+        }
+    }
+
+    /// Wakes a sleeper with the result of its call.
+    pub fn complete(&mut self, id: Id, result: u64) {
+        self.threads[id].finish(result);
+        self.wake(id);
+    }
+
+    /// Moves a sleeper to the end of another event's queue.
+    pub fn requeue(&mut self, id: Id, from: Key, to: Key) {
+        if let State::Sleeping(sleep) = &mut self.threads[id].state {
+            let listing = |&key: &Key| {
+                (if key == from { to } else { key }, self.sleepers.queues[&(key, sleep.ticket)].1)
+            };
+            let keys = sleep.keys.map(|key| key.as_ref().map(listing));
+            self.sleepers.remove(id, sleep);
+            *sleep = self.sleepers.add(id, keys.into_iter().flatten(), sleep.deadline);
+        }
+    }
+
+    pub fn set_alarm(&mut self, process: Id, alarm: Option<Alarm>) {
+        if let Some(old) = core::mem::replace(&mut self.processes[process].alarm, alarm) {
+            self.sleepers.timers.remove(&(old.deadline, Timer::Alarm(process)));
+        }
+        self.sleepers.timers.extend(alarm.map(|alarm| (alarm.deadline, Timer::Alarm(process))));
+    }
+
+    pub fn expire_timers(&mut self) {
+        let now = clock::now();
+        self.scheduler.tick(now);
+        while let Some(&(deadline, timer)) = self.sleepers.timers.first().filter(|t| t.0 <= now) {
+            self.sleepers.timers.pop_first();
+            match timer {
+                Timer::Thread(id) => self.wake(id),
+                Timer::PowerOff => self.power_off_when_drained(),
+                Timer::Alarm(process) => {
+                    let repeating =
+                        self.processes[process].alarm.filter(|alarm| alarm.interval > 0);
+                    let next = repeating.map(|Alarm { interval, .. }| {
+                        let beats = (now + MIN_ALARM_GAP - deadline).div_ceil(interval);
+                        Alarm {
+                            deadline: deadline.saturating_add(beats.saturating_mul(interval)),
+                            interval,
+                        }
+                    });
+                    self.set_alarm(process, next);
+                    let _ = self.post(Target::Process(process), Info::from_kernel(Signal::ALRM));
+                }
+            }
+        }
+    }
+}
