@@ -18,11 +18,13 @@ use crate::random::Map;
 use crate::schedule::{Alarms, WorkList};
 use crate::socket::{Index, Kind, Sockets};
 use crate::tcp::{Host, Owner, TimeWait};
-use crate::types::NEVER;
+use crate::types::{MILLISECOND, NEVER};
 use crate::{Config, Counters, Error, Heap, Memory, Nanos, Readiness, Result, SocketId};
 
 /// The most frames that one `poll` takes.
 const BURST: usize = 64;
+/// A card does not say when it has room again, so a full link is tried after this long.
+const LINK_RETRY: Nanos = MILLISECOND / 10;
 
 /// One host's sockets, on at most one link.
 ///
@@ -48,6 +50,7 @@ pub struct Stack<L: Link, M: Memory = Heap> {
     unanswered: WorkList,
     /// UDP sockets that wait for the link to catch up.
     held_back: WorkList,
+    link_retry_at: Nanos,
 }
 
 impl<L: Link, M: Memory> Stack<L, M> {
@@ -67,6 +70,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
             delayed_acks: WorkList::default(),
             unanswered: WorkList::default(),
             held_back: WorkList::default(),
+            link_retry_at: NEVER,
             host,
         }
     }
@@ -120,6 +124,8 @@ impl<L: Link, M: Memory> Stack<L, M> {
             self.service(index);
         }
         self.host.output.flush();
+        self.link_retry_at =
+            if self.has_unsent() { self.host.output.now + LINK_RETRY } else { NEVER };
         if !self.held_back.is_empty() && !self.host.output.is_congested() {
             self.release_held_back();
         }
@@ -136,7 +142,8 @@ impl<L: Link, M: Memory> Stack<L, M> {
         self.flush(now);
     }
 
-    /// Whether a flush has work to do. If this is still true after one, the link is full.
+    /// Whether a flush has work to do. If this is still true after one, the link is full, and the
+    /// next deadline is near.
     #[inline]
     pub fn has_unsent(&self) -> bool {
         !self.dirty.is_empty() || self.host.output.has_unsent()
@@ -214,7 +221,8 @@ impl<L: Link, M: Memory> Stack<L, M> {
     #[inline]
     fn deadline(&self) -> Nanos {
         let sockets = self.alarms.next().min(self.delayed_acks.first().unwrap_or(NEVER));
-        sockets.min(self.host.output.neighbours.retry_at()).min(self.host.pool.next_expiry())
+        let link = self.link_retry_at.min(self.host.output.neighbours.retry_at());
+        sockets.min(link).min(self.host.pool.next_expiry())
     }
 
     fn run_timers(&mut self) {

@@ -115,6 +115,9 @@ fn a_full_link_holds_a_sender_back_and_loses_nothing() {
     let send = |_: &_| world[CLIENT].send_slice(near, Some(address(SERVER, PORT)), b"x").is_ok();
     let sent = (0..1000).take_while(send).count();
     assert!(sent < 1000 && world[CLIENT].readiness(near).is_empty());
+    let now = world.now;
+    world[CLIENT].flush(now);
+    assert!(world[CLIENT].next_deadline().is_some_and(|deadline| deadline < now + MS));
     world.run(10 * MS);
     assert_eq!(world[CLIENT].next_event(), Some((3, Readiness::WRITABLE)));
     assert_eq!((0..).take_while(|_| world.read(SERVER, far).is_ok()).count(), sent);

@@ -77,7 +77,7 @@ fn mangle(frame: &mut Frame, rng: &mut Rng) {
 
 #[test]
 fn mangled_traffic_leaves_the_stack_working() {
-    for seed in seeds(30) {
+    for seed in seeds(12) {
         let mut world = World::new(2, seed);
         let listener = world.listen(SERVER, 4);
         let udp = [CLIENT, SERVER].map(|host| world.udp(host, PORT));

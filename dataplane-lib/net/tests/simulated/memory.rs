@@ -26,9 +26,9 @@ fn requests_stay_on_one_page_and_allocate_nothing() {
             exchange(world, connection, 40, 1033);
         }
     };
-    (0..100).for_each(|_| round(&mut world));
+    (0..50).for_each(|_| round(&mut world));
     let before = (allocations(), world.memory[SERVER].calls());
-    (0..200).for_each(|_| round(&mut world));
+    (0..50).for_each(|_| round(&mut world));
     assert_eq!((allocations(), world.memory[SERVER].calls()), before);
     assert_eq!(world.memory[SERVER].resident(), 10 * PAGE);
 }

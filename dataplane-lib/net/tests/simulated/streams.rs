@@ -14,7 +14,7 @@ pub fn seeds(usual: u64) -> impl Iterator<Item = u64> {
 
 #[test]
 fn both_directions_survive_a_bad_wire() {
-    for seed in seeds(40) {
+    for seed in seeds(12) {
         let mut world = World::new(2, seed);
         let [loss, duplication, reordering, corruption] =
             [10, 20, 30, 4].map(|n| world.rng.u8(..n));

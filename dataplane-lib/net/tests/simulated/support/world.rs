@@ -142,7 +142,6 @@ impl World {
                     self.in_flight.push((host, frame));
                 }
             }
-            is_busy |= self.hosts[host].has_unsent();
         }
         self.carry();
         let deadline = self.hosts.iter().filter_map(Host::next_deadline).fold(until, Nanos::min);
