@@ -13,6 +13,7 @@ fn read_from(file: &File, mut to: Buffers, at: Option<u64>) -> Result {
         Object::Node(open) => open.read(&mut to, at),
         Object::Device(device) => device.read(&mut to),
         _ if at.is_some() => Err(ESPIPE),
+        Object::Socket(_) if to.remaining() == 0 => Ok(0),
         Object::Socket(socket) => socket.receive(file, &mut to, 0).map(|received| received.len),
         Object::Pipe(end) => file.blocking(READABLE, || end.read(&mut to)),
         Object::Event(counter) => file.blocking(READABLE, || counter.read(file, &mut to)),
@@ -34,7 +35,8 @@ fn write_to(file: &File, mut from: Buffers, at: Option<u64>) -> Result {
         Object::Console(stream) => from.drain(|from| console::write(*stream, from)),
         Object::Epoll(_) => Err(EINVAL),
     };
-    if written == Err(EPIPE) {
+    let is_datagram = || matches!(&file.object, Object::Socket(socket) if !socket.is_stream());
+    if written == Err(EPIPE) && !is_datagram() {
         signal::raise(SIGPIPE);
     }
     Ok(written? as u64)

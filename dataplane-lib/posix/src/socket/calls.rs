@@ -33,7 +33,7 @@ pub fn socket(family: u32, kind: u32, number: u32) -> Result {
     file::install(kind, || {
         Ok(network().with(|state| {
             let id = state.stack.socket(protocol);
-            Socket::open(state, id, protocol, kind)
+            Socket::open(state, id, protocol, kind, [0; 2])
         }))
     })
 }
@@ -72,7 +72,7 @@ pub fn accept4(descriptor: i32, address: u64, len_address: u64, flags: u32) -> R
             let (accepted, peer) = listener.persist(file, READABLE, 0, || {
                 network().with(|state| {
                     let (id, peer) = state.stack.accept(listener.id)?;
-                    Ok((Socket::open(state, id, Protocol::Tcp, flags), peer))
+                    Ok((Socket::open(state, id, Protocol::Tcp, flags, listener.timeouts()), peer))
                 })
             })?;
             address::write(Some(peer), address, len_address).and(Ok(accepted))
@@ -130,7 +130,7 @@ fn send(descriptor: i32, mut from: Buffers, flags: u32, address: u64, len: u32) 
         let to = if is_addressed { address::read(address, len)? } else { None };
         to.map(|to| network().reach(to.ip())).transpose()?;
         let sent = socket.send(file, &mut from, to, flags);
-        if sent == Err(EPIPE) && flags & MSG_NOSIGNAL == 0 {
+        if sent == Err(EPIPE) && socket.is_stream() && flags & MSG_NOSIGNAL == 0 {
             signal::raise(SIGPIPE);
         }
         Ok(sent? as u64)

@@ -47,12 +47,26 @@ pub fn events(readiness: arrakis_net::Readiness) -> u32 {
 }
 
 impl Socket {
-    fn open(state: &mut State, id: SocketId, protocol: Protocol, flags: u32) -> Arc<File> {
+    fn open(
+        state: &mut State,
+        id: SocketId,
+        protocol: Protocol,
+        flags: u32,
+        timeouts: [u64; 2],
+    ) -> Arc<File> {
         let watchers = Arc::<Watchers>::default();
         let token = state.watch(id, watchers.clone());
-        let socket =
-            Self { id, token, protocol, receive_timeout: 0.into(), send_timeout: 0.into() };
+        let [receive_timeout, send_timeout] = timeouts.map(AtomicU64::new);
+        let socket = Self { id, token, protocol, receive_timeout, send_timeout };
         File::new(Object::Socket(socket), O_RDWR | flags & O_NONBLOCK, watchers)
+    }
+
+    fn timeouts(&self) -> [u64; 2] {
+        [self.receive_timeout.load(Relaxed), self.send_timeout.load(Relaxed)]
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.protocol == Protocol::Tcp
     }
 
     #[inline]
