@@ -46,6 +46,8 @@ pub struct Counts {
     pub flushes: u64,
     pub bytes_read: u64,
     pub bytes_written: u64,
+    /// Reads that [`fail_after`](SimDisk::fail_after) hit.
+    pub failed_reads: u64,
 }
 
 impl Counts {
@@ -202,6 +204,7 @@ impl State {
         match &operation {
             Operation::Read { len, .. } => {
                 self.counts.reads += 1;
+                self.counts.failed_reads += u64::from(injected.is_some());
                 self.counts.bytes_read += *len as u64;
             }
             Operation::Write(write) => {

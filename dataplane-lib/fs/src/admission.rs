@@ -37,7 +37,7 @@ impl Limits {
             writing_pages: (cache_pages / 8).min(1024),
             inline_pages: (cache_pages / 4).min((journal_bytes / 7 / BLOCK) as usize),
             record_bytes: (journal_bytes / 16) as usize,
-            change_bytes: cache_pages * BLOCK_SIZE / 16,
+            change_bytes: cache_pages * BLOCK_SIZE / 8,
         }
     }
 }
@@ -77,7 +77,8 @@ impl<D: Device> FileSystem<D> {
         StatFs { blocks: self.limits.capacity, free_blocks, inodes: self.totals.inodes }
     }
 
-    /// The least size in bytes that the device can be shrunk to. Blocks are never moved for that.
+    /// The least size in bytes that the device can be shrunk to, once all changes are durable.
+    /// Blocks are never moved for that.
     pub fn min_size(&self) -> u64 {
         let blocks = self.space.least_blocks(self.committed(Need::default()));
         (blocks * BLOCK).max(MIN_DEVICE_SIZE)

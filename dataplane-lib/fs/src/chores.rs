@@ -25,7 +25,11 @@ impl<D: Device> FileSystem<D> {
             self.admit(Need::default())?;
             match self.any_inode(ino)? {
                 Some(inode) if !inode.trim.is_empty() => self.trim(ino, inode)?,
-                Some(inode) if !self.is_alive(ino, &inode) => self.delete(ino, inode),
+                Some(inode) if !self.is_alive(ino, &inode) => {
+                    if self.delete(ino, inode) {
+                        self.set(Key::chore(ino), None);
+                    }
+                }
                 _ => drop(self.chores.pop_front()),
             }
             self.progress += 1;
@@ -79,13 +83,15 @@ impl<D: Device> FileSystem<D> {
         Ok(())
     }
 
-    fn delete(&mut self, ino: Ino, mut inode: Inode) {
+    /// Returns whether the inode is gone. One with blocks has to be trimmed first.
+    pub(crate) fn delete(&mut self, ino: Ino, mut inode: Inode) -> bool {
         if !inode.dying {
             inode.dying = true;
             self.unmap(ino, &mut inode, 0..MAX_PAGES);
             self.files.remove(&ino);
             if !inode.trim.is_empty() {
-                return self.put_inode(ino, inode);
+                self.put_inode(ino, inode);
+                return false;
             }
         }
         let target = if inode.kind == Kind::Symlink { inode.size } else { 0 };
@@ -93,9 +99,9 @@ impl<D: Device> FileSystem<D> {
             self.set(Key::new(ino, Item::Target, piece), None);
         }
         self.set(Key::inode(ino), None);
-        self.set(Key::chore(ino), None);
         self.totals.inodes = self.totals.inodes.saturating_sub(1);
         self.totals.metadata =
             self.totals.metadata.saturating_sub(INODE_SIZE + target_size(target));
+        true
     }
 }

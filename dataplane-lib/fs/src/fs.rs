@@ -236,3 +236,9 @@ impl<D: Device> FileSystem<D> {
         self.record(Record::Set(key, value));
     }
 }
+
+/// Processes share a file system, and their threads take turns with it.
+const fn _is_send<D: Send>() {
+    const fn check<T: Send>() {}
+    check::<FileSystem<D>>();
+}

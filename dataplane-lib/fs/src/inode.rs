@@ -128,6 +128,10 @@ impl<D: Device> FileSystem<D> {
         inode.links = if inode.kind == Kind::Directory { 0 } else { inode.links.saturating_sub(1) };
         inode.ctime = now;
         if inode.links == 0 {
+            if inode.blocks == 0 && inode.trim.is_empty() && !self.holds.contains_key(&ino) {
+                self.delete(ino, inode);
+                return;
+            }
             self.set(Key::chore(ino), Some(&[]));
             match self.holds.get_mut(&ino) {
                 Some(hold) => hold.orphaned = true,

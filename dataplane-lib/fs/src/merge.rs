@@ -67,7 +67,8 @@ impl Merge {
         }
     }
 
-    /// Moves one item or writes one node, or fails having done neither. Returns the finished tree.
+    /// Moves a few items or writes one node, or is pending having done neither.
+    /// Returns the finished tree.
     pub fn step(
         &mut self,
         changes: &Changes,
@@ -106,9 +107,12 @@ impl Merge {
                     frame.next += usize::from(key == old);
                     self.apply(key, changes);
                 }
-                _ => {
-                    self.levels[0].push(old, node.value(frame.next)?);
-                    frame.next += 1;
+                change => {
+                    let unchanged = |key: &Key| change.is_none_or(|change| *key < change);
+                    while let Some(key) = node.key(frame.next).filter(unchanged) {
+                        self.levels[0].push(key, node.value(frame.next)?);
+                        frame.next += 1;
+                    }
                 }
             },
             Some(first) => {

@@ -277,14 +277,17 @@ pub fn find_superblock(device: &mut impl Device) -> Result<Option<Found>, MountE
     }
 }
 
-/// Reads the first and last MiB, where formats keep their signatures, and 64 blocks in between.
-/// Reading all of a large device would take minutes.
+/// Reads up to a MiB past where the journal would end, which must be zero for the journal's sake,
+/// the last MiB, and 64 blocks in between. Reading all of a large device would take minutes.
 fn is_blank(device: &mut impl Device) -> Result<bool, MountError> {
-    const END: u64 = 1 << 20;
+    const MIB: u64 = 1 << 20;
     let size = device.size() / device.sector_size() as u64 * device.sector_size() as u64;
+    let journal = first_superblock(size, Time::default()).journal();
+    let front = (0..size.min(journal.start + journal.len + MIB)).step_by(MIB as usize);
+    let ends = front.chain([size.saturating_sub(MIB)]).map(|offset| (offset, MIB));
     let samples = (0..64).map(|i| (size / BLOCK * i / 64 * BLOCK, BLOCK));
-    let mut buffer = vec![0; END as usize];
-    for (offset, len) in [(0, END), (size.saturating_sub(END), END)].into_iter().chain(samples) {
+    let mut buffer = vec![0; MIB as usize];
+    for (offset, len) in ends.chain(samples) {
         let bytes = &mut buffer[..len.min(size - offset) as usize];
         blocking::read(device, offset, bytes)?;
         if bytes.iter().fold(0, |any, byte| any | byte) != 0 {

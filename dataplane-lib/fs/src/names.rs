@@ -206,6 +206,11 @@ impl<D: Device> FileSystem<D> {
             self.remove_entry(&mut new_parent, &target, inode.kind, now);
             self.drop_link(ino, inode, now);
         }
+        // Many programs replace a file without syncing the new one, and expect one or the other.
+        let unsynced = self.files.get(&ino).is_some_and(|file| file.tally.unlogged > 0);
+        if unsynced && target.occupant.is_some() {
+            self.request_sync(Some(ino));
+        }
         self.add_entry(&mut new_parent, &target, ino, inode.kind, now);
         self.put_inode(to.0, new_parent);
         if is_directory {

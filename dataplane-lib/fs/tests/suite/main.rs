@@ -1,4 +1,12 @@
 //! The file system on a simulated disk.
 
+mod callers;
+mod crash;
+mod damage;
 mod data;
+mod model;
+mod mounting;
+mod names;
+mod space;
 mod support;
+mod workload;

@@ -101,3 +101,14 @@ impl Calls for Fs {
         self.blocking(|fs| fs.require_durable(ticket))
     }
 }
+
+pub fn is_long() -> bool {
+    std::env::var_os("ARRAKIS_LONG").is_some_and(|value| value == "1")
+}
+
+/// Lets background work go as far as it does without the clock.
+pub fn settle(fs: &mut Fs) {
+    while fs.is_busy() {
+        fs.poll();
+    }
+}
