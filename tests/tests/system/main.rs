@@ -1,5 +1,9 @@
 //! Tests of the whole system, as its users meet it. Each module is one topic.
 
+mod bad_input;
+mod command;
 mod devices;
 mod entry;
 mod native;
+mod publish;
+mod redis;
