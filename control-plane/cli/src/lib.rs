@@ -18,6 +18,7 @@ mod run;
 pub mod size;
 pub mod state;
 pub mod status;
+mod vsa;
 
 use clap::Parser;
 use std::io::Write;
@@ -31,12 +32,15 @@ enum Command {
     Run(Box<options::Run>),
     /// Show what a running machine holds and has done
     Status(status::Options),
+    /// Manage the storage areas of a stopped machine, and copy files in and out
+    Vsa(vsa::Options),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Run(options)) => run::run(&options),
         Ok(Command::Status(options)) => status::show(&options).map(|()| ExitCode::SUCCESS),
+        Ok(Command::Vsa(options)) => vsa::run(&options),
         Err(error) => Err(failure::of_usage(error)),
     };
     outcome.unwrap_or_else(|error| {

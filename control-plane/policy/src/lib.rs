@@ -19,7 +19,7 @@ pub use holders::{Holders, mac_address};
 pub const MAX_NAME: usize = 64;
 
 /// Names are kept plain so that they are safe in a log line and on a command line.
-fn is_valid_name(name: &str) -> bool {
+pub fn is_valid_name(name: &str) -> bool {
     (1..=MAX_NAME).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+".contains(&byte))
 }

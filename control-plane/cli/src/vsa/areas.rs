@@ -1,0 +1,63 @@
+//! Creating, resizing and removing VSAs.
+
+use super::contents::Contents;
+use super::store::Store;
+use super::volume::SECTOR;
+use crate::size::Size;
+use crate::state::{AREA_LEN, State};
+use anyhow::{Result, bail, ensure};
+use arrakis_abi::control::Extent;
+use arrakis_policy::vsa::{self, Area, Pool};
+use std::{io, path::Path};
+
+pub fn create(path: &Path, name: &str, size: Size) -> Result<()> {
+    ensure!(arrakis_policy::is_valid_name(name), vsa::Error::<io::Error>::Name);
+    let size = whole_sectors(size)?;
+    let Store { mut images, mut table } = Store::open(State::open_or_create(path)?)?;
+    ensure!(table.get(name).is_none(), "it exists");
+    table.acquire(&mut images, name)?;
+    table.resize(&mut images, name, size)?;
+    Ok(())
+}
+
+pub fn resize(store: &mut Store, name: &str, size: Size) -> Result<()> {
+    let size = whole_sectors(size)?;
+    let area = store.area(name)?.clone();
+    if size < area.size() {
+        ensure_fits(store, &area, size)?;
+    }
+    store.table.resize(&mut store.images, name, size)?;
+    if size < area.size() {
+        // Gives the space back to the host.
+        let cut = Extent { namespace: area.namespace(), offset: size, len: area.size() - size };
+        store.images.zero(cut)?;
+    }
+    Ok(())
+}
+
+pub fn remove(store: &mut Store, name: &str, force: bool) -> Result<()> {
+    let is_empty = store.view(store.area(name)?)?.is_blank_from(0)?;
+    ensure!(is_empty || force, "it holds data; --force erases it");
+    Ok(store.table.delete(&mut store.images, name)?)
+}
+
+fn whole_sectors(Size(bytes): Size) -> Result<u64> {
+    ensure!(bytes <= AREA_LEN, "a VSA holds at most {}", Size(AREA_LEN));
+    Ok(bytes.next_multiple_of(SECTOR as u64))
+}
+
+fn ensure_fits(store: &Store, area: &Area, size: u64) -> Result<()> {
+    let (what, needed) = match Contents::of(store, area)? {
+        Contents::Log { needed } => ("Caladan log", needed),
+        Contents::FileSystem(_) => {
+            let report = arrakis_fs::check(store.view(area)?)?;
+            ensure!(report.damage.is_empty(), "it is damaged; `arrakis vsa check` says where");
+            ("file system", report.min_size)
+        }
+        Contents::Empty => return Ok(()),
+        Contents::Unknown if store.view(area)?.is_blank_from(size)? => return Ok(()),
+        Contents::Unknown => bail!("it holds data past that point"),
+    };
+    ensure!(size >= needed, "its {what} needs {} KiB", needed.div_ceil(1024));
+    Ok(())
+}
