@@ -161,7 +161,12 @@ fn find_or_create(
 ) -> Result<(Node, Kind, bool)> {
     let (creates, exclusive) =
         (flags & O_CREAT != 0, flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL);
-    let follow = if exclusive || flags & O_NOFOLLOW != 0 { Follow::No } else { Follow::Yes };
+    let follow = match (creates, exclusive || flags & O_NOFOLLOW != 0) {
+        (false, false) => Follow::Yes,
+        (false, true) => Follow::No,
+        (true, false) => Follow::ToCreate,
+        (true, true) => Follow::Never,
+    };
     require(!creates || flags & O_DIRECTORY == 0, EINVAL)?;
     loop {
         let found = path::resolve(directory, name, follow)?;

@@ -18,6 +18,8 @@ pub enum Follow {
     Yes,
     /// Only if the path ends with a slash.
     No,
+    /// Only if the path does not end with a slash, which no file to be created may.
+    ToCreate,
     /// The call is about the name itself.
     Never,
 }
@@ -84,8 +86,12 @@ fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
         let end = at + path[at..].iter().take_while(|&&byte| byte != b'/').count();
         let (name, rest) = (&path[at..end], &path[end..]);
         let is_last = rest.iter().all(|&byte| byte == b'/');
-        let follows =
-            !is_last || follow == Follow::Yes || (follow == Follow::No && !rest.is_empty());
+        let follows = match follow {
+            Follow::Yes => true,
+            Follow::No => !rest.is_empty(),
+            Follow::ToCreate => !is_last || rest.is_empty(),
+            Follow::Never => !is_last,
+        };
         match parent.child(name) {
             Ok((link, Kind::Symlink)) if follows => {
                 symlinks += 1;
