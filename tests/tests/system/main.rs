@@ -4,6 +4,8 @@ mod bad_input;
 mod command;
 mod devices;
 mod entry;
+mod file_oracle;
 mod native;
 mod publish;
 mod redis;
+mod sqlite;
