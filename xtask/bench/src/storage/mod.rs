@@ -55,7 +55,7 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
             sequential(testbed, &mut guests, options.size)?;
         }
         if wants(Case::Scale) {
-            scale(&mut guests, "directory", 2_000, "files", ["create", "stat", "unlink"])?;
+            scale(&mut guests, "directory", 1_000, "files", ["create", "stat", "unlink"])?;
             scale(&mut guests, "entries", 10_000, "log entries", ["append", "iterate"])?;
         }
     }

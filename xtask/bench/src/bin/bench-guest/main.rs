@@ -12,7 +12,7 @@ use dataplane_lib::{Volume, acquire_vsa, assign_vsa, create_vsic, resize_vsa};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
-const DEVICE_SIZE: u64 = 32 << 20;
+const DEVICE_SIZE: u64 = 16 << 20;
 
 fn main() -> Result<()> {
     println!("= {}", files::first_use()?);
