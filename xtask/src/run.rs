@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 /// The options of `arrakis run` that take no value.
-const SWITCHES: [&str; 3] = ["--trace", "--gdb", "--verbose"];
+const SWITCHES: [&str; 6] = ["--trace", "--gdb", "--verbose", "-v", "--restrict", "--no-iommu"];
 
 pub fn run(mut arguments: Vec<OsString>) -> Result<()> {
     let redis = !names_work(&arguments);
@@ -49,8 +49,8 @@ fn names_work(arguments: &[OsString]) -> bool {
         if !argument.starts_with('-') || ["--", "--help", "-h"].contains(&&*argument) {
             return true;
         }
-        if argument.starts_with("--") && !argument.contains('=') && !SWITCHES.contains(&&*argument)
-        {
+        let bare = argument.len() == 2 || argument.starts_with("--") && !argument.contains('=');
+        if bare && !SWITCHES.contains(&&*argument) {
             arguments.next();
         }
     }
@@ -61,10 +61,11 @@ fn names_work(arguments: &[OsString]) -> bool {
 fn the_value_of_an_option_is_no_manifest() {
     let names =
         |line: &str| names_work(&line.split_whitespace().map(Into::into).collect::<Vec<_>>());
-    for line in ["", "-v", "--copy a.toml", "--trace --state here", "--cpus=2"] {
+    for line in ["", "-v", "--copy a.toml", "--trace --state here", "--cpus=2", "-p 1:2", "-p1:2"] {
         assert!(!names(line), "{line}");
     }
-    for line in ["a.toml", "--trace mine", "-v -- true", "--cpus=2 a.toml", "--help"] {
+    for line in ["a.toml", "--trace mine", "-v -- true", "--cpus=2 a.toml", "-p1 a.toml", "--help"]
+    {
         assert!(names(line), "{line}");
     }
 }

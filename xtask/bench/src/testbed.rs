@@ -103,7 +103,7 @@ pub fn tethered(program: impl AsRef<OsStr>) -> Command {
 pub fn output(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{command:?} failed: {}", complaint.trim());
+    ensure!(output.status.success(), "{command:?} failed ({}) {}", output.status, complaint.trim());
     Ok(output.stdout)
 }
 

@@ -39,7 +39,7 @@ pub fn publish(testbed: &Testbed) -> Result<()> {
 
     let mut client = Command::new("timeout");
     client.args([&PATIENCE.as_secs().to_string(), "redis-benchmark", "--csv", "-t", "set,get"]);
-    client.args(format!("-p {PORT} -c 50 -n 50000 -d {VALUE_LEN} -r {KEYS}").split(' '));
+    client.args(format!("-p {PORT} -c 50 -n 20000 -d {VALUE_LEN} -r {KEYS}").split(' '));
     // Under a heading, each line has a test's name, its rate, and last its longest latency.
     for line in String::from_utf8(output(&mut client)?)?.lines().skip(1) {
         let fields: Vec<_> = line.split(',').map(|field| field.trim_matches('"')).collect();
