@@ -22,6 +22,8 @@ pub struct Application {
     pub network: Network,
     pub vfs: Vfs,
     pub input: Input,
+    /// Held while one epoll goes into another, so that no two threads close a circle.
+    pub epoll_nesting: Lock<()>,
     /// Wakes the keeper.
     pub keeper: Waiter,
     /// The unserved calls that the log has named.
@@ -43,6 +45,7 @@ impl Application {
             processes: Lock::default(),
             devices: Devices::default(),
             input: Input::default(),
+            epoll_nesting: Lock::default(),
             keeper: Waiter::default(),
             unserved: Lock::default(),
             sites_rewritten: AtomicU64::new(0),

@@ -8,7 +8,7 @@
 use crate::edge::arena::{self, application};
 use crate::edge::entry::{self, Launcher};
 use crate::edge::frame::{self, Disposition};
-use crate::edge::host::{self, Signals};
+use crate::edge::host;
 use crate::edge::{layout, machine, pages, start::log};
 use crate::errno::{self, ECHILD, Result};
 use crate::process::{self, Process, exec};
@@ -22,6 +22,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::*;
 
 pub const PID: u32 = 1;
+/// The signals that go on to the program.
+pub const PASSED_ON: [u32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 /// Exit statuses, as a shell gives them.
 pub const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -37,7 +39,7 @@ pub fn create() -> Result<Launcher> {
 }
 
 pub extern "C" fn run() -> ! {
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD, SIGSEGV, SIGBUS] {
+    for signal in PASSED_ON.into_iter().chain([SIGCHLD, SIGSEGV, SIGBUS]) {
         frame::set_disposition(signal, Disposition::Catch, 0);
     }
     let first = start_program().unwrap_or_else(|errno| {
@@ -83,7 +85,7 @@ fn keep(first: u32) -> u32 {
         match signal::take_held() {
             None => {}
             Some(SIGCHLD) => loop {
-                match host::wait_child(-1, WNOHANG | __WALL, 0, Signals::Wait) {
+                match host::wait_child(-1, WNOHANG | __WALL, 0) {
                     Err(ECHILD) => return status.unwrap_or(0),
                     Ok((0, _)) | Err(_) => break,
                     Ok((pid, ended)) => {
@@ -100,6 +102,7 @@ fn keep(first: u32) -> u32 {
         }
         if shares_address_space && process::current().is_alone_in_address_space() {
             shares_address_space = false;
+            process::current().leave_address_space();
             _ = pages::unmap(0, layout::LIBRARY.start);
             _ = pages::unmap(layout::LIBRARY.end, layout::END - layout::LIBRARY.end);
         }

@@ -110,7 +110,6 @@ macro_rules! table {
                 $($($number)|+ => $handler.handle(arguments),)*
                 number @ ($($forwarded)|*) => host::forward_now(number, *arguments),
                 __NR_futex => time::futex(*arguments),
-                __NR_rt_sigtimedwait => signals::rt_sigtimedwait(*arguments),
                 // The C library tries this in every thread, and does as well without it.
                 __NR_rseq => Err(ENOSYS),
                 _ if call::NUMBERS.contains(&number) => control_plane(number, *arguments),
@@ -272,6 +271,8 @@ table! {
         __NR_rt_sigpending => signals::rt_sigpending,
         __NR_rt_sigsuspend => signals::rt_sigsuspend,
         __NR_rt_sigqueueinfo => signals::rt_sigqueueinfo,
+        __NR_rt_tgsigqueueinfo => signals::rt_tgsigqueueinfo,
+        __NR_rt_sigtimedwait => signals::rt_sigtimedwait,
         __NR_sigaltstack => signals::sigaltstack,
         __NR_pause => signals::pause,
         __NR_kill => signals::kill,
@@ -292,6 +293,5 @@ table! {
     forwarded {
         __NR_getppid __NR_getcpu __NR_getrandom __NR_getrusage __NR_sysinfo __NR_getitimer __NR_setitimer
         __NR_sched_yield __NR_sched_getaffinity __NR_set_tid_address __NR_set_robust_list
-        __NR_rt_tgsigqueueinfo
     }
 }

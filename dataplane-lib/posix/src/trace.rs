@@ -2,6 +2,7 @@
 
 use crate::edge::{arena::application, entry, start::log};
 use crate::errno::{ENOSYS, Result};
+use arrakis_abi::call::NUMBERS;
 use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -52,12 +53,20 @@ const FROM_424: &str = "\
     landlock_add_rule landlock_restrict_self memfd_secret process_mrelease futex_waitv \
     set_mempolicy_home_node cachestat fchmodat2";
 
+/// From the start of [`NUMBERS`].
+const OUR_OWN: &str = "\
+    arrakis_control arrakis_map arrakis_wait arrakis_ring arrakis_dispatch arrakis_reexec \
+    arrakis_console_write arrakis_console_read";
+
 struct Name(u64);
 
 impl fmt::Display for Name {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (names, index) =
-            self.0.checked_sub(424).map_or((FROM_0, self.0), |index| (FROM_424, index));
+        let (names, index) = match self.0 {
+            number if NUMBERS.contains(&number) => (OUR_OWN, number - NUMBERS.start()),
+            number @ 424.. => (FROM_424, number - 424),
+            number => (FROM_0, number),
+        };
         match names.split(' ').nth(index as usize) {
             Some(name) => out.write_str(name),
             None => write!(out, "number {}", self.0),

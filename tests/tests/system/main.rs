@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod command;
+mod corners;
 mod devices;
 mod entry;
 mod file_oracle;

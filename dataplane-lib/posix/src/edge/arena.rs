@@ -1,20 +1,24 @@
 //! The arena: one memory object, shared by all of an application's processes at one address.
 //!
 //! It is the library's heap, so a `Box` or an `Arc` means the same in every process. Its upper half is
-//! handed out as [`Region`]s of whole pages. Pages are reserved before use, and so never fault.
+//! handed out as [`Region`]s of whole pages. Pages are reserved before use, so only their page tables can
+//! be missing.
+//!
+//! A call that has begun must be able to end, however full the grant. So some memory is kept in hand, for
+//! the heap and for page tables, and while any of it is spent [`has_room`] refuses further growth.
 
-use super::host::linux;
+use super::host::{self, linux};
 use super::layout::{ARENA, PAGE};
 use super::lock::Lock;
 use super::pages::{self, Backing, READ_WRITE};
 use crate::app::Application;
-use crate::errno::{ENOMEM, Result};
+use crate::errno::{ENOMEM, Result, require};
 use alloc::collections::BTreeMap;
 use arrakis_abi::Handle;
 use core::alloc::{GlobalAlloc, Layout};
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use linux_raw_sys::general::{__NR_madvise, MADV_POPULATE_WRITE, MADV_REMOVE};
 use talc::base::{Talc, binning::DefaultBinning};
 use talc::source::Manual;
@@ -22,10 +26,17 @@ use talc::source::Manual;
 pub const LEN: u64 = ARENA.end - ARENA.start;
 const REGIONS: u64 = ARENA.start + LEN / 2;
 const HEAP_STEP: u64 = 256 << 10;
+/// Reserved pages beyond the heap's end.
+const MARGIN: u64 = 1 << 20;
+/// Reserved pages that hold nothing, and can go back to the grant at any moment.
+const BALLAST_LEN: u64 = 128 << 10;
+const BALLAST: u64 = REGIONS - BALLAST_LEN;
 
 struct Header {
     object: Handle,
     resident: AtomicU64,
+    has_margin: AtomicBool,
+    has_ballast: AtomicBool,
     heap: Lock<Heap>,
     /// Free ranges of the upper half: start to length.
     free: Lock<BTreeMap<u64, u64>>,
@@ -66,6 +77,8 @@ pub(super) unsafe fn create(object: Handle, build: impl FnOnce() -> Application)
         HEADER.write(Header {
             object,
             resident: AtomicU64::new(HEAP_STEP),
+            has_margin: AtomicBool::new(false),
+            has_ballast: AtomicBool::new(false),
             heap: Lock::new(Heap { talc, end, reserved_end: ARENA.start + HEAP_STEP }),
             free: Lock::default(),
             application: MaybeUninit::uninit(),
@@ -91,8 +104,24 @@ pub fn resident() -> u64 {
     header!(resident).load(Relaxed)
 }
 
+/// Refuses a large amount that is sure to fail. Trying it would empty the grant for a moment, and so kill
+/// any process that touched a new page meanwhile.
+pub fn check_affordable(len: u64) -> Result<()> {
+    require(len <= 2 * MARGIN || len <= host::memory().1, ENOMEM)
+}
+
+/// Like [`reserve`], but a failure keeps none of the pages.
+///
+/// # Safety
+/// As for [`discard`].
+unsafe fn reserve_unused(start: u64, len: u64) -> Result<()> {
+    // SAFETY: passed on to the caller.
+    reserve(start, len).inspect_err(|_| unsafe { discard(start, len, 0) })
+}
+
 /// Puts memory behind whole pages that have none.
 fn reserve(start: u64, len: u64) -> Result<()> {
+    check_affordable(len)?;
     // SAFETY: changes no contents.
     unsafe { linux(__NR_madvise, [start, len, MADV_POPULATE_WRITE.into()]) }.map_err(|_| ENOMEM)?;
     header!(resident).fetch_add(len, Relaxed);
@@ -107,13 +136,51 @@ unsafe fn discard(start: u64, len: u64, reserved: u64) {
     header!(resident).fetch_sub(reserved, Relaxed);
 }
 
-/// Whether the heap has room for the small objects of a new descriptor, thread or process. Asking first
-/// turns the end of the memory grant into an error for one call.
+/// Whether a call may add to what the heap holds. Asking first turns the end of the memory grant into an
+/// error for one call.
+#[inline]
 pub fn has_room() -> Result<()> {
-    let mut probe = alloc::vec::Vec::<u8>::new();
-    probe.try_reserve_exact(64 << 10).map_err(|_| ENOMEM)?;
-    core::hint::black_box(&probe);
+    let is_stocked = header!(has_margin).load(Relaxed) && header!(has_ballast).load(Relaxed);
+    if is_stocked { Ok(()) } else { restock() }
+}
+
+#[cold]
+fn restock() -> Result<()> {
+    let mut heap = header!(heap).lock();
+    if !header!(has_ballast).load(Relaxed) {
+        // SAFETY: the ballast holds nothing.
+        unsafe { reserve_unused(BALLAST, BALLAST_LEN) }?;
+        header!(has_ballast).store(true, Relaxed);
+    }
+    let end = heap.end.addr().get() as u64;
+    if heap.reserve_to(end + MARGIN).is_ok() {
+        header!(has_margin).store(true, Relaxed);
+        return Ok(());
+    }
+    // As much free within the heap is as good.
+    let margin = Layout::new::<[u8; MARGIN as usize]>();
+    // SAFETY: the size is above zero, and the block goes straight back.
+    unsafe {
+        let block = heap.talc.try_allocate(margin).ok_or(ENOMEM)?;
+        heap.talc.deallocate(block.as_ptr(), margin);
+    }
     Ok(())
+}
+
+/// [`has_room`], for a call that needs more than small objects.
+pub fn has_room_for(len: usize) -> Result<()> {
+    let mut probe = alloc::vec::Vec::<u8>::new();
+    probe.try_reserve_exact(len).map_err(|_| ENOMEM)?;
+    core::hint::black_box(&probe);
+    has_room()
+}
+
+/// Frees memory for a page fault in the library, and says whether there now is some. It takes no lock.
+pub(super) fn drop_ballast() -> bool {
+    let had_ballast = header!(has_ballast).swap(false, Relaxed);
+    // SAFETY: the ballast holds nothing.
+    unsafe { discard(BALLAST, BALLAST_LEN, if had_ballast { BALLAST_LEN } else { 0 }) };
+    had_ballast || host::memory().1 >= 4 * PAGE
 }
 
 struct Allocator;
@@ -122,14 +189,26 @@ struct Allocator;
 static ALLOCATOR: Allocator = Allocator;
 
 impl Heap {
+    fn reserve_to(&mut self, end: u64) -> Result<()> {
+        let end = end.next_multiple_of(PAGE);
+        if end > self.reserved_end {
+            require(end <= BALLAST, ENOMEM)?;
+            // SAFETY: nothing lies between the heap and the ballast.
+            unsafe { reserve_unused(self.reserved_end, end - self.reserved_end) }?;
+            self.reserved_end = end;
+        }
+        Ok(())
+    }
+
     #[cold]
     fn grow(&mut self, layout: Layout) -> Option<()> {
         let len = ((layout.size() + layout.align()) as u64 + PAGE).next_multiple_of(HEAP_STEP);
-        let new_end = self.reserved_end.checked_add(len).filter(|&end| end <= REGIONS)?;
-        reserve(self.reserved_end, len).ok()?;
+        let new_end = (self.end.addr().get() as u64 + len).next_multiple_of(PAGE);
+        let has_margin = self.reserve_to(new_end + MARGIN).is_ok();
+        require(new_end <= self.reserved_end, ENOMEM).ok()?;
+        header!(has_margin).store(has_margin, Relaxed);
         // SAFETY: the pages follow the heap, are reserved, and nothing else uses the lower half.
         self.end = unsafe { self.talc.extend(self.end, new_end as *mut u8) };
-        self.reserved_end = new_end;
         Some(())
     }
 }
@@ -187,11 +266,8 @@ impl Region {
     pub fn new(len: u64) -> Result<Self> {
         let len = len.checked_next_multiple_of(PAGE).ok_or(ENOMEM)?;
         let start = take_range(len)?;
-        reserve(start, len).inspect_err(|_| {
-            // SAFETY: the range is still unused.
-            unsafe { discard(start, len, 0) };
-            return_range(start, len);
-        })?;
+        // SAFETY: the range is still unused.
+        unsafe { reserve_unused(start, len) }.inspect_err(|_| return_range(start, len))?;
         Ok(Self { start, len })
     }
 

@@ -158,6 +158,8 @@ fn install(block: &Block) {
     let signal_stack = [block.stack_top, 0, SIGNAL_STACK];
     // SAFETY: both are this thread's for its life.
     unsafe {
+        // The frame of a fault for lack of memory must not itself need a page table.
+        ((block.stack_top + SIGNAL_STACK - 1) as *mut u8).write_volatile(0);
         linux(__NR_arch_prctl, [ARCH_SET_GS, host::address_of(block)]).expect("GS can be set");
         linux(__NR_sigaltstack, [host::address_of(&signal_stack)])
             .expect("signal stacks can be set");

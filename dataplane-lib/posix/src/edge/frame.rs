@@ -2,9 +2,10 @@
 
 use super::entry::{self, Place, Registers};
 use super::host::{self, SignalInfo, linux};
-use super::user;
+use super::{arena, user};
 use crate::errno::Result;
 use crate::signal::{self, RESERVED};
+use arrakis_abi::call::BUS_NO_MEMORY;
 use core::arch::{asm, naked_asm};
 use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::*;
@@ -65,7 +66,7 @@ pub fn set_disposition(signal: u32, disposition: Disposition, child_flags: u64) 
         Disposition::Catch => on_signal as *const () as u64,
     };
     // Faults stay open in the handler, which probes the program's stack.
-    let mask = !(signal::bit(SIGSEGV) | signal::bit(SIGBUS));
+    let mask = !signal::PAGE_FAULTS;
     let flags = u64::from(SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTORER) | child_flags;
     let action = [handler, flags, restorer as *const () as u64, mask];
     // SAFETY: the handler and restorer are the library's.
@@ -81,8 +82,12 @@ extern "C" fn on_signal(_: u32, info: &SignalInfo, context: &mut Context) {
     let block = entry::current();
     let rip = context.registers.rip;
     let is_fault = signal::is_fault(info);
+    let lacks_memory = (info.signal, info.code) == (SIGBUS, BUS_NO_MEMORY);
     if is_fault && let Some(next) = user::after_probe(rip) {
         (context.registers.rip, context.registers.rax) = (next, 0);
+        if lacks_memory {
+            condemn(context);
+        }
         return;
     }
     let from_block = |context: &mut Context| {
@@ -100,6 +105,8 @@ extern "C" fn on_signal(_: u32, info: &SignalInfo, context: &mut Context) {
             from_block(context);
             signal::deliver(Some(*info), Frame(context));
         }
+        // It may hold a lock, so it must get to the end of its call.
+        _ if lacks_memory && arena::drop_ballast() => condemn(context),
         _ if is_fault => panic!("signal {} in the library, at {rip:#x}", info.signal),
         _ if !signal::hold(info) => {}
         place => {
@@ -109,6 +116,14 @@ extern "C" fn on_signal(_: u32, info: &SignalInfo, context: &mut Context) {
                 context.registers.rip = cancelled;
             }
         }
+    }
+}
+
+/// Has the process killed for lack of memory, once the thread has left the library.
+fn condemn(context: &mut Context) {
+    if crate::process::exit::note_lack_of_memory() {
+        entry::current().attention.store(true, Relaxed);
+        context.mask |= !RESERVED;
     }
 }
 

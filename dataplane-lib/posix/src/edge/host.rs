@@ -1,7 +1,7 @@
 //! The calls that the library makes of its host: a subset of Linux's, and those of [`arrakis_abi::call`].
 
 use super::entry;
-use crate::errno::{Errno, Result};
+use crate::errno::{ALWAYS_RESTART, EINTR, Errno, Result};
 use arrakis_abi::console::Stream;
 use arrakis_abi::{Error, Handle, call};
 use core::sync::atomic::AtomicU32;
@@ -51,7 +51,7 @@ pub fn forward(number: u32, arguments: [u64; 6]) -> Result {
     )
 }
 
-const EINTR_CODE: u64 = (linux_raw_sys::errno::EINTR as u64).wrapping_neg();
+const EINTR_CODE: u64 = (EINTR.0 as u64).wrapping_neg();
 
 /// Like [`forward`], for a call that never sleeps: a held signal does not stop it.
 pub fn forward_now(number: u32, arguments: [u64; 6]) -> Result {
@@ -111,7 +111,8 @@ pub fn console_write(stream: Stream, bytes: &[u8], signals: Signals) -> Result<u
             Signals::Wait => Some(raw(call::CONSOLE_WRITE, arguments)),
         }
     };
-    Ok(result.map_or(Err(Error::Interrupted), Error::decode)? as usize)
+    // A signal that came before the call is no reason for it to fail.
+    Ok(Error::decode(result.ok_or(ALWAYS_RESTART)?)? as usize)
 }
 
 pub fn console_read(buffer: &mut [u8]) -> Result<usize> {
@@ -180,12 +181,16 @@ pub fn pending_signals() -> u64 {
 }
 
 /// Collects a child that has changed state: its id, or 0 for none, and its status.
-pub fn wait_child(pid: i32, options: u32, usage: u64, signals: Signals) -> Result<(u32, u32)> {
+pub fn wait_child(pid: i32, options: u32, usage: u64) -> Result<(u32, u32)> {
     let mut status = 0u32;
     let address = (&raw mut status).expose_provenance() as u64;
-    let arguments = [pid as u64, address, options.into(), usage, 0, 0];
-    let call = if signals == Signals::Interrupt { forward } else { forward_now };
-    call(__NR_wait4, arguments).map(|child| (child as u32, status))
+    let arguments = |options: u32| [pid as u64, address, options.into(), usage, 0, 0];
+    // A child that is ready comes before a signal, which may be its own SIGCHLD.
+    let child = match forward_now(__NR_wait4, arguments(options | WNOHANG))? {
+        0 if options & WNOHANG == 0 => forward(__NR_wait4, arguments(options))?,
+        child => child,
+    };
+    Ok((child as u32, status))
 }
 
 /// The memory grant and the unused part of it, in bytes.
@@ -218,7 +223,19 @@ pub fn try_set_signal_mask(mask: u64) -> Result {
 pub fn wait_id(kind: u32, id: u64, options: u32, usage: u64) -> Result<SignalInfo> {
     let mut info = SignalInfo::new_zeroed();
     let address = (&raw mut info).expose_provenance() as u64;
-    forward(__NR_waitid, [kind.into(), id, address, options.into(), usage, 0]).map(|_| info)
+    let arguments = |options: u32| [kind.into(), id, address, options.into(), usage, 0];
+    forward_now(__NR_waitid, arguments(options | WNOHANG))?;
+    if info.pid == 0 && options & WNOHANG == 0 {
+        forward(__NR_waitid, arguments(options))?;
+    }
+    Ok(info)
+}
+
+/// Linux's `rt_sigtimedwait`, with the program's `timeout`.
+pub fn wait_signal(set: u64, timeout: u64) -> Result<SignalInfo> {
+    let mut info = SignalInfo::new_zeroed();
+    let address = (&raw mut info).expose_provenance() as u64;
+    forward(__NR_rt_sigtimedwait, [address_of(&set), address, timeout, 8, 0, 0]).map(|_| info)
 }
 
 pub fn exit_process(status: u8) -> ! {

@@ -85,7 +85,8 @@ pub fn remap(address: u64, len: u64, new_len: u64, flags: u32, to: u64) -> Resul
 pub fn edit_code(address: u64, write: impl FnOnce() -> Result<()>) -> Result<()> {
     let page = address & !(PAGE - 1);
     protect(page, PAGE, READ_WRITE | PROT_EXEC)?;
-    let written = write();
+    // Copied by a fault, the page could cost the process its life.
+    let written = advise(page, PAGE, MADV_POPULATE_WRITE).and_then(|_| write());
     protect(page, PAGE, PROT_READ | PROT_EXEC)?;
     written
 }

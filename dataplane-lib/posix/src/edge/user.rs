@@ -4,7 +4,7 @@
 //! is then used in place. A program that unmaps a buffer during a call on it ends its application.
 
 use super::layout::{self, PAGE};
-use crate::errno::{EFAULT, ENAMETOOLONG, Result, require};
+use crate::errno::{EFAULT, ENAMETOOLONG, ENOMEM, Result, require};
 use alloc::vec::Vec;
 use core::arch::asm;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -110,7 +110,9 @@ pub fn read_string(mut address: u64, limit: usize) -> Result<Vec<u8>> {
     loop {
         let rest_of_page = readable(address, (PAGE - address % PAGE) as usize)?;
         let end = rest_of_page.iter().position(|&byte| byte == 0);
-        text.extend_from_slice(&rest_of_page[..end.unwrap_or(rest_of_page.len())]);
+        let part = &rest_of_page[..end.unwrap_or(rest_of_page.len())];
+        text.try_reserve(part.len()).map_err(|_| ENOMEM)?;
+        text.extend_from_slice(part);
         require(text.len() < limit, ENAMETOOLONG)?;
         if end.is_some() {
             return Ok(text);

@@ -71,21 +71,46 @@ impl Interest {
         file.watchers.0.lock().retain(|watcher| !is_this(watcher));
     }
 
-    /// The events to report now.
     #[inline]
-    fn ready(&self) -> u32 {
-        self.file.upgrade().map_or(0, |file| file.readiness() & self.events.load(Relaxed))
+    fn readiness(&self) -> u32 {
+        self.file.upgrade().map_or(0, |file| file.readiness())
+    }
+
+    /// Takes the events to report, and the mode that they were asked for in. Of the threads that find a
+    /// one-shot interest ready, one gets them.
+    #[inline]
+    fn claim(&self) -> Option<(u32, u32)> {
+        let readiness = self.readiness();
+        let mut mode = self.events.load(Acquire);
+        while mode & readiness != 0 && mode & EPOLLONESHOT != 0 {
+            match self.events.compare_exchange(mode, 0, AcqRel, Acquire) {
+                Ok(_) => break,
+                Err(changed) => mode = changed,
+            }
+        }
+        (mode & readiness != 0).then_some((mode & readiness, mode))
     }
 }
 
 impl Epoll {
     pub fn readiness(&self) -> u32 {
         let queued: Vec<_> = self.queue.lock().iter().cloned().collect();
-        if queued.iter().any(|interest| interest.ready() != 0) { READABLE } else { 0 }
+        let is_ready = |held: &Arc<Interest>| held.readiness() & held.events.load(Relaxed) != 0;
+        if queued.iter().any(is_ready) { READABLE } else { 0 }
     }
 
     pub fn needs_network(&self) -> bool {
         self.has_sockets.load(Relaxed)
+    }
+
+    /// How many epolls deep this one lies.
+    fn level(&self) -> usize {
+        let outer = |watcher: &Watcher| match watcher {
+            Watcher::Epoll(interest) => interest.epoll.upgrade(),
+            Watcher::Thread(..) => None,
+        };
+        let outers: Vec<_> = self.watchers.0.lock().iter().filter_map(outer).collect();
+        outers.iter().map(|outer| outer.level() + 1).max().unwrap_or(0)
     }
 
     /// Whether this is `outer`, holds it, or nests more than `depth` further.
@@ -98,26 +123,24 @@ impl Epoll {
 
     /// Writes up to `capacity` events, or gives EAGAIN.
     fn collect(&self, address: u64, capacity: usize) -> Result {
-        let mut count = 0;
+        let (mut count, mut requeued) = (0, false);
         // A level-triggered interest goes back on the queue, behind the ones that this pass covers.
         let queued = self.queue.lock().len();
         for _ in 0..queued {
             let Some(interest) = self.queue.lock().pop_front() else { break };
             interest.queued.swap(false, AcqRel);
-            let events = interest.ready();
-            if events == 0 {
-                continue;
-            }
+            let Some((events, mode)) = interest.claim() else { continue };
             let event = Event { events, data: interest.data.load(Relaxed) };
             let written =
                 user::write(address.wrapping_add((count * size_of::<Event>()) as u64), event);
-            let mode = interest.events.load(Relaxed);
-            if written.is_ok() && mode & EPOLLONESHOT != 0 {
-                interest.events.store(0, Relaxed);
-            } else if (written.is_err() || mode & EPOLLET == 0)
+            if written.is_err() && mode & EPOLLONESHOT != 0 {
+                interest.events.store(mode, Release);
+            }
+            if (written.is_err() || mode & (EPOLLET | EPOLLONESHOT) == 0)
                 && !interest.queued.swap(true, AcqRel)
             {
                 self.queue.lock().push_back(interest);
+                requeued = true;
             }
             match written {
                 Ok(()) => count += 1,
@@ -126,6 +149,10 @@ impl Epoll {
             if count == capacity || written.is_err() {
                 break;
             }
+        }
+        if requeued {
+            // Another thread may have looked while an interest was off the queue.
+            self.watchers.notify(READABLE);
         }
         require(count > 0, EAGAIN).and(Ok(count as u64))
     }
@@ -183,9 +210,15 @@ pub fn epoll_ctl(own: i32, operation: u32, descriptor: i32, event: u64) -> Resul
 
 fn add(epoll: &Arc<Epoll>, file: &Arc<File>, key: Key) -> Result<Arc<Interest>> {
     arena::has_room()?;
-    if let Object::Epoll(inner) = &file.object {
-        require(!inner.cannot_go_in(epoll, MAX_NESTING - 1), ELOOP)?;
-    }
+    let _nesting = match &file.object {
+        Object::Epoll(inner) => {
+            let nesting = application().epoll_nesting.lock();
+            let depth = (MAX_NESTING - 1).checked_sub(epoll.level()).ok_or(ELOOP)?;
+            require(!inner.cannot_go_in(epoll, depth), ELOOP)?;
+            Some(nesting)
+        }
+        _ => None,
+    };
     let interest = Arc::new(Interest {
         epoll: Arc::downgrade(epoll),
         file: Arc::downgrade(file),
@@ -197,7 +230,12 @@ fn add(epoll: &Arc<Epoll>, file: &Arc<File>, key: Key) -> Result<Arc<Interest>> 
     let mut interests = epoll.interests.lock();
     require(!interests.contains_key(&key), EEXIST)?;
     interests.insert(key, interest.clone());
-    drop(interests);
+    let mut queue = epoll.queue.lock();
+    if queue.len() > 2 * interests.len() {
+        // Removed interests leave the queue at a wait, which may never come.
+        queue.retain(|queued| Arc::strong_count(queued) > 1);
+    }
+    drop((queue, interests));
     file.watchers.0.lock().push(Watcher::Epoll(interest.clone()));
     if matches!(file.object, Object::Socket(_) | Object::Epoll(_))
         && !epoll.has_sockets.swap(true, SeqCst)

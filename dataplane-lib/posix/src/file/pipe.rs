@@ -2,7 +2,8 @@
 
 use super::buffers::Buffers;
 use super::{File, Object, READABLE, WRITABLE, table};
-use crate::edge::{arena::application, lock::Lock, user};
+use crate::edge::arena::{self, application};
+use crate::edge::{lock::Lock, user};
 use crate::errno::{EAGAIN, EINVAL, ENOMEM, EPIPE, Result, require};
 use crate::wait::Watchers;
 use alloc::{collections::VecDeque, sync::Arc};
@@ -106,7 +107,11 @@ impl End {
         let mut bytes = self.pipe.bytes.lock();
         let room = CAPACITY - bytes.len();
         require(room >= from.remaining().min(ATOMIC), EAGAIN)?;
-        bytes.try_reserve(room.min(from.remaining())).map_err(|_| ENOMEM)?;
+        let len = room.min(from.remaining());
+        if bytes.len() + len > bytes.capacity() {
+            arena::has_room()?;
+            bytes.try_reserve(len).map_err(|_| ENOMEM)?;
+        }
         let written = from.each(room, |address, _, len| {
             bytes.extend(user::readable(address, len)?);
             Ok(len)

@@ -1,7 +1,8 @@
 //! `poll` and `select`.
 
 use super::{File, READABLE, WRITABLE};
-use crate::edge::{arena::application, machine, user};
+use crate::edge::arena::{self, application};
+use crate::edge::{machine, user};
 use crate::errno::{EAGAIN, EBADF, EINVAL, ENOMEM, Result, require};
 use crate::time::{self, MICROSECOND};
 use crate::wait::{self, ALWAYS};
@@ -46,6 +47,10 @@ fn wait_for(requests: &mut [Request], deadline: u64) -> Result {
 }
 
 fn room_for(count: usize) -> Result<Vec<Request>> {
+    if count > 1024 {
+        // Each is also listed, and watched.
+        arena::has_room_for(4 * count * size_of::<Request>())?;
+    }
     let mut requests = Vec::new();
     requests.try_reserve_exact(count).map_err(|_| ENOMEM).and(Ok(requests))
 }

@@ -3,11 +3,11 @@
 
 pub mod rewrite;
 
-use crate::edge::arena::application;
+use crate::edge::arena::{self, application};
 use crate::edge::layout::{self, PAGE};
 use crate::edge::pages::{self, Backing, READ_WRITE};
 use crate::edge::user;
-use crate::errno::{EACCES, EINVAL, ENODEV, ENOMEM, Result, require};
+use crate::errno::{EACCES, EINVAL, ENODEV, ENOMEM, EOPNOTSUPP, Result, require};
 use crate::file::{self, Object};
 use crate::process;
 use crate::vfs::{Inode, Kind, shared::View};
@@ -23,6 +23,8 @@ pub struct Space {
     pub stack: Range<u64>,
     code: rewrite::Code,
     shared: Vec<SharedMapping>,
+    /// Private mappings that were read in from a file. The host takes them for plain memory.
+    copies: Vec<Range<u64>>,
 }
 
 #[derive(Clone)]
@@ -49,9 +51,16 @@ impl Space {
             .filter(|known| known.range.start < range.end && range.start < known.range.end)
     }
 
+    fn has_copy_in(&self, range: &Range<u64>) -> bool {
+        self.copies.iter().any(|copy| copy.start < range.end && range.start < copy.end)
+    }
+
     /// Drops the records of pages that are gone or replaced.
     fn forget(&mut self, gone: &Range<u64>) {
         self.code.forget(gone);
+        if self.has_copy_in(gone) {
+            self.copies = self.copies.iter().flat_map(|copy| around(copy, gone)).collect();
+        }
         if self.shared_in(gone).next().is_some() {
             let cut = |known: &SharedMapping| {
                 let known = known.clone();
@@ -98,7 +107,11 @@ pub fn map(address: u64, len: u64, prot: u32, flags: u32, source: Source) -> Res
     let (start, filled) = match source {
         Source::Zeros => return claim(prot, flags),
         Source::Private(inode, offset) => {
+            arena::has_room()?;
             let start = claim(prot, private)?;
+            if inode.image_offset().is_none() {
+                space.copies.push(start..start + len);
+            }
             if prot == PROT_READ | PROT_EXEC {
                 space.code.add(start..start + len);
             }
@@ -128,9 +141,17 @@ fn fill_private(start: u64, len: u64, prot: u32, inode: &Inode, offset: u64) -> 
         let backing = Backing::Object(application().root_object, image_offset + offset);
         return pages::map(start, filled, prot, MAP_PRIVATE | MAP_FIXED, backing).map(drop);
     }
+    arena::check_affordable(filled)?;
     pages::protect(start, len, READ_WRITE)?;
     pages::advise(start, filled, MADV_POPULATE_WRITE).map_err(|_| ENOMEM)?;
-    user::fill(start, filled as usize, |bytes| inode.read(offset, bytes))?;
+    user::fill(start, filled as usize, |bytes| {
+        // A read that fails part-way is short, and the next one says why.
+        let mut done = 0;
+        while let read @ 1.. = inode.read(offset + done as u64, &mut bytes[done..])? {
+            done += read;
+        }
+        Ok(())
+    })?;
     pages::protect(start, len, prot).map(drop)
 }
 
@@ -213,12 +234,25 @@ pub fn mremap(address: u64, len: u64, new_len: u64, flags: u32, to: u64) -> Resu
         return Ok(address);
     }
     require(shared.is_none(), EINVAL)?;
+    // New pages would hold zeros, not more of the file.
+    let is_copy = space.has_copy_in(&old);
+    require(!is_copy || pages_of(address, new_len).end <= old.end, ENOMEM)?;
     space.code.release(&old);
-    pages::remap(address, len, new_len, flags, to)
-        .inspect(|&new| space.forget(&pages_of(new, new_len)))
+    let start = pages::remap(address, len, new_len, flags, to)?;
+    space.forget(&old);
+    space.forget(&pages_of(start, new_len));
+    space.copies.extend(is_copy.then(|| pages_of(start, new_len)));
+    Ok(start)
 }
 
 pub fn madvise(address: u64, len: u64, advice: u32) -> Result {
+    if matches!(advice, MADV_DONTNEED | MADV_FREE | MADV_REMOVE) {
+        // The host would put zeros in the place of a file's bytes.
+        let (space, range) = (process::current().space(), pages_of(address, len));
+        let space = space.lock();
+        require(!space.has_copy_in(&range), EINVAL)?;
+        require(advice != MADV_REMOVE || space.shared_in(&range).next().is_none(), EOPNOTSUPP)?;
+    }
     pages::advise(address, len, advice)
 }
 

@@ -48,7 +48,7 @@ impl Code {
         for (_, site) in
             self.stubs.extract_if(.., |_, site| *site < range.end && *site + 5 > range.start)
         {
-            _ = pages::edit_code(site, || pages::swap_instruction(site, SYSCALL));
+            restore(site);
         }
         self.ranges = self.ranges.iter().flat_map(|code| around(code, range)).collect();
     }
@@ -58,6 +58,10 @@ impl Code {
             self.ranges = self.ranges.iter().flat_map(|code| around(code, gone)).collect();
             self.stubs.retain(|_, site| !gone.contains(site));
             self.seen.retain(|site, _| !gone.contains(site));
+        }
+        // The program knows nothing of stub pages, and may take their addresses.
+        if self.stub_pages.extract_if(gone.clone(), |_| true).count() > 0 {
+            self.stubs.extract_if(gone.clone(), |_, _| true).for_each(|(_, site)| restore(site));
         }
     }
 
@@ -99,6 +103,10 @@ impl Code {
         self.stubs.insert(stub, site);
         Ok(())
     }
+}
+
+fn restore(site: u64) {
+    _ = pages::edit_code(site, || pages::swap_instruction(site, SYSCALL));
 }
 
 /// Notes that the `syscall` at `site` went through the host, and rewrites it the second time. Most sites

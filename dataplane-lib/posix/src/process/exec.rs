@@ -6,7 +6,7 @@ use super::{current, exit, find, stack, thread};
 use crate::edge::entry::{self, Launcher, Registers};
 use crate::edge::start::{self, log};
 use crate::edge::{host, user};
-use crate::errno::{E2BIG, EACCES, ELOOP, ENAMETOOLONG, ENOEXEC, Result, require};
+use crate::errno::{E2BIG, EACCES, ELOOP, ENAMETOOLONG, ENOEXEC, ENOMEM, Result, require};
 use crate::signal;
 use crate::vfs::{self, Inode, path};
 use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
@@ -30,11 +30,10 @@ pub struct Plan {
 }
 
 fn open_executable(name: &[u8]) -> Result<(Arc<Inode>, Vec<u8>)> {
-    let found = path::resolve(AT_FDCWD, name, path::Follow::Yes)?;
-    let node = found.node()?;
-    let stat = node.stat()?;
+    let (inode, found) = path::open(AT_FDCWD, name, path::Follow::Yes)?;
+    let stat = inode.node().stat()?;
     require(stat.kind == vfs::Kind::File && stat.mode & 0o111 != 0, EACCES)?;
-    Ok((node.open(), found.location()?))
+    Ok((inode, found.location()?))
 }
 
 /// The interpreter and its optional argument, if `head` starts a script.
@@ -97,6 +96,7 @@ fn read_strings(mut address: u64, room: &mut usize) -> Result<Vec<Vec<u8>>> {
         let string = user::read_string(pointer, MAX_ARGUMENT)
             .map_err(|errno| if errno == ENAMETOOLONG { E2BIG } else { errno })?;
         *room = room.checked_sub(string.len() + 1 + size_of::<u64>()).ok_or(E2BIG)?;
+        strings.try_reserve(1).map_err(|_| ENOMEM)?;
         strings.push(string);
         address += 8;
     }
@@ -107,6 +107,8 @@ pub fn execve(name: u64, arguments: u64, environment: u64) -> Result {
     let mut room = MAX_ARGUMENTS;
     let arguments = read_strings(arguments, &mut room)?;
     let environment = read_strings(environment, &mut room)?;
+    // For the copies that loading makes, when it is too late to refuse.
+    crate::edge::arena::has_room_for(3 * (MAX_ARGUMENTS - room))?;
     let plan = Plan::new(&path::read(name)?, arguments, environment)?;
     signal::block_all()?;
     thread().plan.set(Some(Box::new(plan)));
@@ -164,7 +166,7 @@ pub(super) fn load_planned() {
                 process.pid(),
                 errno.0
             ));
-            exit::by_signal(SIGSEGV)
+            exit::by_signal(if signal::is_held() { SIGKILL } else { SIGSEGV })
         }
     }
 }

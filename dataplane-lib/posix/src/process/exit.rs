@@ -4,13 +4,13 @@
 //! library, and the last closes the descriptors. So the application's shared state stays whole.
 
 use super::{Process, current, find, select};
-use crate::edge::arena::application;
+use crate::edge::arena::{self, application};
 use crate::edge::frame::{self, Disposition};
 use crate::edge::host::{self, Signals};
-use crate::edge::{entry, user};
+use crate::edge::{entry, start::log, user};
 use crate::errno::{ECHILD, Errno, Result};
 use crate::time::{self, MICROSECOND};
-use crate::{signal, trace};
+use crate::{keeper, signal, trace};
 use core::sync::atomic::{AtomicU32, Ordering::*};
 use linux_raw_sys::general::*;
 
@@ -24,6 +24,10 @@ pub fn exit(status: u64) -> Result {
 fn end_thread() -> ! {
     host::set_signal_mask(!0);
     signal::pass_on_held();
+    if current().kill_requested.load(SeqCst) {
+        // This thread may have taken the only poke.
+        _ = signal::poke(current().pid(), None);
+    }
     entry::end_with(__NR_exit, [0; 3])
 }
 
@@ -54,13 +58,14 @@ pub fn raise_fatally(signal: u32) -> ! {
 }
 
 fn wind_up() {
-    host::set_signal_mask(!0);
+    host::set_signal_mask(!signal::PAGE_FAULTS);
     end_other_threads();
     let process = current();
     process.leave_address_space();
     process.release();
     unlist(process);
     application().network.flush();
+    host::set_signal_mask(!0);
 }
 
 /// Returns once the caller is its process's only thread, or ends it if another thread got here first.
@@ -94,6 +99,15 @@ pub fn obey_requests() {
     }
 }
 
+/// Asks for the calling process's end, and says whether it will come. It takes no lock.
+pub fn note_lack_of_memory() -> bool {
+    let pid = current().pid();
+    if pid != keeper::PID && !current().kill_requested.swap(true, SeqCst) {
+        log(format_args!("process {pid} ran past the application's memory grant, and is killed"));
+    }
+    pid != keeper::PID
+}
+
 pub fn request_kill(pid: u32) -> Result {
     let Some(process) = find(pid) else { return host::kill(pid as i32, 0) };
     process.kill_requested.store(true, SeqCst);
@@ -124,6 +138,8 @@ pub fn reaped(pid: u32) {
         unlist(&process);
     }
     sweep();
+    // Memory has come free, and the library's own store has first call on it.
+    _ = arena::has_room();
 }
 
 /// The host knows nothing of process groups, so a wait for one is a wait for any child, or for a running
@@ -142,9 +158,7 @@ pub fn wait4(target: i32, status_address: u64, options: u32, usage: u64) -> Resu
     application().network.flush();
     let target =
         if target == -1 || target > 0 { target } else { child_in_group(target.unsigned_abs())? };
-    let signals = if options & WNOHANG == 0 { Signals::Interrupt } else { Signals::Wait };
-    let (pid, status) =
-        host::wait_child(target, options, usage, signals).map_err(Errno::restartable)?;
+    let (pid, status) = host::wait_child(target, options, usage).map_err(Errno::restartable)?;
     if pid != 0 {
         const STOPPED_OR_CONTINUED: u32 = 0x7f;
         if status & 0x7f != STOPPED_OR_CONTINUED {

@@ -169,7 +169,7 @@ impl Process {
     }
 
     /// Lets go of the address space's records, which writes its shared file mappings back.
-    fn leave_address_space(&self) {
+    pub fn leave_address_space(&self) {
         let old = core::mem::take(&mut *self.space.lock());
         drop(old);
         application().keeper.wake();
@@ -211,6 +211,7 @@ pub fn select(wanted: impl Fn(&Process) -> bool) -> Vec<u32> {
 
 /// The first thing that a new thread does. Its signals are blocked.
 pub fn begin() {
+    host::set_signal_mask(!signal::PAGE_FAULTS);
     if current().pid() == 0 {
         register(&thread().process, host::getpid());
     }

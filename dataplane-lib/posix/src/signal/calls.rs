@@ -1,10 +1,11 @@
 //! The signal calls.
 
 use super::deliver::describe_stack;
-use super::{Action, COUNT, UNBLOCKABLE, bit, set_mask, state, with_mask};
+use super::{Action, COUNT, UNBLOCKABLE, bit, is_poke, set_mask, state, with_mask};
 use crate::edge::arena::application;
-use crate::edge::{entry, host, user};
-use crate::errno::{EINVAL, ENOMEM, EPERM, ESRCH, Result, require};
+use crate::edge::host::{self, SignalInfo};
+use crate::edge::{entry, user};
+use crate::errno::{ALWAYS_RESTART, EINVAL, ENOMEM, EPERM, ESRCH, Result, require};
 use crate::{keeper, process, wait};
 use arrakis_abi::call::FOREVER;
 use core::sync::atomic::Ordering::Relaxed;
@@ -69,9 +70,23 @@ pub fn rt_sigsuspend(mask: u64) -> Result {
     with_mask(mask, pause)
 }
 
-pub fn rt_sigtimedwait(arguments: [u64; 6]) -> Result {
+pub fn rt_sigtimedwait(set: u64, answer: u64, timeout: u64, set_size: u64) -> Result {
+    require(set_size == 8, EINVAL)?;
     application().network.flush();
-    host::forward(__NR_rt_sigtimedwait, arguments)
+    let set: u64 = user::read(set)?;
+    let info = match state().postponed.load(Relaxed) & set {
+        0 => host::wait_signal(set, timeout)?,
+        postponed => {
+            let signal = postponed.trailing_zeros() + 1;
+            state().postponed.fetch_and(!bit(signal), Relaxed);
+            SignalInfo::new(signal, SI_USER as i32)
+        }
+    };
+    if is_poke(&info) {
+        process::exit::obey_requests();
+        return Err(ALWAYS_RESTART);
+    }
+    user::write_optional(answer, info).and(Ok(info.signal.into()))
 }
 
 pub fn kill(target: i32, signal: u32) -> Result {
@@ -89,18 +104,23 @@ pub fn kill(target: i32, signal: u32) -> Result {
 
 fn kill_process(pid: u32, signal: u32) -> Result {
     match signal {
-        // As Linux's init does, the keeper drops what it cannot catch.
-        SIGKILL | SIGSTOP if pid == keeper::PID => Ok(0),
+        // As Linux's init does, the keeper drops what it does not catch.
+        _ if pid == keeper::PID && !keeper::PASSED_ON.contains(&signal) => Ok(0),
         SIGKILL => process::exit::request_kill(pid),
         _ => host::kill(pid as i32, signal),
     }
 }
 
 pub fn tgkill(pid: u32, tid: u32, signal: u32) -> Result {
-    match signal {
-        SIGKILL => host::tgkill(pid, tid, 0).and_then(|_| kill_process(pid, signal)),
-        _ => host::tgkill(pid, tid, signal),
+    if is_for_process(pid, signal) {
+        return host::tgkill(pid, tid, 0).and_then(|_| kill_process(pid, signal));
     }
+    host::tgkill(pid, tid, signal)
+}
+
+/// Whether a signal must go through [`kill_process`], however it is sent.
+fn is_for_process(pid: u32, signal: u32) -> bool {
+    signal == SIGKILL || pid == keeper::PID
 }
 
 pub fn tkill(tid: u32, signal: u32) -> Result {
@@ -108,8 +128,15 @@ pub fn tkill(tid: u32, signal: u32) -> Result {
 }
 
 pub fn rt_sigqueueinfo(pid: u32, signal: u32, info: u64) -> Result {
-    match signal {
-        SIGKILL => kill_process(pid, signal),
-        _ => host::forward_now(__NR_rt_sigqueueinfo, [pid.into(), signal.into(), info, 0, 0, 0]),
+    if is_for_process(pid, signal) {
+        return kill_process(pid, signal);
     }
+    host::forward_now(__NR_rt_sigqueueinfo, [pid.into(), signal.into(), info, 0, 0, 0])
+}
+
+pub fn rt_tgsigqueueinfo(pid: u32, tid: u32, signal: u32, info: u64) -> Result {
+    if is_for_process(pid, signal) {
+        return tgkill(pid, tid, signal);
+    }
+    host::forward_now(__NR_rt_tgsigqueueinfo, [pid.into(), tid.into(), signal.into(), info, 0, 0])
 }

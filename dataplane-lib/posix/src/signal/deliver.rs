@@ -3,7 +3,7 @@
 use super::{Action, DEFAULT, HARMLESS, IGNORE, POKE, RESERVED, bit, is_fault, record_mask, state};
 use crate::edge::frame::{self, Context, Frame};
 use crate::edge::host::SignalInfo;
-use crate::edge::{entry, start::log, user};
+use crate::edge::{entry, user};
 use crate::errno::{EFAULT, Result, require};
 use crate::memory::rewrite;
 use crate::process::{self, exit};
@@ -24,6 +24,7 @@ pub fn deliver(arrived: Option<SignalInfo>, mut frame: Frame) {
         None => mask_before,
         Some((info, action)) => {
             if enter_handler(&info, &action, mask_before, &mut frame).is_err() {
+                exit::obey_requests();
                 exit::by_signal(SIGSEGV);
             }
             let itself = if action.has(SA_NODEFER) { 0 } else { bit(info.signal) };
@@ -40,10 +41,7 @@ fn choose_action(info: &SignalInfo) -> Option<Action> {
     match (signal, info.code) {
         (SIGSYS, POKE) => return None,
         (SIGBUS, BUS_NO_MEMORY) => {
-            let pid = process::current().pid();
-            log(format_args!(
-                "process {pid} ran past the application's memory grant, and is killed"
-            ));
+            exit::note_lack_of_memory();
             exit::by_signal(SIGKILL)
         }
         _ => {}

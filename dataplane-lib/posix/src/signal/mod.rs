@@ -25,9 +25,11 @@ pub const fn bit(signal: u32) -> u64 {
     1 << (signal - 1)
 }
 
-/// The library needs these itself, so the host never blocks or ignores them. For the program, both are
-/// done here.
-pub const RESERVED: u64 = bit(SIGSEGV) | bit(SIGBUS) | bit(SIGSYS);
+/// The library may raise these itself, even while it holds a lock.
+pub const PAGE_FAULTS: u64 = bit(SIGSEGV) | bit(SIGBUS);
+/// The host never blocks or ignores these, since a fault would then end the process with no chance to
+/// leave the library. For the program, both are done here.
+pub const RESERVED: u64 = PAGE_FAULTS | bit(SIGILL) | bit(SIGFPE) | bit(SIGTRAP) | bit(SIGSYS);
 const UNBLOCKABLE: u64 = bit(SIGKILL) | bit(SIGSTOP);
 /// By default these do not end the process.
 const HARMLESS: u64 = bit(SIGCHLD)
@@ -108,6 +110,10 @@ pub fn is_fault(info: &SignalInfo) -> bool {
     matches!(info.signal, SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP) && info.code > 0
 }
 
+fn is_poke(info: &SignalInfo) -> bool {
+    (info.signal, info.code) == (SIGSYS, POKE)
+}
+
 #[inline]
 pub fn is_held() -> bool {
     entry::current().attention.load(Acquire)
@@ -115,7 +121,7 @@ pub fn is_held() -> bool {
 
 /// Keeps a signal that arrived in the library, and says whether it needs the thread's attention.
 pub fn hold(info: &SignalInfo) -> bool {
-    if info.signal == SIGSYS && info.code == POKE {
+    if is_poke(info) {
         return true;
     }
     if bit(info.signal) & RESERVED & process::current().ignored_signals.load(Relaxed) != 0 {
@@ -164,9 +170,11 @@ pub fn block_all() -> Result<()> {
     host::try_set_signal_mask(!0).map(drop).map_err(|_| ALWAYS_RESTART)
 }
 
-/// Undoes [`block_all`].
+/// Undoes [`block_all`]. If a signal is held, its delivery does that.
 pub fn unblock() {
-    host::set_signal_mask(state().mask.get() & !RESERVED);
+    if host::try_set_signal_mask(state().mask.get() & !RESERVED).is_err() {
+        host::set_signal_mask(!RESERVED);
+    }
 }
 
 /// Changes the program's mask, unless a signal that the old one let in is held.
@@ -179,10 +187,9 @@ fn set_mask(mask: u64) -> Result<()> {
 fn record_mask(mask: u64) {
     state().mask.set(mask & !UNBLOCKABLE);
     let released = state().postponed.fetch_and(mask, Relaxed) & !mask;
-    [SIGSEGV, SIGBUS, SIGSYS]
-        .into_iter()
-        .filter(|&signal| released & bit(signal) != 0)
-        .for_each(raise);
+    if released != 0 {
+        (1..=SIGSYS).filter(|&signal| released & bit(signal) != 0).for_each(raise);
+    }
 }
 
 /// Runs `wait` under the mask at `address`, if there is one, as `ppoll` does.
@@ -198,9 +205,9 @@ pub fn with_mask(address: u64, wait: impl FnOnce() -> Result) -> Result {
     result
 }
 
-/// Gives the held signal of a thread that is ending back to its process.
+/// Gives the held signal of a thread that is ending back to its process, unless it was for that thread.
 pub fn pass_on_held() {
-    if let Some(info) = state().held.take() {
+    if let Some(info) = state().held.take().filter(|info| info.code != SI_TKILL) {
         _ = host::kill(process::current().pid() as i32, info.signal);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::memory::tree::Special;
 use super::path::{self, Follow};
-use super::{Kind, Node};
+use super::{Inode, Kind, Node};
 use crate::edge::user;
 use crate::errno::*;
 use crate::file::{self, File, Object, console};
@@ -50,14 +50,14 @@ struct Extended {
 
 /// What a call names: a file in the tree, or a descriptor of something that is in none.
 enum Subject {
-    Node(Node),
+    Node(Arc<Inode>),
     Nameless(Arc<File>),
 }
 
 impl Subject {
     fn of(file: Arc<File>) -> Self {
         match &file.object {
-            Object::Node(open) => Self::Node(open.inode.node()),
+            Object::Node(open) => Self::Node(open.inode.clone()),
             _ => Self::Nameless(file),
         }
     }
@@ -68,9 +68,9 @@ impl Subject {
         let follow = if flags & AT_SYMLINK_NOFOLLOW == 0 { Follow::Yes } else { Follow::No };
         match directory {
             _ if !name.is_empty() || !may_be_empty => {
-                path::resolve(directory, &name, follow)?.node().map(Self::Node)
+                Ok(Self::Node(path::open(directory, &name, follow)?.0))
             }
-            AT_FDCWD => Ok(Self::Node(path::working_directory())),
+            AT_FDCWD => Ok(Self::Node(path::working_directory().open())),
             _ => file::get_any(directory).map(Self::of),
         }
     }
@@ -83,7 +83,7 @@ impl Subject {
             ..blank
         };
         let node = match self {
-            Self::Node(node) => *node,
+            Self::Node(inode) => inode.node(),
             Self::Nameless(file) => {
                 let (mode, ino) = match &file.object {
                     Object::Device(which) => return Ok(device(*which)),
@@ -120,7 +120,8 @@ impl Subject {
     }
 
     fn change(&self, attributes: Attributes) -> Result {
-        let Self::Node(node) = self else { return Err(EPERM) };
+        let Self::Node(inode) = self else { return Err(EPERM) };
+        let node = inode.node();
         node.volume().set_attributes(node.ino, attributes).and(Ok(0))
     }
 }
@@ -170,11 +171,11 @@ pub fn faccessat2(directory: i32, name: u64, wanted: u32, flags: u32) -> Result 
     require(wanted < 8, EINVAL)?;
     let subject = Subject::at(directory, name, flags)?;
     let mode = subject.status()?.mode;
-    if let Subject::Node(node) = subject
+    if let Subject::Node(inode) = subject
         && wanted & W_OK != 0
         && matches!(mode & S_IFMT, S_IFREG | S_IFDIR)
     {
-        node.check_writable()?;
+        inode.node().check_writable()?;
     }
     require(wanted & X_OK == 0 || mode & S_IFMT == S_IFDIR || mode & 0o111 != 0, EACCES).and(Ok(0))
 }
@@ -243,7 +244,7 @@ pub fn utimensat(directory: i32, name: u64, times: u64, flags: u32) -> Result {
 
 fn describe_volume(subject: Subject, answer: u64) -> Result {
     const STORE_MAGIC: u64 = u32::from_le_bytes(*b"ARKS") as u64;
-    let node = if let Subject::Node(node) = subject { node } else { Node::ROOT };
+    let node = if let Subject::Node(inode) = &subject { inode.node() } else { Node::ROOT };
     let (space, block) = (node.volume().statfs()?, BLOCK_SIZE as u64);
     let (magic, free) =
         (if node.volume == 0 { TMPFS_MAGIC.into() } else { STORE_MAGIC }, space.free_blocks);

@@ -100,7 +100,8 @@ pub fn rename(old: u64, name: u64) -> Result {
 
 pub fn readlinkat(directory: i32, name: u64, buffer: u64, capacity: i32) -> Result {
     require(capacity > 0, EINVAL)?;
-    let node = resolve_at(directory, name, Follow::No)?.node()?;
+    let (inode, _) = path::open(directory, &path::read(name)?, Follow::No)?;
+    let node = inode.node();
     let mut target = node.volume().readlink(node.ino)?;
     target.truncate(capacity as usize);
     user::write_bytes(buffer, &target).and(Ok(target.len() as u64))
@@ -112,7 +113,7 @@ pub fn readlink(name: u64, buffer: u64, capacity: i32) -> Result {
 
 pub fn truncate(name: u64, size: i64) -> Result {
     let size = u64::try_from(size).map_err(|_| EINVAL)?;
-    resolve_at(AT_FDCWD, name, Follow::Yes)?.node()?.open().truncate(size).and(Ok(0))
+    path::open(AT_FDCWD, &path::read(name)?, Follow::Yes)?.0.truncate(size).and(Ok(0))
 }
 
 pub fn sync() -> Result {

@@ -152,13 +152,13 @@ pub(super) fn create(found: &Found, new: New, mode: u32) -> Result<Node> {
     Ok(Node { ino: stat.ino, ..found.parent })
 }
 
-/// Returns the node, its kind, and whether it is new.
+/// Returns the inode, its kind, and whether it is new.
 fn find_or_create(
     directory: i32,
     name: &[u8],
     flags: u32,
     mode: u32,
-) -> Result<(Node, Kind, bool)> {
+) -> Result<(Arc<Inode>, Kind, bool)> {
     let (creates, exclusive) =
         (flags & O_CREAT != 0, flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL);
     let follow = match (creates, exclusive || flags & O_NOFOLLOW != 0) {
@@ -169,18 +169,24 @@ fn find_or_create(
     };
     require(!creates || flags & O_DIRECTORY == 0, EINVAL)?;
     loop {
-        let found = path::resolve(directory, name, follow)?;
+        let mut found = path::resolve(directory, name, follow)?;
         require(!creates || !found.ends_with_slash, EISDIR)?;
-        match found.target {
+        let (kind, is_new) = match found.target {
             Some(_) if exclusive => return Err(EEXIST),
             Some((_, Kind::Directory)) if creates => return Err(EISDIR),
-            Some((_, kind)) => return Ok((found.node()?, kind, false)),
-            None => require(creates, ENOENT)?,
-        }
-        match create(&found, New::File, mode) {
-            // Another thread made it first.
-            Err(EEXIST) if !exclusive => {}
-            made => return Ok((made?, Kind::File, true)),
+            Some((_, kind)) => (kind, false),
+            None if !creates => return Err(ENOENT),
+            None => match create(&found, New::File, mode) {
+                // Another thread made it first.
+                Err(EEXIST) if !exclusive => continue,
+                made => {
+                    found.target = Some((made?, Kind::File));
+                    (Kind::File, true)
+                }
+            },
+        };
+        if let Some(inode) = found.open()? {
+            return Ok((inode, kind, is_new));
         }
     }
 }
@@ -194,7 +200,8 @@ pub fn openat(directory: i32, name: u64, flags: u32, mode: u32) -> Result {
     };
     require(flags & __O_TMPFILE == 0, EOPNOTSUPP)?;
     file::install(flags, || {
-        let (node, kind, is_new) = find_or_create(directory, &name, flags, mode)?;
+        let (inode, kind, is_new) = find_or_create(directory, &name, flags, mode)?;
+        let node = inode.node();
         let writes = flags & O_ACCMODE != O_RDONLY || flags & O_TRUNC != 0;
         require(kind == Kind::Directory || flags & O_DIRECTORY == 0, ENOTDIR)?;
         require(kind != Kind::Symlink || flags & O_PATH != 0, ELOOP)?;
@@ -211,7 +218,6 @@ pub fn openat(directory: i32, name: u64, flags: u32, mode: u32) -> Result {
             Some(Special::Generated(generate)) => Some(generate()),
             None => None,
         };
-        let inode = node.open();
         if writes {
             node.check_writable()?;
         }

@@ -1,11 +1,11 @@
 //! Walking a path, and naming a directory.
 
-use super::{Kind, Node};
+use super::{Inode, Kind, Node};
 use crate::edge::user;
 use crate::errno::*;
 use crate::file::{self, Object};
 use crate::process;
-use alloc::vec::Vec;
+use alloc::{sync::Arc, vec::Vec};
 use linux_raw_sys::general::AT_FDCWD;
 
 /// Linux's limits.
@@ -36,6 +36,13 @@ impl Found {
     pub fn node(&self) -> Result<Node> {
         let (node, kind) = self.target.ok_or(ENOENT)?;
         require(kind == Kind::Directory || !self.ends_with_slash, ENOTDIR).and(Ok(node))
+    }
+
+    /// `None` if the file has gone since it was found. Its name may lead to another by now.
+    pub fn open(&self) -> Result<Option<Arc<Inode>>> {
+        let inode = self.node()?.open();
+        let may_go = !self.is_fixed();
+        Ok((!may_go || inode.node().stat().err() != Some(ENOENT)).then_some(inode))
     }
 
     pub fn directory(&self) -> Result<Node> {
@@ -79,6 +86,16 @@ pub fn resolve(directory: i32, path: &[u8], follow: Follow) -> Result<Found> {
     walk(start, path.to_vec(), follow)
 }
 
+/// Holds what a path leads to. A name that `rename` replaces meanwhile is never missing.
+pub fn open(directory: i32, path: &[u8], follow: Follow) -> Result<(Arc<Inode>, Found)> {
+    loop {
+        let found = resolve(directory, path, follow)?;
+        if let Some(inode) = found.open()? {
+            return Ok((inode, found));
+        }
+    }
+}
+
 fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
     let (mut at, mut symlinks) = (0, 0);
     loop {
@@ -96,7 +113,12 @@ fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
             Ok((link, Kind::Symlink)) if follows => {
                 symlinks += 1;
                 require(symlinks <= MAX_SYMLINKS, ELOOP)?;
-                (path, at) = ([&link.volume().readlink(link.ino)?, rest].concat(), 0);
+                let target = match link.volume().readlink(link.ino) {
+                    // The link has just been replaced or removed.
+                    Err(ENOENT) => continue,
+                    target => target?,
+                };
+                (path, at) = ([&target, rest].concat(), 0);
                 if path.starts_with(b"/") {
                     parent = Node::ROOT;
                 }

@@ -121,6 +121,7 @@ pub struct View {
 
 impl View {
     pub fn new(inode: Arc<Inode>, range: Range<u64>, may_write: bool) -> Result<Self> {
+        crate::edge::arena::has_room()?;
         let view = Self { inode, range, may_write };
         let mut pages = view.inode.pages.lock();
         pages.views += 1;

@@ -4,7 +4,7 @@
 //! the completion queue, then sleeps on the doorbell; whoever takes a completion wakes the others.
 
 use super::{Ino, Node, Stat, Volume};
-use crate::edge::arena::application;
+use crate::edge::arena::{application, has_room};
 use crate::edge::devices::{Clock, Mapped, Mapper};
 use crate::edge::host::{self, Signals};
 use crate::edge::{lock::Lock, machine, start::log};
@@ -214,6 +214,7 @@ impl Volume for Store {
     }
 
     fn create(&self, directory: Ino, name: &[u8], new: New, access: Access) -> Result<Stat> {
+        has_room()?;
         self.run(|files| files.create(directory, name, new, access, file_time()))
     }
 
@@ -222,6 +223,7 @@ impl Volume for Store {
     }
 
     fn link(&self, ino: Ino, directory: Ino, name: &[u8]) -> Result<()> {
+        has_room()?;
         self.run(|files| files.link(ino, directory, name, file_time()))
     }
 
@@ -256,10 +258,12 @@ impl Volume for Store {
     }
 
     fn read(&self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        has_room()?;
         self.run(|files| files.read(ino, offset, buffer))
     }
 
     fn write(&self, ino: Ino, offset: Option<u64>, data: &[u8]) -> Result<(usize, u64)> {
+        has_room()?;
         self.run(|files| match offset {
             Some(offset) => {
                 files.write(ino, offset, data, file_time()).map(|len| (len, offset + len as u64))

@@ -113,6 +113,7 @@ impl Volume for MemoryVolume {
     fn link(&self, ino: Ino, directory: Ino, name: &[u8]) -> Result<()> {
         let mut tree = self.0.lock();
         tree.check_new(directory, name)?;
+        arena::has_room().map_err(|_| ENOSPC)?;
         let item = tree.item(ino)?;
         require(item.writable, EXDEV)?;
         require(item.stat.kind != Kind::Directory, EPERM)?;
