@@ -7,6 +7,7 @@ mod devices;
 mod entry;
 mod file_oracle;
 mod native;
+mod power_cut;
 mod publish;
 mod redis;
 mod sqlite;
