@@ -6,11 +6,11 @@ use crate::arch::{apic, cpu, power, smp, trap};
 use crate::io::Io;
 use crate::kernel::Kernel;
 use crate::loader::Loader;
-use crate::memory::{self, MemoryObject, PAGE, Ram};
+use crate::memory::{self, MemoryObject, PAGE, Ram, frames, heap};
 use crate::{clock, console, fail, log};
 use alloc::{rc::Rc, vec::Vec};
 use arrakis_abi::boot::{MAGIC, Machine, Span};
-use arrakis_abi::console::FromMachine;
+use arrakis_abi::{console::FromMachine, grant::Grant};
 
 /// What any boot protocol tells the kernel. Addresses are physical.
 pub struct BootInfo {
@@ -46,16 +46,8 @@ pub fn start(info: BootInfo) -> ! {
     let grants: Vec<_> = machine.applications.iter().map(|app| &app.grant).collect();
     let io = Io::new(&acpi, &grants);
     let cpus = smp::start(&acpi.apic_ids);
-    let granted = grants.iter().fold(0, |sum, grant| grant.memory.saturating_add(sum));
-    let free = memory::frames::free_bytes().saturating_sub(DRIVER_RESERVE);
-    if granted > free {
-        fail!(
-            "too little memory: the applications are granted {} MiB and the machine has {} MiB free",
-            granted.div_ceil(1 << 20),
-            free >> 20
-        );
-    }
-    log!("{cpus} CPUs at {} MHz, {} MiB free", clock::megahertz(), free >> 20);
+    make_room(&grants);
+    log!("{cpus} CPUs at {} MHz, {} MiB free", clock::megahertz(), frames::free_bytes() >> 20);
 
     let applications = machine
         .applications
@@ -64,4 +56,20 @@ pub fn start(info: BootInfo) -> ! {
     trap::install(Kernel::new(io, loader, applications.collect(), cpus));
     console::send(&FromMachine::Hello);
     trap::idle()
+}
+
+/// Makes sure that every application can use all of its grant at once.
+fn make_room(grants: &[&Grant]) {
+    let sum =
+        |part: fn(u64) -> u64| grants.iter().map(|g| part(g.memory)).fold(0, u64::saturating_add);
+    let (granted, records) = (sum(|memory| memory), sum(heap::share_of));
+    let free = frames::free_bytes().saturating_sub(records).saturating_sub(DRIVER_RESERVE);
+    if granted > free {
+        fail!(
+            "too little memory: the applications are granted {} MiB and the machine has {} MiB free",
+            granted.div_ceil(1 << 20),
+            free >> 20
+        );
+    }
+    heap::grow(records);
 }

@@ -123,17 +123,17 @@ impl Plan {
 
     /// Returns the machine's memory, which covers the grants, the kernel and the boot image's files.
     pub fn settle_memory(&mut self, files_len: u64) -> Result<u64> {
-        // The kernel's records of memory grow with it, by less than one part in 64.
+        // The kernel's records of memory grow with it, by less than one part in 30.
         let fixed = KERNEL_MEMORY + files_len;
         if let (true, Some(Size(memory))) = (self.elastic, self.memory) {
-            let spare = memory.saturating_sub(fixed) / 65 * 64;
+            let spare = memory.saturating_sub(fixed) / 31 * 30;
             self.applications[0].grant.memory = (spare / MIB * MIB).max(LEAST_GRANT);
         }
         let granted = (self.applications.iter())
             .fold(0, |sum, application| application.grant.memory.saturating_add(sum));
         let asked = self.memory.map_or(granted, |memory| memory.0.max(granted));
         ensure!(asked <= MOST_MEMORY, "too much memory: the limit is {}", Size(MOST_MEMORY));
-        let needed = (fixed + granted + granted / 64).next_multiple_of(MIB);
+        let needed = (fixed + granted + granted / 30).next_multiple_of(MIB);
         let memory = self.memory.map_or(needed, |memory| memory.0.next_multiple_of(MIB));
         ensure!(
             memory >= needed,

@@ -1,7 +1,8 @@
 # Takes the first CPU from PVH's 32-bit mode, and the others from real mode, to Rust in the top half.
 .set BASE, 0xffffffff80000000
 .set TABLE, 0x3                         # present, writable
-.set LARGE, 0x83
+.set LARGE, 0x83                        # the same, and 2 MiB
+.set WRITABLE, 0x2
 .set GLOBAL, 0x100
 .set NO_EXECUTE, 1 << 63
 
@@ -81,13 +82,13 @@ identity_3:
     .quad identity_2 - BASE + TABLE
     .fill 511, 8, 0
 identity_2:
-    .quad 0, 0x200000 + LARGE
+    .quad 0, 0x200000 + LARGE - WRITABLE
     .fill 510, 8, 0
 kernel_3:
     .fill 510, 8, 0
     .quad kernel_2 - BASE + TABLE, 0
 kernel_2:
-    .quad 0, 0x200000 + LARGE - 2 + GLOBAL, 0x400000 + LARGE + GLOBAL + NO_EXECUTE
+    .quad 0, 0x200000 + LARGE - WRITABLE + GLOBAL, 0x400000 + LARGE + GLOBAL + NO_EXECUTE
     .fill 509, 8, 0
 direct_3:                               # the first 4 GiB
     .irp gigabyte, 0, 1, 2, 3

@@ -49,7 +49,7 @@ pub fn carve(len: u64) -> u64 {
         allocator.total = allocator.total.saturating_sub(len.div_ceil(PAGE));
         allocator.untouched.take(len, u64::MAX)
     });
-    start.unwrap_or_else(|| fail!("too little memory to start the CPUs"))
+    start.unwrap_or_else(|| fail!("too little memory for the kernel itself"))
 }
 
 pub fn in_use() -> u64 {
@@ -60,8 +60,9 @@ pub fn free_bytes() -> u64 {
     with(|allocator| (allocator.total - allocator.in_use) * PAGE)
 }
 
-pub(super) fn share(address: u64) {
-    with(|allocator| allocator.words[number(address)] += 1);
+/// Adds a reference to each frame.
+pub(super) fn share(addresses: impl Iterator<Item = u64>) {
+    with(|allocator| addresses.for_each(|address| allocator.words[number(address)] += 1));
 }
 
 pub(super) fn is_shared(address: u64) -> bool {

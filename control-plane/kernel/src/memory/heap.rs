@@ -1,11 +1,11 @@
-//! The kernel's heap, of a fixed size.
+//! The kernel's heap, whose size is fixed at boot.
 //!
 //! Applications cannot exhaust it: each may fill only its [`allowance`], and the heap is twice the
 //! size that those can add up to.
 
 #![allow(unsafe_code)]
 
-use super::{Ram, physical};
+use super::{Ram, frames, physical};
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{NonNull, null_mut};
 use spin::mutex::SpinMutex;
@@ -14,6 +14,8 @@ use talc::source::Manual;
 
 /// For the drivers, the console and the boot image's index.
 const FOR_THE_KERNEL: u64 = 3 << 20;
+/// It grows in pieces, since free memory need not be consecutive.
+const PIECE: u64 = 2 << 20;
 
 struct Heap(SpinMutex<Talc<Manual, DefaultBinning>>);
 
@@ -21,28 +23,23 @@ struct Heap(SpinMutex<Talc<Manual, DefaultBinning>>);
 static HEAP: Heap = Heap(SpinMutex::new(Talc::new(Manual)));
 
 /// How much of a memory grant may be records on the heap.
-pub fn allowance(grant: u64) -> u64 {
-    grant / 64
+pub(super) fn allowance(grant: u64) -> u64 {
+    (512 << 10) + grant / 64
 }
 
-pub fn init(ram: &mut Ram) {
-    const PIECE: u64 = 1 << 20;
-    // The first piece is all that the boot page tables reach, and pays for mapping the rest.
-    let first = ram.take(FOR_THE_KERNEL, physical::MAPPED_AT_BOOT);
-    claim(first.unwrap_or_else(|| crate::arch::power::off(false)), FOR_THE_KERNEL);
-    ram.ranges().for_each(physical::map_ram);
+/// What the heap must grow by for an application with this grant.
+pub fn share_of(grant: u64) -> u64 {
+    (2 * allowance(grant)).next_multiple_of(PIECE)
+}
 
-    let mut wanted = 2 * allowance(ram.bytes());
-    let mut piece = wanted;
-    while wanted > 0 && piece >= PIECE.min(wanted) {
-        match ram.take(piece, u64::MAX) {
-            Some(start) => {
-                claim(start, piece);
-                wanted = wanted.saturating_sub(piece);
-            }
-            None => piece /= 2,
-        }
-    }
+pub(super) fn init(ram: &mut Ram) {
+    let start = ram.take(FOR_THE_KERNEL, physical::MAPPED_AT_BOOT);
+    claim(start.unwrap_or_else(|| crate::arch::power::off(false)), FOR_THE_KERNEL);
+}
+
+/// Adds the applications' shares, during boot.
+pub fn grow(len: u64) {
+    (0..len / PIECE).for_each(|_| claim(frames::carve(PIECE), PIECE));
 }
 
 fn claim(start: u64, len: u64) {

@@ -3,7 +3,7 @@
 mod account;
 mod fault;
 pub mod frames;
-mod heap;
+pub mod heap;
 mod object;
 pub mod physical;
 mod ram;
@@ -28,6 +28,7 @@ pub const USER_END: u64 = (1 << 47) - PAGE;
 
 pub fn init(mut ram: Ram) {
     heap::init(&mut ram);
+    ram.ranges().for_each(physical::map_ram);
     frames::init(ram);
 }
 

@@ -183,10 +183,29 @@ impl Regions {
         Ok(())
     }
 
-    /// Takes out the first region in a range that has been split.
-    pub(super) fn pop(&mut self, range: Range<u64>) -> Option<Region> {
-        let end = self.within(range.clone()).next().filter(|_| !range.is_empty())?.end;
-        self.0.remove(&end)
+    /// Frees a range. Only a hole in the middle of a region needs a new record, so a program that
+    /// has run out of those can still unmap.
+    pub(super) fn remove(
+        &mut self,
+        range: &Range<u64>,
+        account: &Account,
+    ) -> Result<(), OutOfMemory> {
+        if self.at(range.start).is_some_and(|r| r.start < range.start && r.end > range.end) {
+            self.split(&(range.start..range.start), account)?;
+        }
+        while let Some(end) = { self.within(range.clone()).next().map(|region| region.end) }
+            && let Some(mut region) = self.0.remove(&end)
+        {
+            if region.start < range.start {
+                region.end = range.start;
+            } else if region.end > range.end {
+                region.start = range.end;
+            } else {
+                continue;
+            }
+            self.0.insert(region.end, region);
+        }
+        Ok(())
     }
 
     /// Changes the protection of a range that has been split.

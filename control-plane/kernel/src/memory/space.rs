@@ -51,13 +51,15 @@ impl AddressSpace {
         }
         let _shootdown = Shootdown::begin(self.root(), 0..USER_END);
         for (start, run) in self.table.runs(0..USER_END) {
-            for (ours, theirs) in run.iter().zip(child.table.make_slots(start)?) {
-                if ours.get().has(OWNED) {
-                    frames::share(ours.get().address());
+            let pairs = run.iter().zip(child.table.make_slots(start)?);
+            frames::share(pairs.filter_map(|(ours, theirs)| {
+                let owned = ours.get().has(OWNED);
+                if owned {
                     ours.set(Entry(ours.get().0 & !WRITABLE));
                 }
                 theirs.set(ours.get());
-            }
+                owned.then(|| ours.get().address())
+            }));
         }
         Ok(child)
     }
@@ -79,9 +81,9 @@ impl AddressSpace {
     }
 
     pub fn unmap(&mut self, range: Range<u64>) -> Result<(), OutOfMemory> {
-        self.regions.split(&range, &self.table.account)?;
-        self.forget(range.clone());
-        while self.regions.pop(range.clone()).is_some() {}
+        self.regions.remove(&range, &self.table.account)?;
+        // That may have freed an object's frames, but nothing takes one before its entry has gone.
+        self.forget(range);
         Ok(())
     }
 
