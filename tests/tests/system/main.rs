@@ -6,6 +6,7 @@ mod corners;
 mod devices;
 mod entry;
 mod file_oracle;
+mod kernel;
 mod native;
 mod power_cut;
 mod publish;
