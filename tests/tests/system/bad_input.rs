@@ -155,8 +155,8 @@ fn a_full_host_disk_fails_the_write_and_keeps_what_was_acknowledged() {
     let program = sandbox.compile("command/fill", &[]);
     let script = r#"
         mount -t tmpfs -o size=8m small "$STATE"
-        written=$("$0" run --state "$STATE" -- "$1" write)
-        echo "$written"
+        written=$("$0" run --state "$STATE" -- "$1" write) || status=$?
+        echo "$written, status $status"
         mount -o remount,size=64m "$STATE"
         exec "$0" run --state "$STATE" -- "$1" read "${written%% *}"
     "#;
@@ -170,5 +170,5 @@ fn a_full_host_disk_fails_the_write_and_keeps_what_was_acknowledged() {
         unshare.env("STATE", sandbox.state()).env("ARRAKIS_RESTRICT", "1").finish().succeeded();
     let (count, rest) = printed.split_once(' ').unwrap();
     assert!(count.parse::<u32>().unwrap() > 16, "{printed}");
-    assert_eq!(rest, "Input/output error\nwhole\n");
+    assert_eq!(rest, "Input/output error, status 74\nwhole\n");
 }

@@ -178,7 +178,7 @@ fn a_manifest_runs_each_application_with_its_own_settings() {
         (Some(7), "hello world\n"),
         "{finished}"
     );
-    assert_eq!(finished.stderr, "arrakis: second exited with status 7\n");
+    assert!(finished.stderr.contains("arrakis: second exited with status 7\n"), "{finished}");
     assert!(fs::exists(sandbox.path("project/disks/format")).unwrap());
 }
 

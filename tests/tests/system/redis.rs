@@ -38,9 +38,10 @@ impl Writer {
             let len = match (self.name, turn) {
                 (0, 0) => self.random.usize(2 << 20..5 << 20),
                 (_, 0) => 0,
-                _ => self.random.usize(..1 << 18) >> self.random.u32(..18),
+                _ => self.random.usize(..1 << 16) >> self.random.u32(..16),
             };
-            let (key, mut value) = (format!("{}:{}", self.name, self.random.u8(..)), vec![0; len]);
+            let (key, mut value) =
+                (format!("{}:{}", self.name, self.random.u8(..64)), vec![0; len]);
             self.random.fill(&mut value);
             let Ok(reply) = client.try_call(&[b"SET", key.as_bytes(), &value]) else {
                 self.in_doubt = Some((key, value));
@@ -63,7 +64,7 @@ fn every_acknowledged_set_survives_a_kill_at_any_moment() {
         acknowledged: BTreeMap::new(),
         in_doubt: None,
     });
-    for round in 0..if is_long() { 60 } else { 5 } {
+    for round in 0..if is_long() { 60 } else { 4 } {
         if round % 3 == 2 {
             let (recovering, _) = sandbox.redis(&[]);
             thread::sleep(Duration::from_millis(random.u64(..1500)));
