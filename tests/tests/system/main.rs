@@ -8,6 +8,7 @@ mod entry;
 mod file_oracle;
 mod kernel;
 mod native;
+mod network;
 mod power_cut;
 mod publish;
 mod redis;
