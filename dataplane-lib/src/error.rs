@@ -16,6 +16,15 @@ pub enum Error {
         /// Why.
         cause: Refusal,
     },
+    /// The VSA keeps its size.
+    #[error("shrinking the VSA would cut off what it holds, which needs {needed} bytes")]
+    Occupied {
+        /// The least size that loses nothing.
+        needed: u64,
+    },
+    /// The VSA keeps its size. Its log or file system is damaged or of a newer format, or the device failed.
+    #[error("the VSA cannot shrink, because what it holds cannot be read")]
+    Unreadable,
     /// A VNIC needs an address, and the grant has none that fits.
     #[error("the application's grant has no such network address")]
     NoAddress,

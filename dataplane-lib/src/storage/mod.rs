@@ -1,5 +1,6 @@
 //! Reads, writes and flushes at any offset and length.
 
+mod contents;
 mod request;
 mod transfer;
 pub mod volume;

@@ -1,5 +1,6 @@
 //! Virtual storage areas, and the cards that reach them.
 
+use super::contents::check_fits;
 use crate::Enforcer;
 use crate::doorbell::{Source, Wake, create_doorbell};
 use crate::error::{Error, refused};
@@ -31,8 +32,14 @@ pub fn acquire_vsa(name: &str) -> Result<Vsa, Error> {
 
 /// Durably sets a VSA's size, rounded up to whole sectors and at most the grant's.
 ///
-/// New space reads as zeros. Shrinking discards what lay past the new end.
+/// New space reads as zeros. Shrinking loses nothing: it gives [`Error::Occupied`] if it would cut into a
+/// Caladan log or a file system, or into any other contents that are not zeros. To look, it takes a VSIC
+/// for the length of the call.
 pub fn resize_vsa(vsa: &mut Vsa, size: u64) -> Result<(), Error> {
+    if size < vsa.size() {
+        let disk = Disk::assign(create_vsic()?.0, &mut vsa.0, Monotonic);
+        check_fits(&mut disk.map_err(refused("assign_vsa"))?, size)?;
+    }
     vsa.0.resize(size).map_err(refused("resize_vsa"))
 }
 
@@ -75,6 +82,9 @@ impl Volume {
 
     /// [`resize_vsa`] for the assigned VSA. It is refused while requests are in flight.
     pub fn resize(&mut self, size: u64) -> Result<(), Error> {
+        if size < self.size() && self.0.get_mut().in_flight() == 0 {
+            check_fits(self, size)?;
+        }
         self.0.get_mut().resize(size).map_err(refused("resize_vsa"))
     }
 }

@@ -138,6 +138,38 @@ fn unaligned_writes_are_read_back_in_order_and_after_a_reboot() {
 }
 
 #[test]
+fn a_vsa_does_not_shrink_below_its_log_or_its_data() {
+    assert_eq!(probe(&Sandbox::new(), "interrupt", "shrink").finish().succeeded(), "passed\n");
+}
+
+#[test]
+fn a_vsa_does_not_shrink_below_its_file_system() {
+    let sandbox = Sandbox::new();
+    let with_files = |command: &str| {
+        let manifest = format!(
+            r#"[[app]]
+            name = "files"
+            command = {command}
+            vsa = [{{ name = "scratch", size = "16MiB", mount = "/data" }}]"#
+        );
+        sandbox.run(&[&sandbox.write("files.toml", manifest)]).finish().succeeded()
+    };
+    with_files(r#"["sh", "-c", "printf %3000000s spice > /data/file"]"#);
+    let checksum = || with_files(r#"["cksum", "/data/file"]"#);
+    let before = checksum();
+    assert!(before.contains(" 3000000 "), "{before}");
+    assert_eq!(with_files(r#"["native-probe", "interrupt", "shrink-files"]"#), "passed\n");
+    assert_eq!(checksum(), before);
+}
+
+#[test]
+fn the_trace_names_the_calls_to_the_control_plane() {
+    let sandbox = Sandbox::new();
+    let finished = sandbox.run(&["--trace", "--"]).arg(staged("key-value")).finish();
+    assert!(finished.stderr.contains("] arrakis_control("), "{finished}");
+}
+
+#[test]
 fn one_thread_serves_tcp_and_udp_in_every_wait_mode() {
     for mode in MODES {
         let sandbox = Sandbox::new();

@@ -16,6 +16,7 @@ use arrakis_drivers::hal::Clock;
 use arrakis_drivers::nvme::io::{self, Blocks, Direction};
 use arrakis_drivers::nvme::queue::{Command, Status};
 use caladan_log::device::{Busy, Completion, Device, DeviceError};
+use core::borrow::BorrowMut;
 use core::time::Duration;
 
 /// Requests in flight at once.
@@ -48,9 +49,9 @@ struct Slot {
 /// A request that goes unanswered for a minute fails the disk for good: the device might still carry it
 /// out, over the top of anything written later. That request and all others then give `TimedOut`.
 #[derive(Debug)]
-pub struct Disk<C> {
+pub struct Disk<C, V = Vsa> {
     vsic: Vsic,
-    vsa: Vsa,
+    vsa: V,
     enforcer: Enforcer,
     clock: C,
     slots: Box<[Slot]>,
@@ -68,13 +69,16 @@ impl<C: Clock> Disk<C> {
         let vsa = Vsa::acquire(name)?;
         Self::assign(Vsic::create(mapper)?, vsa, clock)
     }
+}
 
-    pub fn assign(vsic: Vsic, vsa: Vsa, clock: C) -> Result<Self, Error> {
-        let enforcer = host::assign_vsa(vsic.function.handle(), vsa.handle())?;
+impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
+    /// A VSA that is only lent can be assigned again once the disk has gone.
+    pub fn assign(vsic: Vsic, vsa: V, clock: C) -> Result<Self, Error> {
+        let enforcer = host::assign_vsa(vsic.function.handle(), vsa.borrow().handle())?;
         Ok(Self::new(vsic, vsa, enforcer, clock))
     }
 
-    fn new(vsic: Vsic, vsa: Vsa, enforcer: Enforcer, clock: C) -> Self {
+    fn new(vsic: Vsic, vsa: V, enforcer: Enforcer, clock: C) -> Self {
         Self {
             vsic,
             vsa,
@@ -94,7 +98,7 @@ impl<C: Clock> Disk<C> {
         if self.in_flight() > 0 {
             return Err(Error::InUse);
         }
-        self.vsa.resize(size)
+        self.vsa.borrow_mut().resize(size)
     }
 
     /// Who keeps requests within the VSA's size.
@@ -143,17 +147,17 @@ impl<C: Clock> Disk<C> {
         offset: u64,
         len: usize,
     ) -> Result<Option<Run>, Busy> {
-        let sector = u64::from(self.vsa.info.sector_size);
+        let sector = u64::from(self.vsa.borrow().info.sector_size);
         let in_range = len <= self.vsic.max_transfer
             && (offset | len as u64) & (sector - 1) == 0
-            && offset.checked_add(len as u64).is_some_and(|end| end <= self.vsa.size());
-        let commands = in_range.then(|| self.vsa.locate(offset, len as u64).count());
+            && offset.checked_add(len as u64).is_some_and(|end| end <= self.vsa.borrow().size());
+        let commands = in_range.then(|| self.vsa.borrow().locate(offset, len as u64).count());
         let Some(index) = self.admit(tag, commands, len)? else { return Ok(None) };
         let slot = &mut self.slots[usize::from(index)];
         slot.is_read = direction == Direction::Read;
 
         let mut staged = slot.data.offset;
-        for (part, extent) in self.vsa.locate(offset, len as u64).enumerate() {
+        for (part, extent) in self.vsa.borrow().locate(offset, len as u64).enumerate() {
             let (first, count) = (extent.offset / sector, (extent.len / sector) as u32);
             let blocks = Blocks { namespace: extent.namespace, first, count };
             let prp = self.vsic.staging.describe(staged, extent.len as usize);
@@ -239,13 +243,13 @@ fn submit(vsic: &mut Vsic, command: Command) {
     vsic.queue.submit(command).expect("`admit` found room");
 }
 
-impl<C: Clock> Device for Disk<C> {
+impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
     fn sector_size(&self) -> usize {
-        self.vsa.sector_size()
+        self.vsa.borrow().sector_size()
     }
 
     fn size(&self) -> u64 {
-        self.vsa.size()
+        self.vsa.borrow().size()
     }
 
     fn max_transfer(&self) -> usize {
@@ -276,8 +280,8 @@ impl<C: Clock> Device for Disk<C> {
     }
 
     fn flush(&mut self, tag: u64) -> Result<(), Busy> {
-        if let Some(index) = self.admit(tag, Some(self.vsa.namespaces().count()), 0)? {
-            for (part, namespace) in self.vsa.namespaces().enumerate() {
+        if let Some(index) = self.admit(tag, Some(self.vsa.borrow().namespaces().count()), 0)? {
+            for (part, namespace) in self.vsa.borrow().namespaces().enumerate() {
                 submit(&mut self.vsic, io::flush(command_id(index, part), namespace));
             }
             self.counters.flushes += 1;

@@ -27,6 +27,8 @@ fn main() -> Outcome {
         "write-and-doze" => sockets::write_and_doze()?,
         "talk-to-self" => sockets::talk_to_self()?,
         "scribble" => storage::scribble()?,
+        "shrink" => storage::shrink()?,
+        "shrink-files" => storage::shrink_files()?,
         "proofread" => storage::proofread()?,
         _ => return Err("unknown scenario".into()),
     }

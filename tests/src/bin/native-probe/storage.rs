@@ -2,6 +2,7 @@
 
 use crate::Outcome;
 use dataplane_lib::caladan::device::DeviceError;
+use dataplane_lib::caladan::{Device, Log, blocking};
 use dataplane_lib::*;
 use fastrand::Rng;
 use std::collections::HashMap;
@@ -67,4 +68,56 @@ pub fn proofread() -> Outcome {
     completion.result?;
     assert!(completion.buffers == [model]);
     Ok(())
+}
+
+fn open() -> Result<Volume, Error> {
+    assign_vsa(create_vsic()?, acquire_vsa("scratch")?)
+}
+
+pub fn shrink() -> Outcome {
+    const MIB: u64 = 1 << 20;
+    let resize = |size| resize_vsa(&mut acquire_vsa("scratch")?, size);
+    let occupied = |needed| Err(Error::Occupied { needed });
+
+    // Bytes of no known format.
+    resize(4 * MIB)?;
+    let mut volume = open()?;
+    let sector = volume.sector_size();
+    blocking::write(&mut volume, 2 * MIB, &vec![1; sector])?;
+    assert_eq!(volume.resize(MIB), occupied(2 * MIB + sector as u64));
+    volume.resize(3 * MIB)?;
+    blocking::write(&mut volume, 2 * MIB, &vec![0; sector])?;
+    drop(volume);
+    resize(MIB)?;
+
+    // A log, most of which is still zeros.
+    let mut log = Log::open(open()?)?;
+    log.append(b"water")?;
+    log.close()?.resize(2 * MIB)?;
+    let mut vsa = acquire_vsa("scratch")?;
+    assert_eq!(resize_vsa(&mut vsa, MIB / 2), occupied(MIB));
+    assert_eq!(resize_vsa(&mut vsa, 0), occupied(MIB));
+    assert_eq!(vsa.size(), 2 * MIB);
+    resize_vsa(&mut vsa, MIB)?;
+    let mut volume = assign_vsa(create_vsic()?, vsa)?;
+    assert_eq!((volume.size(), caladan::check(&mut volume)?.entries), (MIB, 1));
+
+    // Every copy of its header is damaged.
+    let mut header = vec![0; 8192];
+    blocking::read(&mut volume, 0, &mut header)?;
+    header.chunks_mut(2048).for_each(|copy| copy[20] ^= 1);
+    blocking::write(&mut volume, 0, &header)?;
+    assert_eq!(volume.resize(MIB / 2), Err(Error::Unreadable));
+    Ok(())
+}
+
+/// Shrinks a file system with 3 MB in it as far as it will go.
+pub fn shrink_files() -> Outcome {
+    let mut vsa = acquire_vsa("scratch")?;
+    let size = vsa.size();
+    let Err(Error::Occupied { needed }) = resize_vsa(&mut vsa, 1 << 20) else {
+        return Err("a size below the files' was not refused".into());
+    };
+    assert!(vsa.size() == size && (3_000_000..size).contains(&needed), "it needs {needed}");
+    Ok(resize_vsa(&mut vsa, needed)?)
 }
