@@ -1,6 +1,6 @@
 //! What a server spends in the stack on a 40-byte request and its 1 KiB reply, on a link in memory.
 //!
-//! `cargo bench -p arrakis-net` prints times. Under `valgrind --tool=callgrind
+//! `cargo bench -p arrakis-net --profile bare` prints times. Under `valgrind --tool=callgrind
 //! --toggle-collect='request::measured'`, with a number of connections as the argument, the total
 //! is the instructions for `REQUESTS` requests.
 
