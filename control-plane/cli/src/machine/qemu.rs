@@ -89,6 +89,7 @@ impl Qemu {
         self.option("-accel", accelerator)
             .option("-smp", plan.cpus.to_string())
             .option("-m", format!("{}M", image.machine_memory / MIB))
+            .option("-bios", "qboot.rom")
             .option("-kernel", kernel)
             .option("-initrd", initrd)
             .option("-chardev", "stdio,id=console,signal=off")
