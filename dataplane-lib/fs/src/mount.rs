@@ -45,20 +45,25 @@ impl<D: Device> FileSystem<D> {
     ///
     /// The file system takes the device's present size, if that is at least [`min_size`](Self::min_size).
     pub fn mount(mut device: D, options: Options, now: Time) -> Result<Self, MountError> {
-        let (mut fs, stale) = match find_superblock(&mut device)? {
-            Some(found) => {
-                let (mut fs, recovery) = Self::recover(device, found.superblock, options)?;
-                fs.ring = recovery.finish(&mut fs.disk.device, JOURNAL_TAG)?;
-                (fs, found.stale)
-            }
-            None if device.size() < MIN_DEVICE_SIZE => {
-                return Err(MountError::TooSmall(device.size()));
-            }
-            None => {
-                let superblock = first_superblock(device.size(), now);
-                (Self::new(device, superblock, Vec::new(), options)?, [true; 2])
-            }
+        let Some(found) = find_superblock(&mut device)? else {
+            return Self::format(device, options, now);
         };
+        let (mut fs, recovery) = Self::recover(device, found.superblock, options)?;
+        fs.ring = recovery.finish(&mut fs.disk.device, JOURNAL_TAG)?;
+        Self::start(fs, found.stale, now)
+    }
+
+    /// Formats a device that the caller knows to hold only zeros, without reading it all. Blocks.
+    pub fn format(device: D, options: Options, now: Time) -> Result<Self, MountError> {
+        if device.size() < MIN_DEVICE_SIZE {
+            return Err(MountError::TooSmall(device.size()));
+        }
+        let superblock = first_superblock(device.size(), now);
+        Self::start(Self::new(device, superblock, Vec::new(), options)?, [true; 2], now)
+    }
+
+    /// Brings the `stale` superblocks up to date, and allows changes.
+    fn start(mut fs: Self, stale: [bool; 2], now: Time) -> Result<Self, MountError> {
         let mut page = [0; BLOCK_SIZE];
         fs.superblock.encode(&mut page);
         for copy in (0..2).filter(|&copy| stale[copy as usize]) {
@@ -238,14 +243,18 @@ fn first_superblock(size: u64, now: Time) -> Superblock {
 
 /// Whether the device holds a file system, going by its superblocks. Blocks, and writes nothing.
 pub fn probe(device: &mut impl Device) -> Result<bool, MountError> {
-    match find_superblock(device) {
-        Err(MountError::Foreign) => Ok(false),
-        found => Ok(found?.is_some()),
+    Ok(read_superblocks(device)?.is_some())
+}
+
+/// `None` is a device of nothing but zeros.
+pub fn find_superblock(device: &mut impl Device) -> Result<Option<Found>, MountError> {
+    match read_superblocks(device)? {
+        None if !is_blank(device)? => Err(MountError::Foreign),
+        found => Ok(found),
     }
 }
 
-/// `None` is a blank device.
-pub fn find_superblock(device: &mut impl Device) -> Result<Option<Found>, MountError> {
+fn read_superblocks(device: &mut impl Device) -> Result<Option<Found>, MountError> {
     let mut pages = vec![0; 2 * BLOCK_SIZE];
     let readable =
         (device.size() as usize).min(pages.len()) / device.sector_size() * device.sector_size();
@@ -258,7 +267,7 @@ pub fn find_superblock(device: &mut impl Device) -> Result<Option<Found>, MountE
     let Some(best) =
         (0..2).filter(|&i| copies[i].is_some()).max_by_key(|&i| copies[i].as_ref().map(rank))
     else {
-        return if is_blank(device)? { Ok(None) } else { Err(MountError::Foreign) };
+        return Ok(None);
     };
     let damaged = copies.each_ref().map(|copy| !matches!(copy, Some((_, true))));
     match copies[best].clone() {
@@ -277,18 +286,11 @@ pub fn find_superblock(device: &mut impl Device) -> Result<Option<Found>, MountE
     }
 }
 
-/// Reads up to a MiB past where the journal would end, which must be zero for the journal's sake,
-/// the last MiB, and 64 blocks in between. Reading all of a large device would take minutes.
 fn is_blank(device: &mut impl Device) -> Result<bool, MountError> {
-    const MIB: u64 = 1 << 20;
     let size = device.size() / device.sector_size() as u64 * device.sector_size() as u64;
-    let journal = first_superblock(size, Time::default()).journal();
-    let front = (0..size.min(journal.start + journal.len + MIB)).step_by(MIB as usize);
-    let ends = front.chain([size.saturating_sub(MIB)]).map(|offset| (offset, MIB));
-    let samples = (0..64).map(|i| (size / BLOCK * i / 64 * BLOCK, BLOCK));
-    let mut buffer = vec![0; MIB as usize];
-    for (offset, len) in ends.chain(samples) {
-        let bytes = &mut buffer[..len.min(size - offset) as usize];
+    let mut buffer = vec![0; 1 << 20];
+    for offset in (0..size).step_by(buffer.len()) {
+        let bytes = &mut buffer[..(size - offset).min(1 << 20) as usize];
         blocking::read(device, offset, bytes)?;
         if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
             return Ok(false);

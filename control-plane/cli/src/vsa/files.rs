@@ -26,6 +26,11 @@ impl Files {
         Ok(Self { fs: FileSystem::mount(volume, Options::default(), now())? })
     }
 
+    /// `volume` must be blank.
+    pub fn format(volume: Volume) -> Result<Self, MountError> {
+        Ok(Self { fs: FileSystem::format(volume, Options::default(), now())? })
+    }
+
     /// Recovers the file system in memory only.
     pub fn read(store: &Store, area: &Area) -> Result<Self> {
         match Contents::of(store, area)? {

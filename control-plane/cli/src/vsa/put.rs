@@ -18,11 +18,13 @@ pub fn put(store: &Store, name: &str, source: &Path, target: &Path, force: bool)
     let area = store.area(name)?;
     // A link that the user names is followed. Links inside a folder are copied as links.
     let resolved = source.canonicalize()?;
-    if !store.view(area)?.is_blank_from(0)? {
-        // Unless this finds a file system, mounting would have to format over something.
+    let mut files = if store.view(area)?.is_blank_from(0)? {
+        Files::format(store.volume(area)?)?
+    } else {
+        // Refuses anything but a file system, before the image is opened for writing.
         Files::read(store, area)?;
-    }
-    let mut files = Files::mount(store.volume(area)?)?;
+        Files::mount(store.volume(area)?)?
+    };
 
     let own_name = source.file_name().or(resolved.file_name());
     let (folder, name) = destination(&mut files, target, own_name)

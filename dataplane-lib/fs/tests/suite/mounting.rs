@@ -20,7 +20,7 @@ fn resized(disk: &SimDisk, size: u64) -> SimDisk {
 
 #[test]
 fn foreign_data_is_never_formatted_over() {
-    for offset in [0, 1080, 65_600, 1_500_000, 4 << 20, (8 << 20) - 1] {
+    for offset in [0, 1080, 65_600, 1_500_000, 4 << 20, 5_000_001, (8 << 20) - 1] {
         let mut image = vec![0; 8 << 20];
         image[offset] = 1;
         assert_eq!(refusal(&image), MountError::Foreign);

@@ -78,17 +78,18 @@ impl Store {
             .map_or(0, |granted| granted.size);
         let open = || {
             let mut disk = Disk::open(&self.vsa, &mut Mapper, Clock)?;
+            let is_new = disk.size() == 0;
             if disk.size() < size {
                 disk.resize(size)?;
             }
-            Ok(disk)
+            Ok((disk, is_new))
         };
-        let disk =
+        let (disk, is_new) =
             open().map_err(|error: arrakis_abi::Error| refuse(error.to_string(), error.into()))?;
         let options =
             Options { cache_bytes: (grant.memory as usize / 16).clamp(1 << 20, 64 << 20) };
-        FileSystem::mount(disk, options, file_time())
-            .map_err(|error| refuse(error.to_string(), EIO))
+        let start = if is_new { FileSystem::format } else { FileSystem::mount };
+        start(disk, options, file_time()).map_err(|error| refuse(error.to_string(), EIO))
     }
 
     /// Repeats `operation` until it is no longer pending.
