@@ -21,7 +21,7 @@ pub const CONTROL: u64 = 0x4100;
 /// its object alive. `MADV_POPULATE_WRITE` reserves an object's pages and `MADV_REMOVE` discards them.
 pub const MAP: u64 = 0x4101;
 
-/// `(doorbells, count, word, expected, deadline) -> rung`
+/// `(doorbells, count, word, expected, deadline, watchdog) -> rung`
 ///
 /// Sleeps until one of up to [`MAX_DOORBELLS`] doorbells rings, and returns a bit for each that did.
 /// A ring wakes one waiter, and is kept for the next if there is none.
@@ -29,6 +29,9 @@ pub const MAP: u64 = 0x4101;
 /// Unless `word` is null, the call is also a shared `FUTEX_WAIT` on it: a wake, or a value other than
 /// `expected`, returns 0. `deadline` is monotonic nanoseconds, or [`FOREVER`]; it gives `TimedOut`.
 /// A handled signal gives `Interrupted`, whatever `SA_RESTART` says.
+///
+/// Unless it is null, `watchdog` points at a second deadline, which is read again whenever it falls due. Another
+/// thread can keep the caller asleep by moving it on, with no call.
 pub const WAIT: u64 = 0x4102;
 
 /// `(doorbell)`: rings it, as its source would.

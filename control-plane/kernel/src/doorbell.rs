@@ -99,8 +99,10 @@ impl Kernel {
     pub fn wait(
         &mut self,
         id: Id,
-        [list, count, word, expected, deadline, _]: [u64; 6],
+        [list, count, word, expected, deadline, watchdog]: [u64; 6],
     ) -> Outcome {
+        // The call is served again when its time comes, and so sees a watchdog that has moved.
+        let deadline = deadline.min(self.space(id).read_optional(watchdog)?.unwrap_or(deadline));
         let mut handles = [Handle(0); MAX_DOORBELLS];
         let handles = handles.get_mut(..count as usize).ok_or(Error::Invalid)?;
         self.space(id).read_bytes(list, handles.as_mut_bytes())?;

@@ -129,6 +129,10 @@ fn serve_devices(latest: u64) {
     let wanted = network_doorbell.into_iter().chain(app.input.pump());
     let count = doorbells.iter_mut().zip(wanted).map(|(slot, doorbell)| *slot = doorbell).count();
     if !entry::current().attention.load(Relaxed) {
-        app.keeper.sleep(&doorbells[..count], latest.min(storage_due).min(network_due));
+        let at = latest.min(storage_due).min(network_due);
+        app.keeper.sleep(
+            &doorbells[..count],
+            host::Deadline { at, watchdog: Some(&app.network.watchdog) },
+        );
     }
 }

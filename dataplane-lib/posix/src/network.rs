@@ -1,15 +1,15 @@
 //! Who drives the NIC, and when.
 //!
 //! A thread that waits for a socket polls the queue itself, and after a bounded spin arms the doorbell and
-//! sleeps on it. The keeper looks in once a tick while the program is using the network, in case it has
-//! turned to something else; once the program stops, the keeper takes the doorbell over.
+//! sleeps on it. Each poll pushes the keeper's watchdog a tick on, so the keeper steps in only when the
+//! program has turned to something else. If the program stays away, the keeper takes the doorbell over.
 
 use crate::edge::arena::{SparseMemory, application};
 use crate::edge::devices::{Clock, Mapped, Mapper};
 use crate::edge::{host, machine, start::log};
 use crate::errno::{EADDRINUSE, Errno, Result};
 use crate::signal;
-use crate::time::MILLISECOND;
+use crate::time::{MILLISECOND, SECOND};
 use crate::wait::{Patience, Waiter, Watchers};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::call::FOREVER;
@@ -19,7 +19,7 @@ use arrakis_abi::{Error, Handle};
 use arrakis_net::{Config, Ipv4Config, SocketId};
 use arrakis_queue::Nic;
 use core::net::IpAddr;
-use core::sync::atomic::{AtomicBool, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 pub type Stack = arrakis_net::Stack<Nic, SparseMemory>;
 
@@ -32,7 +32,9 @@ pub struct Network {
     patience: Patience,
     /// The program has used the network since the keeper last looked.
     driven: AtomicBool,
-    /// The keeper is not ticking.
+    /// When the keeper wakes, unless the program polls first.
+    pub watchdog: AtomicU64,
+    /// The keeper has no watchdog set.
     parked: AtomicBool,
     /// Some send is waiting for the rest of its burst.
     deferred: AtomicBool,
@@ -109,6 +111,7 @@ impl Network {
             address,
             patience: Patience::default(),
             driven: AtomicBool::new(false),
+            watchdog: AtomicU64::new(FOREVER),
             parked: AtomicBool::new(false),
             deferred: AtomicBool::new(false),
         }
@@ -158,16 +161,22 @@ impl Network {
     /// Sends what was deferred, and takes in a burst.
     #[inline]
     pub fn poll(&self) {
+        self.drive(machine::now());
+    }
+
+    #[inline]
+    fn drive(&self, now: u64) {
         self.with(|state| {
             self.transmit(state, true);
-            state.stack.poll(machine::now());
+            state.stack.poll(now);
+            self.watchdog.store(now + TICK, Relaxed);
         });
     }
 
     /// Takes in a burst on behalf of a thread that is waiting for something else.
     pub fn overlap(&self, now: u64) {
         if !self.parked.load(Relaxed) {
-            self.with(|state| state.stack.poll(now));
+            self.drive(now);
         }
     }
 
@@ -196,7 +205,7 @@ impl Network {
         });
         while !waiter.is_woken() && !signal::is_held() && now < deadline {
             if self.patience.spins(now - start) {
-                self.with(|state| state.stack.poll(now).then(|| state.stack.flush(now)));
+                self.drive(now);
             } else {
                 self.sleep(waiter, deadline);
             }
@@ -211,7 +220,7 @@ impl Network {
             (state.arm(), state.stack.next_deadline().unwrap_or(FOREVER))
         });
         if let Ok(doorbell) = armed {
-            waiter.sleep(doorbell.as_slice(), deadline.min(timers));
+            waiter.sleep(doorbell.as_slice(), deadline.min(timers).into());
         }
         self.with(|state| {
             state.sleepers -= 1;
@@ -230,7 +239,10 @@ impl Network {
 
     /// The keeper's turn. Returns when it is next due, and a doorbell to sleep on.
     pub fn keep(&self, now: u64, counters: &mut Counters) -> (u64, Option<Handle>) {
-        let Some(mut state) = self.state.try_lock() else { return (now + TICK, None) };
+        // However busy the program is, the counters stay fresh.
+        let ticking = (now + SECOND / 2, None);
+        self.watchdog.store(now + TICK, Relaxed);
+        let Some(mut state) = self.state.try_lock() else { return ticking };
         let was_driven = self.driven.swap(false, Relaxed);
         state.stack.poll(now);
         self.transmit(&mut state, true);
@@ -243,15 +255,17 @@ impl Network {
             totals.ignored + totals.no_socket + totals.no_room + totals.backlog_overflows;
 
         self.parked.store(!was_driven, Relaxed);
-        let timers = state.stack.next_deadline().unwrap_or(FOREVER);
         if was_driven {
             if state.sleepers == 0
                 && let Some(nic) = state.stack.link_mut()
             {
                 nic.disarm();
             }
-            (now + TICK, None)
-        } else if state.sleepers > 0 {
+            return ticking;
+        }
+        self.watchdog.store(FOREVER, Relaxed);
+        let timers = state.stack.next_deadline().unwrap_or(FOREVER);
+        if state.sleepers > 0 {
             (timers, None)
         } else {
             state.arm().map_or((now, None), |doorbell| (timers, doorbell))

@@ -245,6 +245,7 @@ table! {
         __NR_wait4 => exit::wait4,
         __NR_waitid => exit::waitid,
         __NR_getpid => identity::getpid,
+        __NR_getppid => identity::getppid,
         __NR_gettid => identity::gettid,
         __NR_getpgrp => identity::getpgrp,
         __NR_getpgid => identity::getpgid,
@@ -291,7 +292,7 @@ table! {
     }
     // The host's own, which touch nothing that the library keeps.
     forwarded {
-        __NR_getppid __NR_getcpu __NR_getrandom __NR_getrusage __NR_sysinfo __NR_getitimer __NR_setitimer
+        __NR_getcpu __NR_getrandom __NR_getrusage __NR_sysinfo __NR_getitimer __NR_setitimer
         __NR_sched_yield __NR_sched_getaffinity __NR_set_tid_address __NR_set_robust_list
     }
 }

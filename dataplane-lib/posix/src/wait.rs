@@ -1,7 +1,7 @@
 //! Waiting for descriptors: who is told when one becomes ready, and how long a thread spins first.
 
 use crate::edge::arena::application;
-use crate::edge::host::{self, Signals};
+use crate::edge::host::{self, Deadline, Signals};
 use crate::edge::{lock::Lock, machine};
 use crate::errno::{EAGAIN, EINTR, Result, require};
 use crate::file::epoll::Interest;
@@ -10,7 +10,7 @@ use crate::{process, signal};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::Handle;
 use arrakis_abi::root::Waiting;
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
+use core::sync::atomic::{AtomicU32, Ordering::*};
 use linux_raw_sys::general::{EPOLLERR, EPOLLHUP};
 
 /// Reported whether or not they were asked for.
@@ -41,7 +41,7 @@ impl Waiter {
     }
 
     /// Sleeps until woken, a doorbell, a signal or the deadline.
-    pub fn sleep(&self, doorbells: &[Handle], deadline: u64) {
+    pub fn sleep(&self, doorbells: &[Handle], deadline: Deadline) {
         if self.0.compare_exchange(WATCHING, ASLEEP, SeqCst, SeqCst).is_ok() {
             host::wait(doorbells, &self.0, ASLEEP, deadline, Signals::Interrupt);
             _ = self.0.compare_exchange(ASLEEP, WATCHING, SeqCst, SeqCst);
@@ -108,7 +108,7 @@ pub fn until<T>(
             application().network.wait(waiter, deadline);
         } else {
             application().network.flush();
-            waiter.sleep(&[], deadline);
+            waiter.sleep(&[], deadline.into());
         }
     }
 }
@@ -120,10 +120,11 @@ pub fn timing_out(outcome: Result) -> Result {
 
 /// How long to poll a queue before sleeping on its doorbell.
 ///
-/// Spinning pays while waits are short. After a long wait it is brief, so an idle server sleeps.
+/// Spinning pays while waits are short. After a few long ones it is brief, so an idle server sleeps.
 #[derive(Default)]
 pub struct Patience {
-    last_wait_was_short: AtomicBool,
+    /// How many long waits it takes to make the spin brief again.
+    credit: AtomicU32,
 }
 
 const BRIEF_SPIN: u64 = 50 * MICROSECOND;
@@ -132,7 +133,7 @@ const LONG_SPIN: u64 = 4 * MILLISECOND;
 impl Patience {
     /// Whether a wait that has lasted this long should still spin.
     pub fn spins(&self, waited: u64) -> bool {
-        let limit = if self.last_wait_was_short.load(Relaxed) { LONG_SPIN } else { BRIEF_SPIN };
+        let limit = if self.credit.load(Relaxed) > 0 { LONG_SPIN } else { BRIEF_SPIN };
         match application().launch.waiting {
             Waiting::Poll => {
                 if machine::cpu_is_wanted() {
@@ -146,6 +147,9 @@ impl Patience {
     }
 
     pub fn record(&self, waited: u64) {
-        self.last_wait_was_short.store(waited < 2 * LONG_SPIN, Relaxed);
+        let credit = self.credit.load(Relaxed);
+        let credit =
+            if waited < 2 * LONG_SPIN { (credit + 1).min(3) } else { credit.saturating_sub(1) };
+        self.credit.store(credit, Relaxed);
     }
 }

@@ -50,6 +50,8 @@ pub struct Counts {
 
 impl Counts {
     pub fn read(testbed: &Testbed) -> Result<Self> {
+        // The library publishes its counters when the program pauses.
+        std::thread::sleep(std::time::Duration::from_millis(30));
         let report = arrakis::status::query(&testbed.state(System::Arrakis))?;
         let entries = report.kernel.entries;
         let own = &report.kernel.applications.first().context("the program has ended")?.counters;

@@ -204,6 +204,11 @@ impl Heap {
     fn grow(&mut self, layout: Layout) -> Option<()> {
         let len = ((layout.size() + layout.align()) as u64 + PAGE).next_multiple_of(HEAP_STEP);
         let new_end = (self.end.addr().get() as u64 + len).next_multiple_of(PAGE);
+        if new_end + MARGIN > self.reserved_end {
+            // A heap that keeps growing, as a cache does, reserves ahead and so makes fewer calls.
+            _ = self
+                .reserve_to(new_end + MARGIN + ((new_end - ARENA.start) / 8).min(4 * HEAP_STEP));
+        }
         let has_margin = self.reserve_to(new_end + MARGIN).is_ok();
         require(new_end <= self.reserved_end, ENOMEM).ok()?;
         header!(has_margin).store(has_margin, Relaxed);

@@ -4,7 +4,7 @@ use super::entry;
 use crate::errno::{ALWAYS_RESTART, EINTR, Errno, Result};
 use arrakis_abi::console::Stream;
 use arrakis_abi::{Error, Handle, call};
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 use linux_raw_sys::general::*;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -82,18 +82,33 @@ pub enum Signals {
     Wait,
 }
 
+/// When a sleep ends by itself.
+#[derive(Clone, Copy)]
+pub struct Deadline<'a> {
+    pub at: u64,
+    /// An earlier time, which other threads may move on meanwhile.
+    pub watchdog: Option<&'a AtomicU64>,
+}
+
+impl From<u64> for Deadline<'_> {
+    fn from(at: u64) -> Self {
+        Self { at, watchdog: None }
+    }
+}
+
 /// Sleeps while `word` is `expected`, no doorbell rings and `deadline` has not passed. It may also return
 /// for no reason, so callers look again at everything.
 pub fn wait(
     doorbells: &[Handle],
     word: &AtomicU32,
     expected: u32,
-    deadline: u64,
+    deadline: Deadline,
     signals: Signals,
 ) {
-    let count = doorbells.len() as u64;
-    let arguments = [address_of(doorbells), count, address_of(word), expected.into(), deadline, 0];
-    // SAFETY: only reads `doorbells` and `word`.
+    let (count, watchdog) = (doorbells.len() as u64, deadline.watchdog.map_or(0, address_of));
+    let arguments =
+        [address_of(doorbells), count, address_of(word), expected.into(), deadline.at, watchdog];
+    // SAFETY: only reads `doorbells`, `word` and the watchdog.
     unsafe {
         match signals {
             Signals::Interrupt => _ = entry::interruptible_call(call::WAIT, arguments),

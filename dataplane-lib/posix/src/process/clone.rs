@@ -89,7 +89,10 @@ fn new_process(flags: u32, launch: impl FnOnce(&Arc<Process>) -> Result) -> Resu
     let frozen = (flags & CLONE_VM == 0).then(|| space.lock());
     let child_space =
         frozen.as_deref().map_or(space.clone(), |space| Arc::new(Lock::new(space.clone())));
-    let child = Arc::new(Process::new(files, child_space, actions, settings));
+    let child = Arc::new(Process {
+        creator: Arc::downgrade(&thread().process),
+        ..Process::new(files, child_space, actions, settings)
+    });
     child.ignored_signals.store(parent.ignored_signals.load(Relaxed), Relaxed);
     let launched = launch(&child);
     drop(frozen);

@@ -85,7 +85,13 @@ pub(super) fn end_other_threads() {
             _ = signal::poke(process.pid(), Some(tid));
         }
         drop(threads);
-        host::wait(&[], &AtomicU32::new(0), 0, time::after(200 * MICROSECOND), Signals::Wait);
+        host::wait(
+            &[],
+            &AtomicU32::new(0),
+            0,
+            time::after(200 * MICROSECOND).into(),
+            Signals::Wait,
+        );
     }
 }
 

@@ -63,6 +63,10 @@ pub fn getpid() -> Result {
     Ok(current().pid().into())
 }
 
+pub fn getppid() -> Result {
+    Ok(current().parent().into())
+}
+
 pub fn gettid() -> Result {
     Ok(entry::current().tid.load(Relaxed).into())
 }

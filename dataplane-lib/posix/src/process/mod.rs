@@ -16,6 +16,7 @@ use crate::memory::Space;
 use crate::signal::{self, Action};
 use crate::vfs::Inode;
 use crate::wait::Waiter;
+use alloc::sync::Weak;
 use alloc::{boxed::Box, collections::BTreeMap, sync::Arc, vec::Vec};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
@@ -30,6 +31,8 @@ pub struct Processes {
 pub struct Process {
     /// 0 until the process is registered.
     pid: AtomicU32,
+    /// Who made it, and may have ended since.
+    creator: Weak<Process>,
     pub files: Lock<Table>,
     /// Shared with a `vfork` child.
     space: Lock<Arc<Lock<Space>>>,
@@ -106,6 +109,7 @@ impl Process {
     ) -> Self {
         Self {
             pid: AtomicU32::new(0),
+            creator: Weak::new(),
             files: Lock::new(files),
             space: Lock::new(space),
             actions: Lock::new(actions),
@@ -120,6 +124,12 @@ impl Process {
 
     pub fn pid(&self) -> u32 {
         self.pid.load(Relaxed)
+    }
+
+    /// The keeper adopts orphans.
+    pub fn parent(&self) -> u32 {
+        let creator = self.creator.upgrade().and_then(|creator| find(creator.pid()));
+        creator.map_or(crate::keeper::PID, |creator| creator.pid())
     }
 
     pub fn group(&self) -> u32 {

@@ -6,7 +6,7 @@ use crate::edge::{host, machine};
 use crate::process;
 use crate::socket::calls::MAX_BACKLOG;
 use alloc::{format, string::String, vec::Vec};
-use linux_raw_sys::general::{__NR_getppid, RUSAGE_SELF};
+use linux_raw_sys::general::RUSAGE_SELF;
 
 pub type Generator = fn() -> Vec<u8>;
 
@@ -55,7 +55,7 @@ fn maps() -> Vec<u8> {
 fn stat() -> Vec<u8> {
     let own = process::current();
     let (pid, name, group, threads) = (own.pid(), name(), own.group(), own.thread_count());
-    let parent = host::forward_now(__NR_getppid, [0; 6]).unwrap_or(0);
+    let parent = own.parent();
     let session = process::identity::getsid(0).unwrap_or(0);
     let [user, system] = crate::time::cpu_ticks(RUSAGE_SELF as i32);
     let resident = resident_pages();

@@ -7,7 +7,7 @@
 use super::{Inode, Node};
 use crate::edge::arena::Region;
 use crate::edge::layout::PAGE;
-use crate::edge::pages;
+use crate::edge::{pages, start::log};
 use crate::errno::{EIO, Errno, Result, require};
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 use core::ops::Range;
@@ -145,6 +145,11 @@ impl Drop for View {
         let mut pages = self.inode.pages.lock();
         if self.may_write {
             pages.failure = pages.write_back(self.inode.node()).err();
+            if let Some(Errno(code)) = pages.failure {
+                log(format_args!(
+                    "stores to a shared mapping did not reach their file: errno {code}"
+                ));
+            }
             pages.writable_views -= 1;
         }
         pages.views -= 1;

@@ -165,7 +165,7 @@ impl Store {
                     &[doorbell],
                     &self.progress,
                     seen,
-                    deadline.as_nanos() as u64,
+                    (deadline.as_nanos() as u64).into(),
                     Signals::Wait,
                 );
                 self.sleepers.fetch_sub(1, SeqCst);
@@ -178,8 +178,12 @@ impl Store {
 
     /// The keeper's turn: background write-back, and its completions. Returns when it is next due.
     pub fn keep(&self, now: u64) -> u64 {
-        const SOON: u64 = 10 * MILLISECOND;
-        let Some(mut state) = self.state.try_lock() else { return now + SOON };
+        // A waiting thread takes the completions itself.
+        let soon =
+            now + if self.waiters.load(Relaxed) > 0 { 200 * MILLISECOND } else { MILLISECOND };
+        let Some(mut state) = self.state.try_lock() else {
+            return soon.max(now + 10 * MILLISECOND);
+        };
         let Some(Ok(files)) = &mut *state else { return FOREVER };
         let mut next_tick = self.next_tick.lock();
         if now >= *next_tick {
@@ -195,8 +199,7 @@ impl Store {
         match files.device_mut().in_flight() {
             0 if files.has_work() => *next_tick,
             0 => FOREVER,
-            _ if self.waiters.load(Relaxed) > 0 => now + SOON,
-            _ => now + MILLISECOND,
+            _ => soon,
         }
     }
 }

@@ -70,11 +70,12 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
 
 fn append(guests: &mut Guests, millis: u128) -> Result<()> {
     for len in [64, 4096] {
-        let [[raw], [log], [file], [many]] = guests.compare([
+        let [[raw], [log], [file], [many], [raw_many]] = guests.compare([
             format!("overwrite {len} {millis}"),
             format!("append {len} 1 {millis}"),
             format!("fdatasync {len} {millis}"),
             format!("append {len} 64 {millis}"),
+            format!("overwrite {} {millis}", 64 * len),
         ])?;
         raw.show(&format!("{len} B: raw overwrite and flush, us"));
         log.show(&format!("{len} B: durable Caladan append, us"));
@@ -83,6 +84,7 @@ fn append(guests: &mut Guests, millis: u128) -> Result<()> {
         file.show_over("  as a multiple of the Caladan append", &log, Target::AtMost(1.25));
         many.show(&format!("{len} B: Caladan append with 64 in flight, us"));
         log.show_over("  rate as a multiple of one in flight", &many, Target::AtLeast(20.0));
+        raw_many.show("  floor: a raw overwrite and flush of all 64, us");
     }
     Ok(())
 }
