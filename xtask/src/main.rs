@@ -20,6 +20,7 @@ usage: cargo xtask COMMAND
   build                   Build the system into target/stage.
   lint                    Check formatting, warnings and documentation.
   test [--long] [FILTER]  Lint and run every test, or only the tests that FILTER names.
+                          With --system, run only whole-system tests.
   bench redis|storage     Measure beside a tuned Linux guest; add --help for options.
 ";
 
@@ -41,10 +42,10 @@ fn dispatch(mut arguments: Arguments) -> Result<()> {
         Some("build") => no_more(arguments).and_then(|()| build::all()),
         Some("lint") => no_more(arguments).and_then(|()| test::lint()),
         Some("test") => {
-            let long = arguments.contains("--long");
+            let (long, system) = (arguments.contains("--long"), arguments.contains("--system"));
             let filter: Option<String> = arguments.opt_free_from_str()?;
             no_more(arguments)?;
-            test::test(long, filter.as_deref())
+            test::test(long, system, filter.as_deref())
         }
         Some(other) => bail!("there is no command `{other}`; try --help"),
         None => bail!("name a command\n\n{USAGE}"),

@@ -9,9 +9,9 @@ use std::time::Instant;
 use walkdir::WalkDir;
 
 /// With a filter, runs only the tests whose names hold it, and no lints.
-pub fn test(long: bool, filter: Option<&str>) -> Result<()> {
+pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
     let tools = Tools::set_up(&["redis-server", "redis-cli", "redis-benchmark", "sqlite3"])?;
-    if filter.is_none() {
+    if filter.is_none() && !system_only {
         lint()?;
     }
     let tests = |selection: &[&str]| {
@@ -21,9 +21,11 @@ pub fn test(long: bool, filter: Option<&str>) -> Result<()> {
         anyhow::ensure!(status.success(), "some failed");
         Ok(())
     };
-    step("host tests", || tests(&["--workspace", "--exclude=arrakis-tests"]))?;
+    if !system_only {
+        step("host tests", || tests(&["--workspace", "--exclude=arrakis-tests"]))?;
+    }
     step("build", build::all)?;
-    step("whole-system tests", || tests(&["--package=arrakis-tests"]))
+    step("whole-system tests", || tests(&["--package=arrakis-tests", "--test=system"]))
 }
 
 pub fn lint() -> Result<()> {
