@@ -10,14 +10,15 @@ pub const NUMBERS: RangeInclusive<u64> = 0x4100..=0x41ff;
 
 /// `(request, request_len, reply, reply_capacity) -> reply_len`
 ///
-/// Serves one [`Request`](crate::control::Request) and writes its [`Reply`](crate::control::Reply).
-/// Each is at most [`MAX_MESSAGE`] bytes. A failed call changes nothing.
+/// Serves a batch of [`Request`](crate::control::Request)s, laid end to end, and writes a
+/// [`Reply`](crate::control::Reply) for each in the same way. Either is at most [`MAX_MESSAGE`] bytes in
+/// all. A failed call changes nothing, and writes the index of the refused request as the reply's first byte.
 pub const CONTROL: u64 = 0x4100;
 
 /// `(address, len, prot, flags, handle, offset) -> address`
 ///
 /// Linux's `mmap`, with a handle for a descriptor. It maps a memory object (`MAP_SHARED`, or
-/// `MAP_PRIVATE` for copy-on-write), a VNIC's registers or a VSIC's doorbell page. The mapping keeps
+/// `MAP_PRIVATE` for copy-on-write), a channel, a VNIC's registers or a VSIC's doorbell page. The mapping keeps
 /// its object alive. `MADV_POPULATE_WRITE` reserves an object's pages and `MADV_REMOVE` discards them.
 pub const MAP: u64 = 0x4101;
 
@@ -34,7 +35,10 @@ pub const MAP: u64 = 0x4101;
 /// thread can keep the caller asleep by moving it on, with no call.
 pub const WAIT: u64 = 0x4102;
 
-/// `(doorbell)`: rings it, as its source would.
+/// `(handle)`
+///
+/// Rings a doorbell, as its source would. For a channel, a mediated VIC or a named doorbell, it rings
+/// the doorbells at the other end.
 pub const RING: u64 = 0x4103;
 
 /// `(start, len, entry)`
@@ -63,8 +67,8 @@ pub const CONSOLE_WRITE: u64 = 0x4106;
 /// console's doorbell rings when it has come.
 pub const CONSOLE_READ: u64 = 0x4107;
 
-pub const MAX_MESSAGE: usize = 4096;
-pub const MAX_DOORBELLS: usize = 4;
+pub const MAX_MESSAGE: usize = 8192;
+pub const MAX_DOORBELLS: usize = 32;
 pub const FOREVER: u64 = u64::MAX;
 
 /// The `si_code` of the SIGBUS that a page fault past the memory grant raises.

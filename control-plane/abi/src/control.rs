@@ -1,11 +1,23 @@
 //! The control calls: everything that sets I/O up. None is on the data path.
+//!
+//! One crossing carries a batch of up to [`MAX_BATCH`] requests, served in order. A request names the
+//! handle that an earlier one made by [`earlier`]. If one is refused, all that the batch made is closed
+//! again. So that this undoes it, only the last request may change an object that is older than the batch.
 
 use crate::Handle;
+use crate::channel::{ChannelInfo, Name};
 use crate::filter::Filter;
 use crate::grant::Grant;
 use alloc::{string::String, vec::Vec};
 use core::net::IpAddr;
 use serde::{Deserialize, Serialize};
+
+pub const MAX_BATCH: usize = 16;
+
+/// Stands for the handle in the reply to an earlier request of the same batch. No real handle is so small.
+pub const fn earlier(index: usize) -> Handle {
+    Handle(index as u64 + 1)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
@@ -25,9 +37,15 @@ pub enum Request {
     CreateFilter(Filter),
     /// Lets a queue carry a filter's traffic until the filter is closed. Replies [`Reply::Enforcer`].
     AssignFilter { vnic: Handle, queue: u16, filter: Handle },
-    /// Takes a storage function with one queue pair of `depth` entries. The rings are page-aligned
-    /// device addresses in pinned memory. Replies [`Reply::Vsic`].
-    CreateVsic { submissions: u64, completions: u64, depth: u16 },
+    /// Takes a VSIC that suits `vsa`, if that is given. It is direct where it can be, unless `mediated`.
+    /// Replies [`Reply::Vsic`].
+    CreateVsic { vsa: Option<Handle>, mediated: bool },
+    /// Gives a direct VSIC its queue pair of `depth` entries, once; until then it cannot be mapped or
+    /// assigned to. `rings` is pinned memory. For NVMe it starts with the submissions, and the completions
+    /// follow on the next page. Replies [`Reply::Vsic`].
+    StartVsic { vsic: Handle, rings: Handle, depth: u16 },
+    /// `CreateVsic` and `StartVsic`, by device addresses.
+    CreateStartedVsic { submissions: u64, completions: u64, depth: u16 },
     /// Takes a VSA that the grant names, making it with size 0 if it is new. It has one holder at a
     /// time. Replies [`Reply::Vsa`].
     AcquireVsa { name: String },
@@ -38,6 +56,19 @@ pub enum Request {
     AssignVsa { vsic: Handle, vsa: Handle },
     /// Replies [`Reply::Handle`].
     CreateDoorbell(Source),
+    /// Limits a VIC, to no more than the grant's rate. Replies [`Reply::Enforcer`].
+    SetRate { vic: Handle, rate: Rate },
+    /// Takes a name on which others can [`Connect`](Self::Connect). It has one holder at a time. Replies
+    /// [`Reply::Handle`].
+    Listen(Name),
+    /// Takes the oldest channel that waits at a listener, or gives `WouldBlock`. Replies [`Reply::Channel`].
+    Accept(Handle),
+    /// Makes a [channel](crate::channel) of `len` bytes at the caller's cost, which is usable at once.
+    /// `Closed` says that nobody listens just now. Replies [`Reply::Channel`].
+    Connect { name: Name, len: u64 },
+    /// Takes one of the grant's named doorbells, for [`RING`](crate::call::RING) and [`Source::Peer`].
+    /// Replies [`Reply::Handle`].
+    OpenDoorbell { name: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +82,29 @@ pub enum Reply {
     Vsic(VsicInfo),
     Vsa(VsaInfo),
     Enforcer(Enforcer),
+    Channel(ChannelInfo),
+}
+
+impl Reply {
+    /// The handle that [`earlier`] stands for.
+    pub fn handle(&self) -> Option<Handle> {
+        match *self {
+            Self::Handle(handle)
+            | Self::Vnic(VnicInfo { handle, .. })
+            | Self::Vsic(VsicInfo { handle, .. })
+            | Self::Vsa(VsaInfo { handle, .. })
+            | Self::Channel(ChannelInfo { handle, .. }) => Some(handle),
+            _ => None,
+        }
+    }
+}
+
+/// A limit on a VIC. `None` is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rate {
+    pub bits_per_second: Option<u64>,
+    /// Frames sent, or requests to a VSA.
+    pub operations_per_second: Option<u64>,
 }
 
 /// What rings a doorbell, besides [`RING`](crate::call::RING).
@@ -64,6 +118,9 @@ pub enum Source {
     },
     /// Standard input has bytes, or has ended.
     Console,
+    /// Another application, through a channel, a listener or a named doorbell. The channels that came
+    /// from one listener ring with it, so one doorbell serves them all.
+    Peer(Handle),
 }
 
 /// Who makes a rule hold.

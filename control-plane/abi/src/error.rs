@@ -18,7 +18,7 @@ pub enum Error {
     NoMemory,
     #[error("no room is left in the storage pool")]
     NoSpace,
-    #[error("no virtual function, queue or handle is left")]
+    #[error("a quota is used up, or no virtual function or queue is left")]
     Exhausted,
     #[error("the device failed or did not answer in time")]
     Device,
@@ -30,10 +30,12 @@ pub enum Error {
     TimedOut,
     #[error("the other end is closed")]
     Closed,
+    #[error("the grant demands enforcement that nothing on this machine can give")]
+    Unenforceable,
 }
 
 impl Error {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 15] = [
         Self::Unsupported,
         Self::Invalid,
         Self::BadAddress,
@@ -48,6 +50,7 @@ impl Error {
         Self::Interrupted,
         Self::TimedOut,
         Self::Closed,
+        Self::Unenforceable,
     ];
 
     /// Packs a call's result into its return register. Errors are -1 to -4095, as on Linux.

@@ -16,18 +16,57 @@ pub struct Filter {
     pub services: Vec<Endpoint>,
 }
 
+impl Filter {
+    /// All that the grant covers, in both directions.
+    pub const EVERYTHING: Self = Self {
+        receive: true,
+        transmit: true,
+        protocol: None,
+        peers: Vec::new(),
+        services: Vec::new(),
+    };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Protocol {
     Tcp,
     Udp,
+    /// Any other protocol over IP, by its number.
+    Ip(u8),
+    /// Every frame of one EtherType. IPv4's and IPv6's hold all that those carry.
+    Ethernet(u16),
 }
 
 /// One end of a packet's journey. `None` is a wildcard, which for a service stops at the grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
-    pub address: Option<IpAddr>,
+    pub mac: Option<[u8; 6]>,
+    pub addresses: Option<AddressRange>,
     pub ports: Option<PortRange>,
+}
+
+impl Endpoint {
+    pub const ANY: Self = Self { mac: None, addresses: None, ports: None };
+}
+
+/// Both ends are included, and are of one family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddressRange {
+    pub first: IpAddr,
+    pub last: IpAddr,
+}
+
+impl AddressRange {
+    pub fn contains(self, address: IpAddr) -> bool {
+        (self.first..=self.last).contains(&address)
+    }
+}
+
+impl From<IpAddr> for AddressRange {
+    fn from(address: IpAddr) -> Self {
+        Self { first: address, last: address }
+    }
 }
 
 /// Both ends are included.

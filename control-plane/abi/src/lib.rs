@@ -15,6 +15,7 @@ extern crate alloc;
 
 pub mod boot;
 pub mod call;
+pub mod channel;
 pub mod console;
 pub mod control;
 mod error;

@@ -20,7 +20,7 @@ pub fn check(grant: &Grant, filter: &Filter) -> Result<(), Error> {
         return Err(Error::Invalid);
     }
     let granted = |service: &Endpoint| {
-        service.address.is_none_or(|ip| grant.addresses.iter().any(|own| own.ip == ip))
+        service.addresses.is_none_or(|ips| grant.addresses.iter().any(|own| ips == own.ip.into()))
             && service.ports.is_none_or(|ports| covers(grant, filter.protocol, ports))
     };
     if grant.addresses.is_empty() || !filter.services.iter().all(granted) {
@@ -35,14 +35,16 @@ pub fn check(grant: &Grant, filter: &Filter) -> Result<(), Error> {
 /// The card steers received frames by MAC address, of which each IP address has its own, and checks
 /// nothing else. Any rule that is narrower than that, or about sending, falls to the library.
 pub fn enforcer(grant: &Grant, filter: &Filter, address: IpAddr) -> Result<Enforcer, Error> {
-    let here = || filter.services.iter().filter(|end| end.address.is_none_or(|ip| ip == address));
+    let here = || {
+        filter.services.iter().filter(|end| end.addresses.is_none_or(|ips| ips.contains(address)))
+    };
     if !filter.services.is_empty() && here().next().is_none() {
         return Err(Error::Invalid);
     }
     let any_port = |end: &Endpoint| end.ports.is_none_or(|ports| ports == PortRange::ALL);
     let whole_address = filter.protocol.is_none()
         && (filter.peers.is_empty()
-            || filter.peers.iter().any(|end| end.address.is_none() && any_port(end)))
+            || filter.peers.iter().any(|end| end.addresses.is_none() && any_port(end)))
         && (filter.services.is_empty() || here().any(any_port))
         && covers(grant, None, PortRange { first: 1, ..PortRange::ALL });
     Ok(if whole_address && !filter.transmit { Enforcer::Device } else { Enforcer::Library })

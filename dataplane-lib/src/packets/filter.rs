@@ -36,7 +36,7 @@ pub struct Endpoint(abi::Endpoint);
 
 impl Endpoint {
     /// Any address and any port.
-    pub const ANY: Self = Self(abi::Endpoint { address: None, ports: None });
+    pub const ANY: Self = Self(abi::Endpoint::ANY);
 
     /// One port, at any address.
     pub fn port(port: u16) -> Self {
@@ -46,12 +46,12 @@ impl Endpoint {
     /// A range of ports, at any address.
     pub fn ports(ports: RangeInclusive<u16>) -> Self {
         let (first, last) = ports.into_inner();
-        Self(abi::Endpoint { address: None, ports: Some(PortRange { first, last }) })
+        Self(abi::Endpoint { ports: Some(PortRange { first, last }), ..abi::Endpoint::ANY })
     }
 
     /// The same ports, at one address.
     pub fn at(self, address: IpAddr) -> Self {
-        Self(abi::Endpoint { address: Some(address), ..self.0 })
+        Self(abi::Endpoint { addresses: Some(address.into()), ..self.0 })
     }
 }
 

@@ -102,7 +102,7 @@ impl Rules {
 impl End {
     fn is_among(self, endpoints: &[Endpoint]) -> bool {
         let matches = |endpoint: &Endpoint| {
-            endpoint.address.is_none_or(|address| address == self.address)
+            endpoint.addresses.is_none_or(|range| range.contains(self.address.into()))
                 && endpoint.ports.is_none_or(|ports| match self.port {
                     Port::Number(port) => ports.contains(port),
                     Port::None => false,

@@ -22,7 +22,7 @@ impl Kernel {
         reply: u64,
         capacity: u64,
     ) -> Outcome {
-        let mut buffer = [0; MAX_MESSAGE];
+        let mut buffer = alloc::vec![0; MAX_MESSAGE];
         let bytes = buffer.get_mut(..len as usize).ok_or(Error::Invalid)?;
         self.space(id).read_bytes(address, bytes)?;
         let Ok((request, [])) = postcard::take_from_bytes(bytes) else {

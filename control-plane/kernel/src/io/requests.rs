@@ -21,7 +21,7 @@ impl Io {
             Request::AssignFilter { vnic, queue, filter } => {
                 self.assign_filter(caller, vnic, queue, filter).map(Reply::Enforcer)
             }
-            Request::CreateVsic { submissions, completions, depth } => {
+            Request::CreateStartedVsic { submissions, completions, depth } => {
                 self.create_vsic(caller, Rings { submissions, completions }, depth)
             }
             Request::AcquireVsa { name } => self.acquire_vsa(caller, &name),

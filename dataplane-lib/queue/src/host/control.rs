@@ -1,9 +1,10 @@
 //! One function for each control request.
 
 use super::calls::exchange;
-use alloc::vec;
+use alloc::{vec, vec::Vec};
 use arrakis_abi::call::MAX_MESSAGE;
-use arrakis_abi::control::{Enforcer, Reply, Request, Source, VnicInfo, VsaInfo, VsicInfo};
+use arrakis_abi::channel::{ChannelInfo, Name};
+use arrakis_abi::control::{Enforcer, Rate, Reply, Request, Source, VnicInfo, VsaInfo, VsicInfo};
 use arrakis_abi::filter::Filter;
 use arrakis_abi::grant::Grant;
 use arrakis_abi::{Error, Handle};
@@ -14,6 +15,11 @@ use core::net::IpAddr;
 pub struct OwnedHandle(pub(crate) Handle);
 
 impl OwnedHandle {
+    /// Takes charge of a handle from a [`batch`].
+    pub fn new(handle: Handle) -> Self {
+        Self(handle)
+    }
+
     pub fn handle(&self) -> Handle {
         self.0
     }
@@ -31,13 +37,43 @@ impl Drop for OwnedHandle {
     }
 }
 
-/// Makes any control call. A request too long for one message is `Invalid`.
-pub fn control(request: &Request) -> Result<Reply, Error> {
+/// Which request of a batch was refused, and why. The batch changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub index: usize,
+    pub error: Error,
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        refusal.error
+    }
+}
+
+/// Makes several requests in one crossing. The handles in the replies are the caller's to close.
+pub fn batch(requests: &[Request]) -> Result<Vec<Reply>, Refusal> {
     let mut buffer = vec![0; 2 * MAX_MESSAGE];
     let (outgoing, incoming) = buffer.split_at_mut(MAX_MESSAGE);
-    let outgoing = postcard::to_slice(request, outgoing).map_err(|_| Error::Invalid)?;
-    let len = exchange(outgoing, incoming)?;
-    incoming.get(..len).and_then(|reply| postcard::from_bytes(reply).ok()).ok_or(Error::Unsupported)
+    let mut len = 0;
+    for (index, request) in requests.iter().enumerate() {
+        let encoded = postcard::to_slice(request, &mut outgoing[len..]);
+        len += encoded.map_err(|_| Refusal { index, error: Error::Invalid })?.len();
+    }
+    let len = exchange(&outgoing[..len], incoming)
+        .map_err(|error| Refusal { index: incoming[0].into(), error })?;
+    let mut rest = incoming.get(..len).unwrap_or_default();
+    let decode = |index| {
+        let reply;
+        (reply, rest) = postcard::take_from_bytes(rest)
+            .map_err(|_| Refusal { index, error: Error::Unsupported })?;
+        Ok(reply)
+    };
+    (0..requests.len()).map(decode).collect()
+}
+
+/// Makes any one request. One that is too long for a message is `Invalid`.
+pub fn control(request: &Request) -> Result<Reply, Error> {
+    batch(core::slice::from_ref(request))?.pop().ok_or(Error::Unsupported)
 }
 
 /// Makes a call whose reply must be of one kind.
@@ -81,7 +117,7 @@ pub fn create_vsic(
     completions: u64,
     depth: u16,
 ) -> Result<(OwnedHandle, VsicInfo), Error> {
-    let info = ask!(Request::CreateVsic { submissions, completions, depth } => Vsic);
+    let info = ask!(Request::CreateStartedVsic { submissions, completions, depth } => Vsic);
     Ok((OwnedHandle(info.handle), info))
 }
 
@@ -100,4 +136,26 @@ pub fn assign_vsa(vsic: Handle, vsa: Handle) -> Result<Enforcer, Error> {
 
 pub fn create_doorbell(source: Source) -> Result<OwnedHandle, Error> {
     Ok(OwnedHandle(ask!(Request::CreateDoorbell(source) => Handle)))
+}
+
+pub fn set_rate(vic: Handle, rate: Rate) -> Result<Enforcer, Error> {
+    Ok(ask!(Request::SetRate { vic, rate } => Enforcer))
+}
+
+pub fn listen(name: Name) -> Result<OwnedHandle, Error> {
+    Ok(OwnedHandle(ask!(Request::Listen(name) => Handle)))
+}
+
+pub fn accept(listener: Handle) -> Result<(OwnedHandle, ChannelInfo), Error> {
+    let info = ask!(Request::Accept(listener) => Channel);
+    Ok((OwnedHandle(info.handle), info))
+}
+
+pub fn connect(name: Name, len: u64) -> Result<(OwnedHandle, ChannelInfo), Error> {
+    let info = ask!(Request::Connect { name, len } => Channel);
+    Ok((OwnedHandle(info.handle), info))
+}
+
+pub fn open_doorbell(name: &str) -> Result<OwnedHandle, Error> {
+    Ok(OwnedHandle(ask!(Request::OpenDoorbell { name: name.into() } => Handle)))
 }

@@ -53,8 +53,8 @@ fn storage(name: &str) -> (Vsic, Vsa) {
 }
 
 fn udp_filter(address: Option<&str>, first: u16, last: u16) -> Result<host::OwnedHandle, Error> {
-    let address = address.map(|text| text.parse().unwrap());
-    let services = vec![Endpoint { address, ports: Some(PortRange { first, last }) }];
+    let addresses = address.map(|text| text.parse::<std::net::IpAddr>().unwrap().into());
+    let services = vec![Endpoint { mac: None, addresses, ports: Some(PortRange { first, last }) }];
     let protocol = Some(Protocol::Udp);
     host::create_filter(Filter { receive: true, transmit: true, protocol, peers: vec![], services })
 }

@@ -1,0 +1,51 @@
+//! Channels: shared memory and a doorbell each way, which is how two applications meet.
+//!
+//! A channel's handle can be [mapped](crate::call::MAP), [rung](crate::call::RING) and made the
+//! [source](crate::control::Source::Peer) of doorbells. Its memory is committed, so neither end can make
+//! the other fault, and lasts until both have closed. It starts with a [`Header`]; the rest is zeros.
+
+use crate::Handle;
+use alloc::string::String;
+use core::net::IpAddr;
+use core::sync::atomic::{AtomicU32, Ordering};
+use serde::{Deserialize, Serialize};
+
+pub const MAX_LEN: u64 = 16 << 20;
+/// The most channels from one application to one name, counting those that only the server still holds.
+pub const MAX_PER_CLIENT: usize = 32;
+
+/// Where a server listens.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Name {
+    /// An export of the server's grant, for those whose grants import it.
+    Export(String),
+    /// An address of the server's grant, for any application that has an address.
+    Address(IpAddr),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChannelInfo {
+    pub handle: Handle,
+    /// In whole pages, the header included.
+    pub len: u64,
+    /// The name of the application at the other end.
+    pub peer: String,
+    /// Whether the client's grant lets it change what the server offers.
+    pub writable: bool,
+}
+
+/// The start of a channel's memory.
+#[derive(Debug)]
+#[repr(C, align(64))]
+pub struct Header {
+    /// The control plane sets this when either end closes or dies, and then rings the other.
+    pub closed: AtomicU32,
+}
+
+impl Header {
+    pub const LEN: usize = size_of::<Self>();
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Acquire) != 0
+    }
+}
