@@ -28,7 +28,8 @@ fn granted(name: &str, address: &str) -> Grant {
 }
 
 fn serving(protocol: Option<Protocol>, address: Option<&str>, ports: Option<PortRange>) -> Filter {
-    let services = vec![Endpoint { address: address.map(ip), ports }];
+    let services =
+        vec![Endpoint { mac: None, addresses: address.map(|text| ip(text).into()), ports }];
     Filter { receive: true, transmit: false, protocol, peers: vec![], services }
 }
 
@@ -126,7 +127,7 @@ fn a_filter_stays_within_the_grant() {
     assert_eq!(check(serving(None, None, Some(ports(80, 80)))), Err(Error::Denied));
     assert_eq!(check(serving(tcp, None, Some(ports(81, 80)))), Err(Error::Invalid));
     assert_eq!(check(Filter { receive: false, ..serving(None, None, None) }), Err(Error::Invalid));
-    let peers = vec![Endpoint { address: None, ports: None }; filter::MAX_ENDPOINTS + 1];
+    let peers = vec![Endpoint::ANY; filter::MAX_ENDPOINTS + 1];
     assert_eq!(check(Filter { peers, ..serving(None, None, None) }), Err(Error::Invalid));
     let offline = Grant { addresses: vec![], ..grant.clone() };
     assert_eq!(filter::check(&offline, &serving(None, None, None)), Err(Error::Denied));
@@ -162,7 +163,7 @@ fn the_device_enforces_only_the_receiving_of_a_whole_address() {
     let whole = || serving(None, Some("10.0.2.15"), None);
     assert_eq!(enforcer(&wide, whole()), Ok(Enforcer::Device));
     assert_eq!(enforcer(&narrow, whole()), Ok(Enforcer::Library));
-    let peers = vec![Endpoint { address: Some(ip("10.0.2.2")), ports: None }];
+    let peers = vec![Endpoint { addresses: Some(ip("10.0.2.2").into()), ..Endpoint::ANY }];
     for narrower in [
         Filter { transmit: true, ..whole() },
         Filter { peers, ..whole() },

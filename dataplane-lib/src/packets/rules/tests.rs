@@ -25,7 +25,7 @@ fn everything() -> Filter {
 }
 
 fn echo() -> Filter {
-    let port = Endpoint { address: None, ports: Some(PortRange { first: 7, last: 7 }) };
+    let port = Endpoint { ports: Some(PortRange { first: 7, last: 7 }), ..Endpoint::ANY };
     Filter { protocol: Some(Protocol::Udp), services: vec![port], ..everything() }
 }
 
@@ -61,7 +61,7 @@ fn a_service_admits_its_own_traffic_and_arp() {
 
 #[test]
 fn peers_are_the_remote_end_in_both_directions() {
-    let peer = Endpoint { address: Some(PEER.into()), ports: None };
+    let peer = Endpoint { addresses: Some(core::net::IpAddr::from(PEER).into()), ..Endpoint::ANY };
     let rules = rules([Filter { peers: vec![peer], ..echo() }]);
     for (remote, allowed) in [(PEER, true), (STRANGER, false)] {
         assert_eq!(rules.allow(Receive, &frame(UDP, (remote, 1), (US, 7))), allowed);
