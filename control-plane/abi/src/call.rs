@@ -68,7 +68,7 @@ pub const CONSOLE_WRITE: u64 = 0x4106;
 pub const CONSOLE_READ: u64 = 0x4107;
 
 pub const MAX_MESSAGE: usize = 8192;
-pub const MAX_DOORBELLS: usize = 32;
+pub const MAX_DOORBELLS: usize = 4;
 pub const FOREVER: u64 = u64::MAX;
 
 /// The `si_code` of the SIGBUS that a page fault past the memory grant raises.
