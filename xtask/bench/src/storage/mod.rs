@@ -69,9 +69,11 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
 }
 
 fn append(guests: &mut Guests, millis: u128) -> Result<()> {
-    for len in [64, 4096] {
-        let [[raw], [log], [file], [many], [raw_many]] = guests.compare([
+    // With its length and checksums, an entry of 4 KiB takes a ninth sector.
+    for (len, framed) in [(64, 512), (4096, 4608)] {
+        let [[raw], [raw_framed], [log], [file], [many], [raw_many]] = guests.compare([
             format!("overwrite {len} {millis}"),
+            format!("overwrite {framed} {millis}"),
             format!("append {len} 1 {millis}"),
             format!("fdatasync {len} {millis}"),
             format!("append {len} 64 {millis}"),
@@ -80,6 +82,7 @@ fn append(guests: &mut Guests, millis: u128) -> Result<()> {
         raw.show(&format!("{len} B: raw overwrite and flush, us"));
         log.show(&format!("{len} B: durable Caladan append, us"));
         log.show_over("  as a multiple of the raw write", &raw, Target::AtMost(1.1));
+        raw_framed.show("  floor: a raw overwrite and flush of the entry's sectors, us");
         file.show(&format!("{len} B: write and fdatasync on a file, us"));
         file.show_over("  as a multiple of the Caladan append", &log, Target::AtMost(1.25));
         many.show(&format!("{len} B: Caladan append with 64 in flight, us"));
