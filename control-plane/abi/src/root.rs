@@ -16,6 +16,10 @@ pub struct Launch {
     pub environment: Vec<Vec<u8>>,
     pub directory: Vec<u8>,
     pub mounts: Vec<Mount>,
+    /// Each path is a file or directory in one of the `mounts`.
+    pub exports: Vec<Shared>,
+    /// Each path is where the export appears.
+    pub imports: Vec<Shared>,
     pub waiting: Waiting,
     /// Whether to log each system call.
     pub trace: bool,
@@ -26,11 +30,20 @@ pub struct Launch {
     pub entries: Vec<Entry>,
 }
 
-/// A file system in one of the grant's VSAs, grown to the granted size.
+/// A file system in one of the grant's VSAs, grown to the granted size unless it is read-only.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub vsa: String,
     pub path: Vec<u8>,
+    pub read_only: bool,
+}
+
+/// Where one of the grant's [shares](crate::grant::Share) is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shared {
+    pub name: String,
+    pub path: Vec<u8>,
+    pub writable: bool,
 }
 
 /// How a thread waits for a queue.

@@ -21,6 +21,8 @@ pub struct StartInfo {
     pub counters: Handle,
     /// A read-only memory object of one page, which starts with [`MachinePage`].
     pub machine: Handle,
+    /// 1 asks the loader to serve the application's exports and run no program, until SIGTERM.
+    pub standby: u64,
 }
 
 /// What the library may learn of the machine without a call.

@@ -6,7 +6,8 @@ use crate::root::{Content, Node, Root};
 use crate::size::{GIB, Size};
 use anyhow::{Context, Result, ensure};
 use arrakis_abi::boot::{self, MAGIC, Machine, Span};
-use arrakis_abi::root::{self, Entry, Launch, Mount};
+use arrakis_abi::grant::Share;
+use arrakis_abi::root::{self, Entry, Launch, Mount, Shared};
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
@@ -149,6 +150,12 @@ fn launch<'a>(
         },
     };
     let tidy = |path: &Path| bytes(path.components().collect::<PathBuf>());
+    let grant = &application.grant;
+    let shared = |(share, path): (&Share, &PathBuf)| Shared {
+        name: share.name.clone(),
+        path: tidy(path),
+        writable: share.writable,
+    };
     Launch {
         program: bytes(&root.program),
         arguments: application.command.iter().map(bytes).collect(),
@@ -157,8 +164,14 @@ fn launch<'a>(
             .collect(),
         directory: tidy(&application.directory),
         mounts: (application.mounts.iter())
-            .map(|(vsa, path)| Mount { vsa: vsa.clone(), path: tidy(path) })
+            .map(|(vsa, path)| Mount {
+                vsa: vsa.clone(),
+                path: tidy(path),
+                read_only: application.is_read_only(vsa),
+            })
             .collect(),
+        exports: grant.exports.iter().zip(&application.exported).map(shared).collect(),
+        imports: grant.imports.iter().zip(&application.imported).map(shared).collect(),
         waiting: application.waiting,
         trace,
         terminals: [

@@ -13,6 +13,7 @@ pub mod hardware;
 mod machine;
 mod options;
 mod plan;
+mod rate;
 mod root;
 mod run;
 pub mod size;

@@ -11,23 +11,41 @@ const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
+/// A decimal number, kept exact.
+#[derive(Clone, Copy)]
+pub(crate) struct Amount {
+    digits: u128,
+    decimals: u32,
+}
+
+impl Amount {
+    pub fn times(self, unit: u128) -> u128 {
+        self.digits * unit / 10u128.pow(self.decimals)
+    }
+}
+
+/// The number that `text` starts with, and the unit after it.
+pub(crate) fn split_amount(text: &str) -> Option<(Amount, &str)> {
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let number = number.trim_end().replace('_', "");
+    let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
+    let digits = format!("{whole}{fraction}");
+    if digits.len() > 20 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    Some((Amount { digits: digits.parse().ok()?, decimals: fraction.len() as u32 }, unit))
+}
+
 impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let malformed = || format!("`{text}` is not a size; write one such as 512MiB or 1.5GiB");
-        let trimmed = text.trim();
-        let (number, unit) =
-            trimmed.split_at(trimmed.find(char::is_alphabetic).unwrap_or(trimmed.len()));
-        let number = number.trim_end();
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits = format!("{whole}{fraction}");
-        if digits.len() > 20 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Err(malformed());
-        }
-        let digits: u128 = digits.parse().map_err(|_| malformed())?;
+        let (amount, unit) = split_amount(text).ok_or_else(malformed)?;
+        let number = text.trim().trim_end_matches(unit).trim_end();
         let power = match unit.to_ascii_lowercase().as_str() {
-            "" if digits == 0 => 0,
+            "" if amount.digits == 0 => 0,
             "" => return Err(format!("the size `{number}` needs a unit, as in \"{number}MiB\"")),
             "b" | "bytes" => 0,
             "k" | "ki" | "kib" => 1,
@@ -40,10 +58,10 @@ impl FromStr for Size {
             }
             _ => return Err(malformed()),
         };
-        if power == 0 && !fraction.is_empty() {
+        if power == 0 && amount.decimals > 0 {
             return Err(malformed());
         }
-        let bytes = (digits << (10 * power)) / 10u128.pow(fraction.len() as u32);
+        let bytes = amount.times(1 << (10 * power));
         bytes.try_into().map(Self).map_err(|_| format!("the size `{text}` is too large"))
     }
 }

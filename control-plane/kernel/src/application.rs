@@ -74,6 +74,7 @@ impl Kernel {
             root_len: app.root.len(),
             counters: insert(&counters)?,
             machine: insert(&self.machine_object)?,
+            standby: 0,
         };
         app.counters = Some(counters);
         let (space, registers) = self.loader.load(&app.account, app.start_info)?;

@@ -2,13 +2,14 @@
 
 use crate::{MAX_NAME, is_valid_name};
 use alloc::{string::String, vec::Vec};
-use arrakis_abi::grant::{Address, Grant};
+use arrakis_abi::grant::{Address, Grant, Quotas, VsaGrant};
 use core::net::{IpAddr, Ipv4Addr};
 
-// Together these keep a grant within one control message.
 pub const MAX_ADDRESSES: usize = 16;
 pub const MAX_PORT_RANGES: usize = 256;
 pub const MAX_VSAS: usize = 16;
+/// Of exports, of imports, and of doorbells to wait on.
+pub const MAX_NAMES: usize = 16;
 
 /// What is wrong, and with which application's grant.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,6 +28,10 @@ pub enum Fault {
     SameName,
     #[error("a grant holds at most {limit} {what}")]
     TooMany { what: &'static str, limit: usize },
+    #[error("its grant is too long: name fewer ports, VSAs, doorbells, exports or imports")]
+    TooLong,
+    #[error("its quota of {0} is 0, with which nothing runs")]
+    NoQuota(&'static str),
     #[error("{0} is an IPv6 address, and only IPv4 is supported")]
     Ipv6(IpAddr),
     #[error("{0}/{1} is not the address of a host")]
@@ -39,16 +44,27 @@ pub enum Fault {
     AddressTaken(IpAddr, String),
     #[error("the VSA {0:?} is already granted to {1:?}")]
     VsaTaken(String, String),
+    #[error("the {0} {1:?} already belongs to {2:?}")]
+    NameTaken(&'static str, String, String),
+    #[error("it rings the doorbell {0:?}, on which no application waits")]
+    NoWaiter(String),
+    #[error("it imports {0:?}, which no other application exports")]
+    NoExport(String),
+    #[error("it would write to {0:?}, which {1:?} exports read-only")]
+    ReadOnlyExport(String, String),
 }
 
-/// Checks each grant, and that no two share a name, an address or a VSA.
+/// Checks each grant, that no two claim the same thing, and that what one uses another offers.
 pub fn check<'a>(grants: impl IntoIterator<Item = &'a Grant>) -> Result<(), GrantError> {
+    let all: Vec<&Grant> = grants.into_iter().collect();
+    let blame = |grant: &Grant, fault| GrantError { application: grant.name.clone(), fault };
     let mut granted = Granted::default();
-    grants.into_iter().try_for_each(|grant| {
+    for grant in &all {
         check_alone(grant)
             .and_then(|()| granted.add(grant))
-            .map_err(|fault| GrantError { application: grant.name.clone(), fault })
-    })
+            .map_err(|fault| blame(grant, fault))?;
+    }
+    all.iter().try_for_each(|grant| check_uses(grant, &all).map_err(|fault| blame(grant, fault)))
 }
 
 /// What earlier grants gave away, and to whom.
@@ -56,7 +72,9 @@ pub fn check<'a>(grants: impl IntoIterator<Item = &'a Grant>) -> Result<(), Gran
 struct Granted<'a> {
     names: Vec<&'a str>,
     addresses: Vec<(IpAddr, &'a str)>,
-    vsas: Vec<(&'a str, &'a str)>,
+    vsas: Vec<(&'a VsaGrant, &'a str)>,
+    /// Each is a kind of thing, its name and its owner.
+    served: Vec<(&'static str, &'a str, &'a str)>,
 }
 
 impl<'a> Granted<'a> {
@@ -65,24 +83,55 @@ impl<'a> Granted<'a> {
             return Err(Fault::SameName);
         }
         self.names.push(&grant.name);
-        for address in &grant.addresses {
-            if let Some(&(ip, owner)) = self.addresses.iter().find(|(ip, _)| *ip == address.ip) {
+        for ip in grant.addresses.iter().map(|address| address.ip) {
+            if let Some(&(_, owner)) = self.addresses.iter().find(|(taken, _)| *taken == ip) {
                 return Err(Fault::AddressTaken(ip, owner.into()));
             }
-            self.addresses.push((address.ip, &grant.name));
+            self.addresses.push((ip, &grant.name));
         }
         for vsa in &grant.vsas {
-            if let Some(&(name, owner)) = self.vsas.iter().find(|(name, _)| *name == vsa.name) {
-                return Err(Fault::VsaTaken(name.into(), owner.into()));
+            let clashes = |&&(other, owner): &&(&VsaGrant, &str)| {
+                other.name == vsa.name && !(other.read_only && vsa.read_only && owner != grant.name)
+            };
+            if let Some(&(_, owner)) = self.vsas.iter().find(clashes) {
+                return Err(Fault::VsaTaken(vsa.name.clone(), owner.into()));
             }
-            self.vsas.push((&vsa.name, &grant.name));
+            self.vsas.push((vsa, &grant.name));
+        }
+        let doorbells = grant.doorbells.wait.iter().map(|name| ("doorbell", name));
+        for (kind, name) in doorbells.chain(grant.exports.iter().map(|one| ("export", &one.name))) {
+            if let Some(taken) = self.served.iter().find(|one| (one.0, one.1) == (kind, name)) {
+                return Err(Fault::NameTaken(kind, name.clone(), taken.2.into()));
+            }
+            self.served.push((kind, name, &grant.name));
         }
         Ok(())
     }
 }
 
+fn check_uses(grant: &Grant, all: &[&Grant]) -> Result<(), Fault> {
+    for name in &grant.doorbells.ring {
+        if !all.iter().any(|other| other.doorbells.wait.contains(name)) {
+            return Err(Fault::NoWaiter(name.clone()));
+        }
+    }
+    for import in &grant.imports {
+        let (owner, export) = (all.iter().filter(|other| other.name != grant.name))
+            .flat_map(|owner| owner.exports.iter().map(move |export| (owner, export)))
+            .find(|(_, export)| export.name == import.name)
+            .ok_or_else(|| Fault::NoExport(import.name.clone()))?;
+        if import.writable && !export.writable {
+            return Err(Fault::ReadOnlyExport(import.name.clone(), owner.name.clone()));
+        }
+    }
+    Ok(())
+}
+
 fn check_alone(grant: &Grant) -> Result<(), Fault> {
-    let mut names = grant.vsas.iter().map(|vsa| &vsa.name).chain([&grant.name]);
+    let mut names = (grant.vsas.iter().map(|vsa| &vsa.name))
+        .chain(grant.exports.iter().chain(&grant.imports).map(|share| &share.name))
+        .chain(grant.doorbells.wait.iter().chain(&grant.doorbells.ring))
+        .chain([&grant.name]);
     if let Some(name) = names.find(|name| !is_valid_name(name)) {
         return Err(Fault::Name(name.clone()));
     }
@@ -90,6 +139,9 @@ fn check_alone(grant: &Grant) -> Result<(), Fault> {
         (grant.addresses.len(), MAX_ADDRESSES, "addresses"),
         (grant.ports.len(), MAX_PORT_RANGES, "port ranges"),
         (grant.vsas.len(), MAX_VSAS, "VSAs"),
+        (grant.exports.len(), MAX_NAMES, "exports"),
+        (grant.imports.len(), MAX_NAMES, "imports"),
+        (grant.doorbells.wait.len(), MAX_NAMES, "doorbells to wait on"),
     ] {
         if count > limit {
             return Err(Fault::TooMany { what, limit });
@@ -97,6 +149,14 @@ fn check_alone(grant: &Grant) -> Result<(), Fault> {
     }
     if let Some((_, range)) = grant.ports.iter().find(|(_, range)| range.first > range.last) {
         return Err(Fault::Ports(range.first, range.last));
+    }
+    if !grant.fits_in_a_message() {
+        return Err(Fault::TooLong);
+    }
+    let Quotas { threads, processes, handles, .. } = grant.quotas;
+    let counts = [(threads, "threads"), (processes, "processes"), (handles, "handles")];
+    if let Some((_, what)) = counts.into_iter().find(|&(count, _)| count == 0) {
+        return Err(Fault::NoQuota(what));
     }
     grant.addresses.iter().try_for_each(check_address)
 }

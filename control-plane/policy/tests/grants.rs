@@ -22,8 +22,9 @@ fn granted(name: &str, address: &str) -> Grant {
         name: name.into(),
         addresses: vec![Address { ip: ip(address), prefix_len: 24, gateway: Some(ip("10.0.2.2")) }],
         ports: vec![(Protocol::Tcp, ports(90, 99)), (Protocol::Tcp, ports(80, 89))],
-        vsas: vec![VsaGrant { name: name.into(), size: 4096 }],
+        vsas: vec![VsaGrant { name: name.into(), size: 4096, read_only: false }],
         memory: 1 << 20,
+        ..Grant::default()
     }
 }
 
@@ -87,8 +88,11 @@ fn the_largest_grant_fits_in_a_control_message() {
         name: name(0),
         addresses: (0..grant::MAX_ADDRESSES).map(address).collect(),
         ports: vec![(Protocol::Udp, ports(65535, 65535)); grant::MAX_PORT_RANGES],
-        vsas: (0..grant::MAX_VSAS).map(|n| VsaGrant { name: name(n), size: u64::MAX }).collect(),
+        vsas: (0..grant::MAX_VSAS)
+            .map(|n| VsaGrant { name: name(n), size: u64::MAX, read_only: false })
+            .collect(),
         memory: u64::MAX,
+        ..Grant::default()
     };
     assert_eq!(grant::check([&largest]), Ok(()));
     assert!(postcard::to_allocvec(&Reply::Grant(largest)).unwrap().len() <= MAX_MESSAGE);

@@ -10,7 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 const MOST_CPUS: u32 = 64;
-const MOST_APPLICATIONS: usize = 64;
+/// As many as have a default address.
+const MOST_APPLICATIONS: usize = 240;
 
 pub fn plan(plan: &Plan) -> Result<()> {
     ensure!((1..=MOST_CPUS).contains(&plan.cpus), "a machine has from 1 to {MOST_CPUS} CPUs");
@@ -21,7 +22,9 @@ pub fn plan(plan: &Plan) -> Result<()> {
     );
     arrakis_policy::grant::check(all.iter().map(|application| &application.grant))?;
     for (place, one) in all.iter().enumerate() {
-        application(one).with_context(|| format!("application {:?}", one.grant.name))?;
+        application(one)
+            .and_then(|()| cpus(one, plan.cpus))
+            .with_context(|| format!("application {:?}", one.grant.name))?;
         all[..place].iter().try_for_each(|earlier| apart(earlier, one))?;
     }
     let vsas: usize = all.iter().map(|application| application.grant.vsas.len()).sum();
@@ -30,7 +33,7 @@ pub fn plan(plan: &Plan) -> Result<()> {
 }
 
 fn application(application: &Application) -> Result<()> {
-    let Application { grant, command, environment, mounts, address, .. } = application;
+    let Application { grant, command, environment, address, .. } = application;
     ensure!(command.first().is_some_and(|program| !program.is_empty()), "its command is empty");
     let mut texts = command.iter().chain(environment.keys()).chain(environment.values());
     ensure!(
@@ -47,21 +50,13 @@ fn application(application: &Application) -> Result<()> {
         Size(grant.memory),
         Size(LEAST_GRANT)
     );
-    for vsa in &grant.vsas {
+    for vsa in grant.vsas.iter().filter(|vsa| !vsa.read_only) {
         let fits = (1..=AREA_LEN).contains(&vsa.size);
         ensure!(fits, "the VSA `{}` needs a size above 0 and up to {}", vsa.name, Size(AREA_LEN));
     }
     inside_path(&application.directory)?;
-    for (place, (vsa, path)) in mounts.iter().enumerate() {
-        inside_path(path)?;
-        let is_free =
-            path != Path::new("/") && !path.starts_with("/dev") && !path.starts_with("/proc");
-        ensure!(is_free, "the VSA `{vsa}` cannot be mounted at {}", path.display());
-        for (other, at) in &mounts[..place] {
-            let overlap = path.starts_with(at) || at.starts_with(path);
-            ensure!(!overlap, "the mounts of the VSAs `{other}` and `{vsa}` overlap");
-        }
-    }
+    mounts(application)?;
+    exports(application)?;
     for publish in &application.published {
         let port = format!("{}/{}", publish.port, protocol_name(publish.protocol));
         let is_granted = grant.allows_port(publish.protocol, publish.port);
@@ -70,6 +65,46 @@ fn application(application: &Application) -> Result<()> {
         ensure!(
             own.reaches(GATEWAY) && ![GATEWAY, NAME_SERVER].contains(address),
             "to publish {port} it needs a free address on the built-in network, such as 10.0.2.15/24"
+        );
+    }
+    Ok(())
+}
+
+fn cpus(application: &Application, count: u32) -> Result<()> {
+    for &cpu in &application.grant.cpus {
+        let last = count - 1;
+        ensure!(u32::from(cpu) <= last, "it names CPU {cpu}, and the machine's last is {last}");
+    }
+    Ok(())
+}
+
+fn mounts(application: &Application) -> Result<()> {
+    let vsas = application.mounts.iter().map(|(vsa, path)| (format!("the VSA `{vsa}`"), path));
+    let imports = (application.grant.imports.iter().zip(&application.imported))
+        .map(|(import, path)| (format!("the import `{}`", import.name), path));
+    let all: Vec<_> = vsas.chain(imports).collect();
+    for (place, (what, path)) in all.iter().enumerate() {
+        inside_path(path)?;
+        let is_free =
+            *path != Path::new("/") && !path.starts_with("/dev") && !path.starts_with("/proc");
+        ensure!(is_free, "{what} cannot be mounted at {}", path.display());
+        for (other, at) in &all[..place] {
+            let overlap = path.starts_with(at) || at.starts_with(path);
+            ensure!(!overlap, "the mounts of {other} and {what} overlap");
+        }
+    }
+    Ok(())
+}
+
+fn exports(application: &Application) -> Result<()> {
+    for (export, path) in application.grant.exports.iter().zip(&application.exported) {
+        inside_path(path)?;
+        let name = &export.name;
+        let (vsa, _) = (application.mounts.iter().find(|(_, mount)| path.starts_with(mount)))
+            .with_context(|| format!("the export `{name}` is in none of its mounted VSAs"))?;
+        ensure!(
+            !(export.writable && application.is_read_only(vsa)),
+            "the export `{name}` is writable, and the VSA `{vsa}` is not"
         );
     }
     Ok(())

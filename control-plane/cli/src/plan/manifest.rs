@@ -1,6 +1,7 @@
 //! A manifest, as written. docs/manifests.md describes each key.
 
 use super::values::{Accelerator, Copied, Interface, Ports, Publish};
+use crate::rate::Limits;
 use crate::size::Size;
 use anyhow::{Context, Result, anyhow};
 use arrakis_abi::root::Waiting;
@@ -47,14 +48,69 @@ pub struct App {
     pub waiting: Option<Waiting>,
     #[serde(default)]
     pub vsa: Vec<Vsa>,
+    pub cpus: Option<Vec<u16>>,
+    #[serde(default)]
+    pub quota: Quota,
+    #[serde(default)]
+    pub rate: Rate,
+    #[serde(default)]
+    pub enforce: bool,
+    #[serde(default)]
+    pub doorbells: Doorbells,
+    #[serde(default)]
+    pub export: Vec<Export>,
+    #[serde(default)]
+    pub import: Vec<Import>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Quota {
+    pub threads: Option<u32>,
+    pub processes: Option<u32>,
+    pub handles: Option<u32>,
+    pub pinned: Option<Size>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Rate {
+    pub network: Limits,
+    pub storage: Limits,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Doorbells {
+    pub wait: Vec<String>,
+    pub ring: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Export {
+    pub name: String,
+    pub path: PathBuf,
+    #[serde(default)]
+    pub writable: bool,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Import {
+    pub name: String,
+    pub mount: PathBuf,
+    #[serde(default)]
+    pub writable: bool,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Vsa {
     pub name: String,
-    pub size: Size,
+    pub size: Option<Size>,
     pub mount: Option<PathBuf>,
+    pub writable: Option<bool>,
 }
 
 impl Manifest {

@@ -1,6 +1,7 @@
 //! What to run: the options and the manifest, merged, completed with defaults and checked.
 
 mod check;
+mod grant;
 mod manifest;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,7 @@ use crate::options::Run;
 use crate::size::{GIB, MIB, Size};
 use anyhow::{Context, Result, bail, ensure};
 use arrakis_abi::filter::{PortRange, Protocol};
-use arrakis_abi::grant::{Address, Grant, VsaGrant};
+use arrakis_abi::grant::Grant;
 use arrakis_abi::root::Waiting;
 use manifest::Manifest;
 use std::collections::BTreeMap;
@@ -20,12 +21,11 @@ use std::ffi::{OsStr, OsString};
 use std::net::Ipv4Addr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use values::{Interface, Ports};
+use values::Ports;
 
 /// The built-in network's router, which is also where published traffic seems to come from.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 3);
-const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
 
 /// Where programs are looked for, inside.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -58,6 +58,10 @@ pub struct Application {
     pub directory: PathBuf,
     /// Each is a VSA's name and a path.
     pub mounts: Vec<(String, PathBuf)>,
+    /// The paths of the grant's exports, in their order.
+    pub exported: Vec<PathBuf>,
+    /// Where the grant's imports are mounted, in their order.
+    pub imported: Vec<PathBuf>,
     pub waiting: Waiting,
     pub published: Vec<Publish>,
 }
@@ -159,7 +163,8 @@ fn implied_by(program: &OsStr) -> Manifest {
         ]),
         vsa: vec![manifest::Vsa {
             name: "data".into(),
-            size: Size(2 * GIB),
+            size: Some(Size(2 * GIB)),
+            writable: None,
             mount: Some("/data".into()),
         }],
         ..Default::default()
@@ -168,37 +173,22 @@ fn implied_by(program: &OsStr) -> Manifest {
 }
 
 impl Application {
+    pub fn is_read_only(&self, vsa: &str) -> bool {
+        self.grant.vsas.iter().any(|granted| granted.name == vsa && granted.read_only)
+    }
+
     fn new(app: manifest::App, place: usize, base: &Path, options: &Run) -> Self {
-        let interface = app.address.unwrap_or(Interface {
-            ip: Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + place as u32),
-            prefix_len: 24,
-        });
-        let usable = interface.reaches(GATEWAY) && interface.ip != GATEWAY;
-        let gateway = app.gateway.or(usable.then_some(GATEWAY));
-        let ports = app.ports.unwrap_or_else(|| {
-            let only = |port| PortRange { first: port, last: port };
-            app.publish.iter().map(|publish| Ports(publish.protocol, only(publish.port))).collect()
-        });
+        let (grant, address) = (grant::of(&app, place), grant::interface(&app, place).ip);
         let mounts: Vec<_> =
             app.vsa.iter().filter_map(|vsa| Some((vsa.name.clone(), vsa.mount.clone()?))).collect();
         let first_mount = mounts.first().map(|(_, path)| path.clone());
         let copies =
             app.copy.into_iter().map(|copy| Copied { source: base.join(&copy.source), ..copy });
         Self {
-            grant: Grant {
-                name: app.name,
-                addresses: vec![Address {
-                    ip: interface.ip.into(),
-                    prefix_len: interface.prefix_len,
-                    gateway: gateway.map(Into::into),
-                }],
-                ports: ports.into_iter().map(|Ports(protocol, range)| (protocol, range)).collect(),
-                vsas: (app.vsa.into_iter())
-                    .map(|vsa| VsaGrant { name: vsa.name, size: vsa.size.0 })
-                    .collect(),
-                memory: app.memory.map_or(GIB, |memory| memory.0),
-            },
-            address: interface.ip,
+            grant,
+            address,
+            exported: app.export.into_iter().map(|export| export.path).collect(),
+            imported: app.import.into_iter().map(|import| import.mount).collect(),
             command: app
                 .command
                 .into_iter()

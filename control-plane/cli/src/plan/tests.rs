@@ -57,6 +57,16 @@ fn each_mistake_is_named_in_one_line() {
         (second("name = 'cache'"), "same name"),
         (second("name = 'b'\naddress = '10.0.2.15/24'"), "already granted to \"cache\""),
         (second("name = 'b'\nvsa = [{ name = 'cache', size = '1G' }]"), "already granted"),
+        (second("name = 'b'\nvsa = [{ name = 'cache', writable = false }]"), "already granted"),
+        (second("name = 'b'\ncpus = [1]"), "names CPU 1"),
+        (second("name = 'b'\nquota.threads = 0"), "quota of threads"),
+        (second("name = 'b'\nrate.network = '10mb/s'"), "line 11: `10mb/s` could be bits or bytes"),
+        (second("name = 'b'\ndoorbells.ring = ['jobs']"), "no application waits"),
+        (
+            second("name = 'b'\nimport = [{ name = 'x', mount = '/x' }]"),
+            "no other application exports",
+        ),
+        (second("name = 'b'\nexport = [{ name = 'x', path = '/x' }]"), "none of its mounted VSAs"),
         (String::new(), "no [[app]]"),
     ] {
         let error = plan(&text, &Run::default()).unwrap_err();

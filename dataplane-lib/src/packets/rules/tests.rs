@@ -13,8 +13,7 @@ const UDP: u8 = 17;
 fn rules(filters: impl IntoIterator<Item = Filter>) -> Rules {
     let address = Address { ip: US.into(), prefix_len: 24, gateway: None };
     let ports = vec![(Protocol::Udp, PortRange { first: 7, last: 9 })];
-    let grant =
-        Grant { name: "test".into(), addresses: vec![address], ports, vsas: vec![], memory: 0 };
+    let grant = Grant { name: "test".into(), addresses: vec![address], ports, ..Grant::default() };
     let mut rules = Rules::new(address, grant);
     filters.into_iter().for_each(|filter| rules.add(filter));
     rules
