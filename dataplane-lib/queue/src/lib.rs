@@ -13,6 +13,7 @@ pub mod host;
 pub mod link;
 pub mod memory;
 pub mod nic;
+pub mod ring;
 mod staging;
 #[cfg(test)]
 mod testing;

@@ -47,6 +47,8 @@ pub(crate) struct Mapping {
 
 // SAFETY: the mapping belongs to no thread.
 unsafe impl Send for Mapping {}
+// SAFETY: sharing it gives no access to the bytes.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub fn new<M: Mapper>(object: OwnedHandle, len: usize, mapper: &mut M) -> Result<Self, Error> {

@@ -1,16 +1,15 @@
-//! The pinned pages through which a disk's data passes.
+//! The pages through which a disk's data passes.
 
 #![allow(unsafe_code)]
 
-use crate::memory::Pinned;
-use arrakis_drivers::nvme::io::{PAGE, PrpList};
+use crate::ring::Shared;
+use alloc::boxed::Box;
+use arrakis_abi::PAGE_SIZE as PAGE;
 use core::ops::Range;
-
-const PAGES: usize = PrpList::AREA / PAGE;
 
 /// Some bytes of the staging area, from the start of a page.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Run {
+pub struct Run {
     pub offset: usize,
     pub len: usize,
 }
@@ -23,22 +22,16 @@ impl Run {
 
 #[derive(Debug)]
 pub(crate) struct Staging {
-    used: [bool; PAGES],
+    used: Box<[bool]>,
     /// No page before this one is free.
     lowest_free: usize,
-    list: PrpList,
-    memory: Pinned,
+    memory: Shared,
 }
 
 impl Staging {
-    /// The area, and a page for its PRP list.
-    pub const SIZE: usize = PrpList::AREA + PAGE;
-
-    pub fn new(memory: Pinned) -> Self {
-        // SAFETY: the region is used only here, and `bytes` never covers the list.
-        let page = unsafe { memory.region(PrpList::AREA, PAGE) };
-        let list = PrpList::new(&page, memory.device_address);
-        Self { used: [false; PAGES], lowest_free: 0, list, memory }
+    /// Hands `memory` out in whole pages. Only the drive or the mediator, which are trusted, may share it.
+    pub fn new(memory: Shared) -> Self {
+        Self { used: alloc::vec![false; memory.size() / PAGE].into(), lowest_free: 0, memory }
     }
 
     /// The lowest free run, so that a light load keeps to a few warm pages.
@@ -63,20 +56,11 @@ impl Staging {
         }
     }
 
-    pub fn describe(&self, offset: usize, len: usize) -> [u64; 2] {
-        self.list.describe(offset, len)
-    }
-
     /// The bytes of a run that no outstanding command names.
     pub fn bytes(&mut self, run: Run) -> &mut [u8] {
-        assert!(run.offset + run.len <= PrpList::AREA);
+        let start = self.memory.at(run.offset, run.len);
         // SAFETY: the run is within the mapping, `self` is borrowed for as long as the slice lives,
         // and the device touches only the runs of outstanding commands.
-        unsafe {
-            core::slice::from_raw_parts_mut(
-                self.memory.mapping.base().as_ptr().add(run.offset),
-                run.len,
-            )
-        }
+        unsafe { core::slice::from_raw_parts_mut(start.as_ptr(), run.len) }
     }
 }

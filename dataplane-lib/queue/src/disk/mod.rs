@@ -1,20 +1,21 @@
 //! A VSA reached through a VSIC, as a block device.
 
+mod drive;
+mod nvme;
 mod vsa;
 mod vsic;
 
+pub use crate::staging::Run;
+pub use drive::{Command, Operation};
 pub use vsa::Vsa;
 pub use vsic::Vsic;
 
 use crate::host;
 use crate::memory::Mapper;
-use crate::staging::Run;
 use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
-use arrakis_abi::control::Enforcer;
+use arrakis_abi::control::{Enforcer, Extent};
 use arrakis_abi::{Error, Handle};
 use arrakis_drivers::hal::Clock;
-use arrakis_drivers::nvme::io::{self, Blocks, Direction};
-use arrakis_drivers::nvme::queue::{Command, Status};
 use caladan_log::device::{Busy, Completion, Device, DeviceError};
 use core::borrow::BorrowMut;
 use core::time::Duration;
@@ -74,7 +75,7 @@ impl<C: Clock> Disk<C> {
 impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
     /// A VSA that is only lent can be assigned again once the disk has gone.
     pub fn assign(vsic: Vsic, vsa: V, clock: C) -> Result<Self, Error> {
-        let enforcer = host::assign_vsa(vsic.function.handle(), vsa.borrow().handle())?;
+        let enforcer = vsic.assign(vsa.borrow())?;
         Ok(Self::new(vsic, vsa, enforcer, clock))
     }
 
@@ -112,7 +113,7 @@ impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
 
     /// Rings when the device completes a command.
     pub fn doorbell(&self) -> Handle {
-        self.vsic.doorbell.handle()
+        self.vsic.doorbell()
     }
 
     /// Requests whose completions [`poll`](Device::poll) has yet to return.
@@ -123,45 +124,47 @@ impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
     /// Whether [`poll`](Device::poll) has something to look at. Reads one word of memory.
     #[inline]
     pub fn has_completion(&self) -> bool {
-        !self.finished.is_empty() || !self.failed && self.vsic.queue.has_completion()
+        !self.finished.is_empty() || !self.failed && self.vsic.has_completion()
     }
 
     /// Starts whatever is queued, as [`poll`](Device::poll) does.
     pub fn start(&mut self) {
-        self.vsic.queue.ring();
+        self.vsic.start();
     }
 
     /// Readies the disk for a sleep on its doorbell, and returns when that must end for an unanswered
     /// request to be noticed. `None` means that nothing is in flight.
     pub fn arm(&mut self) -> Option<Duration> {
-        self.vsic.queue.ring();
-        self.vsic.queue.acknowledge();
-        (self.in_flight() > 0).then_some(self.next_deadline)
+        self.vsic.arm();
+        let deadline = if self.has_completion() { Duration::ZERO } else { self.next_deadline };
+        (self.in_flight() > 0).then_some(deadline)
     }
 
     /// Queues a read or a write. Returns its staging bytes, unless it has already failed.
     fn transfer(
         &mut self,
         tag: u64,
-        direction: Direction,
+        operation: Operation,
         offset: u64,
         len: usize,
     ) -> Result<Option<Run>, Busy> {
         let sector = u64::from(self.vsa.borrow().info.sector_size);
-        let in_range = len <= self.vsic.max_transfer
+        let in_range = len <= self.vsic.max_transfer()
             && (offset | len as u64) & (sector - 1) == 0
             && offset.checked_add(len as u64).is_some_and(|end| end <= self.vsa.borrow().size());
         let commands = in_range.then(|| self.vsa.borrow().locate(offset, len as u64).count());
         let Some(index) = self.admit(tag, commands, len)? else { return Ok(None) };
         let slot = &mut self.slots[usize::from(index)];
-        slot.is_read = direction == Direction::Read;
+        slot.is_read = operation == Operation::Read;
 
         let mut staged = slot.data.offset;
         for (part, extent) in self.vsa.borrow().locate(offset, len as u64).enumerate() {
-            let (first, count) = (extent.offset / sector, (extent.len / sector) as u32);
-            let blocks = Blocks { namespace: extent.namespace, first, count };
-            let prp = self.vsic.staging.describe(staged, extent.len as usize);
-            submit(&mut self.vsic, io::transfer(command_id(index, part), direction, blocks, prp));
+            self.vsic.submit(self.vsa.borrow().command(
+                command_id(index, part),
+                operation,
+                extent,
+                staged,
+            ));
             staged += extent.len as usize;
         }
         Ok(Some(slot.data))
@@ -176,10 +179,10 @@ impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
             _ if self.failed => slot.error = Some(DeviceError::TimedOut),
             None | Some(Err(_)) => slot.error = Some(DeviceError::OutOfRange),
             Some(Ok(commands)) => {
-                if self.vsic.queue.room() < commands.into() {
+                if self.vsic.room() < commands.into() {
                     return Err(Busy);
                 }
-                slot.data = self.vsic.staging.allocate(len).ok_or(Busy)?;
+                slot.data = self.vsic.allocate(len).ok_or(Busy)?;
                 slot.commands = commands;
                 slot.deadline = self.clock.now() + PATIENCE;
                 if self.in_flight() == 0 {
@@ -198,20 +201,15 @@ impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
     /// Reads completions until one finishes a request.
     fn collect(&mut self) {
         while self.finished.is_empty()
-            && let Some(completion) = self.vsic.queue.poll()
+            && let Some((id, result)) = self.vsic.poll()
         {
-            let index = completion.id as u8;
+            let index = id as u8;
             let Some(slot) =
                 self.slots.get_mut(usize::from(index)).filter(|slot| slot.commands > 0)
             else {
                 continue;
             };
-            slot.error = slot.error.or(match completion.status {
-                Status::SUCCESS => None,
-                Status::LBA_OUT_OF_RANGE => Some(DeviceError::OutOfRange),
-                Status::CAPACITY_EXCEEDED => Some(DeviceError::NoSpace),
-                _ => Some(DeviceError::Io),
-            });
+            slot.error = slot.error.or(result.err());
             slot.commands -= 1;
             if slot.commands == 0 {
                 self.finished.push_back(index);
@@ -239,10 +237,6 @@ fn command_id(slot: u8, part: usize) -> u16 {
     u16::from_le_bytes([slot, part as u8])
 }
 
-fn submit(vsic: &mut Vsic, command: Command) {
-    vsic.queue.submit(command).expect("`admit` found room");
-}
-
 impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
     fn sector_size(&self) -> usize {
         self.vsa.borrow().sector_size()
@@ -253,14 +247,14 @@ impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
     }
 
     fn max_transfer(&self) -> usize {
-        self.vsic.max_transfer
+        self.vsic.max_transfer()
     }
 
     fn write(&mut self, tag: u64, offset: u64, parts: &[&[u8]]) -> Result<(), Busy> {
         let len = parts.iter().map(|part| part.len()).sum();
-        if let Some(run) = self.transfer(tag, Direction::Write, offset, len)? {
+        if let Some(run) = self.transfer(tag, Operation::Write, offset, len)? {
             // The device hears of the commands only later, in `start`.
-            let mut rest = self.vsic.staging.bytes(run);
+            let mut rest = self.vsic.bytes(run);
             for part in parts {
                 let (here, after) = rest.split_at_mut(part.len());
                 here.copy_from_slice(part);
@@ -273,7 +267,7 @@ impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
     }
 
     fn read(&mut self, tag: u64, offset: u64, len: usize) -> Result<(), Busy> {
-        if self.transfer(tag, Direction::Read, offset, len)?.is_some() {
+        if self.transfer(tag, Operation::Read, offset, len)?.is_some() {
             self.counters.reads += 1;
         }
         Ok(())
@@ -282,7 +276,9 @@ impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
     fn flush(&mut self, tag: u64) -> Result<(), Busy> {
         if let Some(index) = self.admit(tag, Some(self.vsa.borrow().namespaces().count()), 0)? {
             for (part, namespace) in self.vsa.borrow().namespaces().enumerate() {
-                submit(&mut self.vsic, io::flush(command_id(index, part), namespace));
+                let (id, nothing) =
+                    (command_id(index, part), Extent { namespace, offset: 0, len: 0 });
+                self.vsic.submit(self.vsa.borrow().command(id, Operation::Flush, nothing, 0));
             }
             self.counters.flushes += 1;
         }
@@ -298,7 +294,7 @@ impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
         if self.finished.is_empty() {
             let now = self.clock.now();
             // Look again after reading the time: being descheduled is not the device's fault.
-            if now >= self.next_deadline && !self.vsic.queue.has_completion() {
+            if now >= self.next_deadline && !self.vsic.has_completion() {
                 self.check_deadlines(now);
             }
         }
@@ -306,19 +302,17 @@ impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
         let slot = self.slots[usize::from(index)];
         self.idle.push(index);
         // The completion borrows the disk, so nothing can take these pages while it is read.
-        self.vsic.staging.release(slot.data);
+        self.vsic.release(slot.data);
         let result = match slot.error {
             Some(error) => Err(error),
-            None if slot.is_read => Ok(&*self.vsic.staging.bytes(slot.data)),
+            None if slot.is_read => Ok(&*self.vsic.bytes(slot.data)),
             None => Ok(&[][..]),
         };
         Some(Completion { tag: slot.tag, result })
     }
 
     fn wait(&mut self) {
-        if let Some(deadline) = self.arm()
-            && !self.has_completion()
-        {
+        if let Some(deadline) = self.arm().filter(|deadline| !deadline.is_zero()) {
             // However the sleep ends, the caller polls next.
             let _ = host::wait(&[self.doorbell()], None, Some(deadline));
         }

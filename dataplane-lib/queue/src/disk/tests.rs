@@ -1,10 +1,11 @@
-use super::vsic::{COMPLETIONS, DEPTH, SUBMISSIONS};
+use super::drive::Backend;
+use super::nvme::{COMPLETIONS, DEPTH, Nvme, STAGING_SIZE, SUBMISSIONS};
 use super::*;
-use crate::staging::Staging;
 use crate::testing::{ManualClock, handle, pinned};
 use alloc::{collections::BTreeMap, vec};
 use arrakis_abi::control::{Extent, VsaInfo, VsicInfo};
 use arrakis_drivers::hal::{Mmio, Window};
+use arrakis_drivers::nvme::{io::Direction, queue::Command};
 use fastrand::Rng;
 
 const STAGING: u64 = 0x100_0000;
@@ -31,11 +32,12 @@ struct Controller {
 fn connect() -> (Disk<ManualClock>, Controller) {
     let (function, doorbells) = pinned(4096, 0);
     let (queues, rings) = pinned(SUBMISSIONS + COMPLETIONS, 0x1000);
-    let (memory, staging) = pinned(Staging::SIZE, STAGING);
+    let (memory, staging) = pinned(STAGING_SIZE, STAGING);
     let (submission_doorbell, completion_doorbell, max_transfer) = (8, 12, 1 << 20);
     let info =
         VsicInfo { handle: Handle(0), submission_doorbell, completion_doorbell, max_transfer };
-    let vsic = Vsic::start(&info, function.mapping, handle(), queues, Staging::new(memory));
+    let (drive, area) = Nvme::start(&info, function.mapping, queues, memory);
+    let vsic = Vsic::new(&info, handle(), Backend::Nvme(drive), area);
     let info = VsaInfo { handle: Handle(0), sector_size: SECTOR as u32, extents: EXTENTS.into() };
     let disk =
         Disk::new(vsic, Vsa { handle: handle(), info }, Enforcer::Library, Default::default());

@@ -1,5 +1,6 @@
 //! A virtual storage area, and where its bytes are.
 
+use super::{Command, Operation};
 use crate::host::{self, OwnedHandle};
 use arrakis_abi::control::{Extent, VsaInfo};
 use arrakis_abi::{Error, Handle};
@@ -34,6 +35,13 @@ impl Vsa {
 
     pub(super) fn handle(&self) -> Handle {
         self.handle.handle()
+    }
+
+    /// A command on a part of this VSA.
+    #[inline]
+    pub fn command(&self, id: u16, operation: Operation, extent: Extent, staged: usize) -> Command {
+        let (vsa, sector_size) = (self.handle(), self.info.sector_size);
+        Command { id, operation, vsa, sector_size, extent, staged }
     }
 
     /// Where `len` bytes at `offset` are, in order.

@@ -1,72 +1,117 @@
-//! A virtual storage interface card: one NVMe queue pair and the memory behind it.
+//! A virtual storage interface card: a queue of commands, and the memory that their bytes pass through.
 
+use super::Vsa;
+use super::drive::{Backend, Command, Drive};
+use super::nvme::{self, Nvme};
 use crate::host::{self, OwnedHandle};
-use crate::memory::{Mapper, Mapping, Pinned, Region};
-use crate::staging::Staging;
-use arrakis_abi::Error;
-use arrakis_abi::control::{Source, VsicInfo};
-use arrakis_drivers::hal::Window;
-use arrakis_drivers::nvme::io::PAGE;
-use arrakis_drivers::nvme::queue::{COMMAND_SIZE, COMPLETION_SIZE, Doorbells, QueuePair};
-
-pub(super) const DEPTH: u16 = 256;
-pub(super) const SUBMISSIONS: usize = DEPTH as usize * COMMAND_SIZE;
-pub(super) const COMPLETIONS: usize = DEPTH as usize * COMPLETION_SIZE;
+use crate::memory::{Mapper, Mapping, Pinned};
+use crate::staging::{Run, Staging};
+use arrakis_abi::control::{Enforcer, Source, VsicInfo};
+use arrakis_abi::{Error, Handle, PAGE_SIZE};
+use caladan_log::device::DeviceError;
 
 /// An eighth of the staging area, so that large transfers overlap.
 const MAX_TRANSFER: usize = 256 << 10;
 
-/// A storage function that reaches no VSA yet. It pins 2 MiB.
+/// It reaches the VSAs that it is [assigned](Self::assign). Most users want a [`Disk`](super::Disk),
+/// which drives one VSA through it.
 #[derive(Debug)]
 pub struct Vsic {
-    pub(super) queue: QueuePair<Region, Window>,
-    pub(super) max_transfer: usize,
-    // In the order of teardown: the function stops before its memory goes.
-    pub(super) doorbell: OwnedHandle,
-    pub(super) function: Mapping,
-    _rings: Pinned,
-    pub(super) staging: Staging,
+    handle: Handle,
+    max_transfer: usize,
+    // In the order of teardown: the drive stops before its memory goes.
+    doorbell: OwnedHandle,
+    drive: Backend,
+    staging: Staging,
 }
 
 impl Vsic {
     pub fn create(mapper: &mut impl Mapper) -> Result<Self, Error> {
-        let staging = Staging::new(Pinned::new(Staging::SIZE, mapper)?);
-        let rings = Pinned::new(SUBMISSIONS + COMPLETIONS, mapper)?;
-        let completions = rings.device_address + SUBMISSIONS as u64;
-        let (vsic, info) = host::create_vsic(rings.device_address, completions, DEPTH)?;
+        let staging = Pinned::new(nvme::STAGING_SIZE, mapper)?;
+        let rings = Pinned::new(nvme::SUBMISSIONS + nvme::COMPLETIONS, mapper)?;
+        let completions = rings.device_address + nvme::SUBMISSIONS as u64;
+        let (vsic, info) = host::create_vsic(rings.device_address, completions, nvme::DEPTH)?;
         let doorbell = host::create_doorbell(Source::Queue { vic: info.handle, queue: 0 })?;
-        let function = Mapping::new(vsic, PAGE, mapper)?;
-        Ok(Self::start(&info, function, doorbell, rings, staging))
+        let function = Mapping::new(vsic, PAGE_SIZE, mapper)?;
+        let (drive, staging) = Nvme::start(&info, function, rings, staging);
+        Ok(Self::new(&info, doorbell, Backend::Nvme(drive), staging))
     }
 
-    #[allow(unsafe_code)]
-    pub(super) fn start(
+    pub(super) fn new(
         info: &VsicInfo,
-        function: Mapping,
         doorbell: OwnedHandle,
-        rings: Pinned,
+        drive: Backend,
         staging: Staging,
     ) -> Self {
-        // SAFETY: the windows go into the value that owns their mappings, and never leave it.
-        let (registers, submissions, completions) = unsafe {
-            (
-                function.window(0, PAGE),
-                rings.region(0, SUBMISSIONS),
-                rings.region(SUBMISSIONS, COMPLETIONS),
-            )
-        };
-        let doorbells = Doorbells {
-            registers,
-            submission: info.submission_doorbell as usize,
-            completion: info.completion_doorbell as usize,
-        };
-        Self {
-            queue: QueuePair::new(submissions, completions, DEPTH, doorbells),
-            max_transfer: (info.max_transfer as usize).min(MAX_TRANSFER) / PAGE * PAGE,
-            doorbell,
-            function,
-            _rings: rings,
-            staging,
-        }
+        let max_transfer = (info.max_transfer as usize).min(MAX_TRANSFER) / PAGE_SIZE * PAGE_SIZE;
+        Self { handle: info.handle, max_transfer, doorbell, drive, staging }
+    }
+
+    /// Lets it reach `vsa` until either is dropped. Says who keeps commands within the VSA's size.
+    pub fn assign(&self, vsa: &Vsa) -> Result<Enforcer, Error> {
+        host::assign_vsa(self.handle, vsa.handle())
+    }
+
+    /// Rings when a command completes while the VSIC is [armed](Self::arm).
+    pub fn doorbell(&self) -> Handle {
+        self.doorbell.handle()
+    }
+
+    /// The most bytes in one command: whole pages.
+    pub fn max_transfer(&self) -> usize {
+        self.max_transfer
+    }
+
+    /// Some of the staging area, for the bytes of commands.
+    #[inline]
+    pub fn allocate(&mut self, len: usize) -> Option<Run> {
+        self.staging.allocate(len)
+    }
+
+    #[inline]
+    pub fn release(&mut self, run: Run) {
+        self.staging.release(run);
+    }
+
+    /// The bytes of a run that no started command names.
+    #[inline]
+    pub fn bytes(&mut self, run: Run) -> &mut [u8] {
+        self.staging.bytes(run)
+    }
+
+    /// How many more commands it takes.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.drive.room()
+    }
+
+    /// Queues a command, for which there must be room.
+    #[inline]
+    pub fn submit(&mut self, command: Command) {
+        self.drive.submit(command);
+    }
+
+    /// Starts the queued commands.
+    #[inline]
+    pub fn start(&mut self) {
+        self.drive.start();
+    }
+
+    #[inline]
+    pub fn has_completion(&self) -> bool {
+        self.drive.has_completion()
+    }
+
+    /// A command's id, for which nothing vouches, and its outcome.
+    #[inline]
+    pub fn poll(&mut self) -> Option<(u16, Result<(), DeviceError>)> {
+        self.drive.poll()
+    }
+
+    /// Starts the queued commands, and makes the next completion ring the doorbell. Check
+    /// [`has_completion`](Self::has_completion) afterwards, before sleeping.
+    pub fn arm(&mut self) {
+        self.drive.start();
+        self.drive.arm();
     }
 }

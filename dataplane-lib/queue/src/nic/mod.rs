@@ -1,4 +1,7 @@
-//! A VNIC's queue pair.
+//! A VNIC's queue pair, whatever is behind it.
+
+mod card;
+mod intel;
 
 pub use crate::buffers::Frame;
 pub use arrakis_drivers::intel::transmit::MAX_PARTS;
@@ -6,29 +9,16 @@ pub use arrakis_drivers::intel::transmit::MAX_PARTS;
 use crate::buffers::Pool;
 use crate::host::{self, OwnedHandle};
 use crate::link::{Checksums, Link, MAX_FRAME};
-use crate::memory::{Mapper, Mapping, Pinned, Region};
+use crate::memory::Mapper;
 use alloc::{boxed::Box, vec::Vec};
-use arrakis_abi::control::{Enforcer, NicModel, Source};
+use arrakis_abi::control::{Enforcer, Source};
 use arrakis_abi::filter::Filter;
 use arrakis_abi::{Error, Handle};
-use arrakis_drivers::hal::{Clock, Window};
-use arrakis_drivers::intel::offload::{Offload, ipv4_frame_len};
-use arrakis_drivers::intel::receive::{BUFFER_SIZE, ReceiveRing, Received};
-use arrakis_drivers::intel::transmit::{MIN_FRAME, Part, TransmitRing};
-use arrakis_drivers::intel::vf::{DESCRIPTOR_SIZE, Interrupt, Model};
+use arrakis_drivers::hal::Clock;
+use arrakis_drivers::intel::offload::ipv4_frame_len;
+use arrakis_drivers::intel::transmit::MIN_FRAME;
+use card::{Arrival, Backend, Card};
 use core::net::IpAddr;
-
-const RECEIVE_ENTRIES: usize = 2048;
-const TRANSMIT_ENTRIES: usize = 512;
-/// Both rings full, and some for the application to hold.
-const BUFFERS: usize = RECEIVE_ENTRIES + TRANSMIT_ENTRIES + 512;
-/// The receive ring is deep, so topping it up can wait until one register write serves this many.
-const REFILL_BATCH: usize = 64;
-/// Buffers that refilling leaves, so that there is always one to answer with.
-const TRANSMIT_RESERVE: usize = 32;
-
-const RECEIVE_RING: usize = RECEIVE_ENTRIES * DESCRIPTOR_SIZE;
-const TRANSMIT_RING: usize = TRANSMIT_ENTRIES * DESCRIPTOR_SIZE;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
@@ -40,26 +30,23 @@ pub struct Counters {
     pub dropped: u64,
 }
 
-/// A virtual function's first queue pair, with its buffers and its doorbell. It pins 6 MiB.
+/// A VNIC's first queue pair, with its buffers and its doorbell.
 #[derive(Debug)]
 pub struct Nic {
-    receive: ReceiveRing<Window, Region, Frame>,
-    transmit: TransmitRing<Window, Region, Frame>,
-    interrupt: Interrupt<Window>,
+    vnic: Handle,
     mac: [u8; 6],
     counters: Counters,
     /// Where a frame that will be dropped is written.
     scratch: Box<[u8]>,
-    // In the order of teardown: the function stops before its memory goes.
+    // In the order of teardown: the card stops before its buffers go.
     filter: Option<OwnedHandle>,
     doorbell: OwnedHandle,
-    function: Mapping,
-    _rings: Pinned,
+    card: Backend,
     pool: Pool,
 }
 
 impl Nic {
-    /// Takes a function for one of the grant's addresses, and lets it carry all that the grant covers.
+    /// Takes a VNIC for one of the grant's addresses, and lets it carry all that the grant covers.
     pub fn open(
         address: IpAddr,
         mapper: &mut impl Mapper,
@@ -74,7 +61,7 @@ impl Nic {
         Ok(nic)
     }
 
-    /// Takes a function that receives nothing until [`assign_filter`](Self::assign_filter).
+    /// Takes a VNIC that receives nothing until [`assign_filter`](Self::assign_filter).
     pub fn unfiltered(
         address: IpAddr,
         mapper: &mut impl Mapper,
@@ -82,54 +69,19 @@ impl Nic {
     ) -> Result<Self, Error> {
         let (vnic, info) = host::create_vnic(address)?;
         let doorbell = host::create_doorbell(Source::Queue { vic: info.handle, queue: 0 })?;
-        let pool = Pool::new(Pinned::new(BUFFERS * BUFFER_SIZE, mapper)?, BUFFERS);
-        let rings = Pinned::new(RECEIVE_RING + TRANSMIT_RING, mapper)?;
-        let function = Mapping::new(vnic, info.registers_len as usize, mapper)?;
-        let model = match info.model {
-            NicModel::Intel82576 => &Model::INTEL_82576,
-        };
-        Self::start(model, info.mac, function, doorbell, rings, pool, clock)
+        let (card, pool) = Backend::open(vnic, &info, mapper, clock)?;
+        Ok(Self::new(info.handle, info.mac, doorbell, card, pool))
     }
 
-    #[allow(unsafe_code)]
-    fn start(
-        model: &Model,
-        mac: [u8; 6],
-        function: Mapping,
-        doorbell: OwnedHandle,
-        rings: Pinned,
-        pool: Pool,
-        clock: &impl Clock,
-    ) -> Result<Self, Error> {
-        // SAFETY: the windows go into the value that owns their mappings, and never leave it.
-        let (registers, receive, transmit) = unsafe {
-            (
-                function.window(0, function.len()),
-                rings.region(0, RECEIVE_RING),
-                rings.region(RECEIVE_RING, TRANSMIT_RING),
-            )
-        };
-        Ok(Self {
-            interrupt: Interrupt::new(model, registers),
-            receive: ReceiveRing::new(model, registers, receive, RECEIVE_ENTRIES, clock)
-                .map_err(|_| Error::Device)?,
-            transmit: TransmitRing::new(model, registers, transmit, TRANSMIT_ENTRIES, clock)
-                .map_err(|_| Error::Device)?,
-            mac,
-            counters: Counters::default(),
-            scratch: alloc::vec![0; MAX_FRAME].into(),
-            filter: None,
-            doorbell,
-            function,
-            _rings: rings,
-            pool,
-        })
+    fn new(vnic: Handle, mac: [u8; 6], doorbell: OwnedHandle, card: Backend, pool: Pool) -> Self {
+        let (counters, scratch) = (Counters::default(), alloc::vec![0; MAX_FRAME].into());
+        Self { vnic, mac, counters, scratch, filter: None, doorbell, card, pool }
     }
 
     pub fn assign_filter(&mut self, filter: Handle) -> Result<Enforcer, Error> {
-        let enforcer = host::assign_filter(self.function.handle(), 0, filter)?;
+        let enforcer = host::assign_filter(self.vnic, 0, filter)?;
         // Not sooner: QEMU holds early frames until a ring has room, and drops those that no filter wants.
-        self.refill();
+        self.card.refill(&mut self.pool);
         Ok(enforcer)
     }
 
@@ -145,17 +97,17 @@ impl Nic {
     /// Whether the card has filled a buffer. Reads one word of memory.
     #[inline]
     pub fn has_frames(&self) -> bool {
-        self.receive.has_frame()
+        self.card.has_frames()
     }
 
-    /// Makes later frames ring the doorbell; check [`has_frames`](Self::has_frames) afterwards, before
-    /// sleeping. Arming an armed NIC costs nothing.
+    /// Makes the next frame ring the doorbell; check [`has_frames`](Self::has_frames) afterwards, before
+    /// sleeping. Arm it before every sleep; doing so twice costs nothing.
     pub fn arm(&mut self) {
-        self.interrupt.arm();
+        self.card.arm();
     }
 
     pub fn disarm(&mut self) {
-        self.interrupt.disarm();
+        self.card.disarm();
     }
 
     /// A buffer to fill and [`send`](Self::send), holding `len` stale bytes.
@@ -172,10 +124,10 @@ impl Nic {
     /// Whether a frame of `parts` buffers fits. If the ring is full, this starts its frames on their way.
     #[inline]
     pub fn has_room(&mut self, parts: usize) -> bool {
-        if !self.transmit.has_room(parts) {
+        self.card.has_room(parts) || {
             self.drain();
+            self.card.has_room(parts)
         }
-        self.transmit.has_room(parts)
     }
 
     /// Queues one frame made of `parts` without copying them, and returns whether it did. Received
@@ -184,21 +136,21 @@ impl Nic {
     /// A frame that finds no room or fails [`is_sendable`] is dropped. Either way `parts` is left empty.
     #[inline]
     pub fn send(&mut self, parts: &mut Vec<Frame>) -> bool {
-        let offload = self.prepare(parts);
-        self.enqueue(offload, parts.drain(..))
+        let len = self.prepare(parts);
+        self.enqueue(len, parts.drain(..))
     }
 
     /// [`send`](Self::send) for a frame in one buffer.
     #[inline]
     pub fn send_one(&mut self, frame: Frame) -> bool {
         let mut parts = [frame];
-        let offload = self.prepare(&mut parts);
-        self.enqueue(offload, parts.into_iter())
+        let len = self.prepare(&mut parts);
+        self.enqueue(len, parts.into_iter())
     }
 
-    /// The length and offload of a frame that can be queued.
+    /// The length of a frame that can be queued.
     #[inline]
-    fn prepare(&mut self, parts: &mut [Frame]) -> Option<(usize, Option<Offload>)> {
+    fn prepare(&mut self, parts: &mut [Frame]) -> Option<usize> {
         // A received frame may be padded, and padding must stay out of the checksum.
         if let [frame] = parts
             && let Some(len) = ipv4_frame_len(frame).filter(|&len| len < frame.len())
@@ -206,44 +158,23 @@ impl Nic {
             frame.set_len(len);
         }
         let len = parts.iter().map(|part| part.len()).sum();
-        let sendable = is_sendable(parts) && self.has_room(parts.len());
-        sendable.then(|| (len, Offload::prepare(&mut parts[0], len)))
+        (is_sendable(parts) && self.has_room(parts.len())).then_some(len)
     }
 
     #[inline]
-    fn enqueue(
-        &mut self,
-        prepared: Option<(usize, Option<Offload>)>,
-        parts: impl ExactSizeIterator<Item = Frame>,
-    ) -> bool {
-        let Some((len, offload)) = prepared else {
+    fn enqueue(&mut self, len: Option<usize>, parts: impl ExactSizeIterator<Item = Frame>) -> bool {
+        let Some(len) = len else {
             parts.for_each(|frame| self.pool.give(frame));
             self.counters.dropped += 1;
             return false;
         };
-        let describe = |buffer: Frame| Part {
-            address: self.pool.device_address(&buffer),
-            len: buffer.len() as u16,
-            buffer,
-        };
-        self.transmit.push(len, offload, parts.map(describe));
+        self.card.push(&mut self.pool, len, parts);
         self.counters.sent += 1;
         true
     }
 
-    /// Sends what is queued, and takes back the buffers of what has left.
     fn drain(&mut self) {
-        self.transmit.announce();
-        self.transmit.reclaim(|frame| self.pool.give(frame));
-    }
-
-    fn refill(&mut self) {
-        let spare = self.pool.idle().saturating_sub(TRANSMIT_RESERVE);
-        for _ in 0..spare.min(self.receive.room()) {
-            let Some(frame) = self.pool.take() else { break };
-            self.receive.post(self.pool.device_address(&frame), frame);
-        }
-        self.receive.announce();
+        self.card.drain(&mut self.pool);
     }
 }
 
@@ -266,17 +197,12 @@ impl Link for Nic {
     #[inline]
     fn receive(&mut self) -> Option<(Frame, Checksums)> {
         loop {
-            match self.receive.receive()? {
-                (mut frame, Received::Frame { len, verified }) => {
-                    frame.set_len(len);
+            match self.card.receive(&mut self.pool)? {
+                Arrival::Frame(frame, checksums) => {
                     self.counters.received += 1;
-                    let checksums = if verified { Checksums::Good } else { Checksums::Unchecked };
                     return Some((frame, checksums));
                 }
-                (frame, Received::Unusable) => {
-                    self.counters.malformed += 1;
-                    self.pool.give(frame);
-                }
+                Arrival::Malformed => self.counters.malformed += 1,
             }
         }
     }
@@ -308,15 +234,13 @@ impl Link for Nic {
     #[inline]
     fn flush(&mut self) {
         self.drain();
-        if self.receive.room() >= REFILL_BATCH {
-            self.refill();
-        }
+        self.card.refill(&mut self.pool);
     }
 }
 
 impl Drop for Nic {
     fn drop(&mut self) {
-        self.pool.write_off(self.receive.held() + self.transmit.held());
+        self.pool.write_off(self.card.held());
     }
 }
 

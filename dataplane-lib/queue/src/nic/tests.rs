@@ -1,7 +1,9 @@
+use super::intel::*;
 use super::*;
 use crate::testing::{ManualClock, handle, pinned};
 use alloc::vec;
-use arrakis_drivers::hal::Mmio;
+use arrakis_drivers::hal::{Mmio, Window};
+use arrakis_drivers::intel::{receive::BUFFER_SIZE, vf::Model};
 
 const POOL: u64 = 0x100_0000;
 const RDT: usize = 0x2818;
@@ -21,8 +23,8 @@ fn connect() -> (Nic, Card) {
     let (memory, buffers) = pinned(BUFFERS * BUFFER_SIZE, POOL);
     let (model, pool, clock) =
         (&Model::INTEL_82576, Pool::new(memory, BUFFERS), ManualClock::default());
-    let nic = Nic::start(model, [2; 6], function.mapping, handle(), descriptors, pool, &clock);
-    let mut nic = nic.unwrap();
+    let card = Intel::start(model, function.mapping, descriptors, &clock).unwrap();
+    let mut nic = Nic::new(Handle(0), [2; 6], handle(), Backend::Intel(card), pool);
     nic.flush();
     (nic, Card { registers, rings, buffers, receive_head: 0, transmit_head: 0 })
 }

@@ -1,0 +1,120 @@
+//! What a [`Nic`](super::Nic) needs of the thing behind it, and the list of those things.
+
+use super::intel::Intel;
+use crate::buffers::{Frame, Pool};
+use crate::host::OwnedHandle;
+use crate::link::Checksums;
+use crate::memory::Mapper;
+use arrakis_abi::Error;
+use arrakis_abi::control::{NicModel, VnicInfo};
+use arrakis_drivers::hal::Clock;
+use arrakis_drivers::intel::vf::Model;
+
+pub(super) enum Arrival {
+    Frame(Frame, Checksums),
+    /// Something that is no whole, sound frame. Its buffer is back in the pool.
+    Malformed,
+}
+
+/// One receive and one transmit queue, whose buffers come from the pool. Nothing blocks or allocates.
+pub(super) trait Card {
+    fn has_frames(&self) -> bool;
+
+    fn receive(&mut self, pool: &mut Pool) -> Option<Arrival>;
+
+    /// Whether a frame of `parts` buffers fits, whatever its length.
+    fn has_room(&mut self, parts: usize) -> bool;
+
+    /// Queues a sendable frame of `len` bytes, for which there is room, and sees to its checksums as
+    /// [`Link::transmit`](crate::link::Link::transmit) promises. The parts go back to the pool in the end.
+    fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>);
+
+    /// Sends what is queued, and takes back the buffers of what has left.
+    fn drain(&mut self, pool: &mut Pool);
+
+    /// Makes room for frames to come, if that is worth a write. It is called on every flush.
+    fn refill(&mut self, pool: &mut Pool);
+
+    /// Makes at least the next frame ring the doorbell.
+    fn arm(&mut self);
+
+    fn disarm(&mut self);
+
+    /// How many of the pool's buffers it has.
+    fn held(&self) -> usize;
+}
+
+// There is one for each VNIC, and boxing would add a load to every packet.
+#[allow(clippy::large_enum_variant)]
+#[derive(Debug)]
+pub(super) enum Backend {
+    Intel(Intel),
+}
+
+macro_rules! on_card {
+    ($backend:expr, $card:ident => $call:expr) => {
+        match $backend {
+            Backend::Intel($card) => $call,
+        }
+    };
+}
+
+impl Backend {
+    /// Starts a new VNIC's queues, and makes the buffers that suit them.
+    pub fn open(
+        vnic: OwnedHandle,
+        info: &VnicInfo,
+        mapper: &mut impl Mapper,
+        clock: &impl Clock,
+    ) -> Result<(Self, Pool), Error> {
+        let len = info.registers_len as usize;
+        match info.model {
+            NicModel::Intel82576 => Intel::open(&Model::INTEL_82576, vnic, len, mapper, clock)
+                .map(|(card, pool)| (Self::Intel(card), pool)),
+        }
+    }
+}
+
+impl Card for Backend {
+    #[inline]
+    fn has_frames(&self) -> bool {
+        on_card!(self, card => card.has_frames())
+    }
+
+    #[inline]
+    fn receive(&mut self, pool: &mut Pool) -> Option<Arrival> {
+        on_card!(self, card => card.receive(pool))
+    }
+
+    #[inline]
+    fn has_room(&mut self, parts: usize) -> bool {
+        on_card!(self, card => card.has_room(parts))
+    }
+
+    #[inline]
+    fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>) {
+        on_card!(self, card => card.push(pool, len, parts))
+    }
+
+    #[inline]
+    fn drain(&mut self, pool: &mut Pool) {
+        on_card!(self, card => card.drain(pool))
+    }
+
+    #[inline]
+    fn refill(&mut self, pool: &mut Pool) {
+        on_card!(self, card => card.refill(pool))
+    }
+
+    fn arm(&mut self) {
+        on_card!(self, card => card.arm())
+    }
+
+    fn disarm(&mut self) {
+        on_card!(self, card => card.disarm())
+    }
+
+    fn held(&self) -> usize {
+        on_card!(self, card => card.held())
+    }
+}

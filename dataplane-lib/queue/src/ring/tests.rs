@@ -1,0 +1,76 @@
+use super::blocks::{self, Client, Request, Server};
+use super::packets::{Consumer, OVERHEAD, Producer};
+use super::*;
+use crate::disk::Operation;
+use crate::link::{Checksums, MAX_FRAME};
+use alloc::{collections::VecDeque, vec};
+use arrakis_abi::Handle;
+use caladan_log::device::DeviceError;
+use fastrand::Rng;
+
+#[test]
+fn frames_arrive_whole_and_in_order_through_restarts_of_either_end() {
+    let (memory, mut rng) = (Shared::leak(8192 + OVERHEAD), Rng::with_seed(1));
+    let (mut producer, mut consumer) =
+        (Producer::new(memory.clone()), Consumer::new(memory.clone()));
+    let (mut expected, mut buffer, mut refused) = (VecDeque::new(), [0; MAX_FRAME], 0);
+    for _ in 0..2000 {
+        for _ in 0..rng.usize(..8) {
+            let mut frame = vec![0; rng.usize(14..=MAX_FRAME)];
+            rng.fill(&mut frame);
+            let checksums = if rng.bool() { Checksums::Good } else { Checksums::Unchecked };
+            match producer.push(&frame, checksums) {
+                true => expected.push_back((frame, checksums)),
+                false => refused += 1,
+            }
+        }
+        assert!(!producer.publish());
+        for _ in 0..rng.usize(..8) {
+            assert_eq!(consumer.look(), !expected.is_empty());
+            let popped = consumer.pop(&mut buffer).map(Result::unwrap);
+            let popped = popped.map(|(len, checksums)| (buffer[..len].to_vec(), checksums));
+            assert_eq!(popped, expected.pop_front());
+        }
+        consumer.release();
+        match rng.u8(..16) {
+            0 => producer = Producer::new(memory.clone()),
+            1 => consumer = Consumer::new(memory.clone()),
+            _ => {}
+        }
+    }
+    assert!(refused > 0);
+}
+
+#[test]
+fn a_sleeper_is_woken_once_and_a_poller_never() {
+    let memory = Shared::leak(4096 + OVERHEAD);
+    let (mut producer, consumer) = (Producer::new(memory.clone()), Consumer::new(memory));
+    for wish in [true, false] {
+        consumer.arm(wish);
+        assert!(!producer.publish());
+        for expected in [wish, false] {
+            assert!(producer.push(&[0; 60], Checksums::Good));
+            assert_eq!(producer.publish(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_restarted_server_finds_exactly_the_unanswered_requests() {
+    let memory = Shared::leak(2 * blocks::DATA);
+    let (mut client, mut server) = (Client::new(memory.clone()), Server::new(memory.clone()));
+    let request =
+        |offset| Request { operation: Operation::Read, vsa: Handle(7), offset, len: 1, staged: 2 };
+    (0..64).for_each(|slot| assert_eq!(client.submit(request(slot)), Some(slot as usize)));
+    assert_eq!((client.submit(request(0)), server.look()), (None, false));
+    assert!(!client.publish() && server.look());
+    (0..3).for_each(|slot| assert_eq!(server.take(), Some((slot, Some(request(slot as u64))))));
+    client.arm();
+    assert!(server.complete(1, Err(DeviceError::NoSpace)));
+
+    let mut server = Server::new(memory);
+    assert!(server.look());
+    let slots = core::iter::from_fn(|| server.take()).map(|(slot, _)| slot);
+    assert!(slots.eq((0..64).filter(|&slot| slot != 1)));
+    assert_eq!((client.poll(), client.poll()), (Some((1, Err(DeviceError::NoSpace))), None));
+}
