@@ -12,7 +12,8 @@ pub const NUMBERS: RangeInclusive<u64> = 0x4100..=0x41ff;
 ///
 /// Serves a batch of [`Request`](crate::control::Request)s, laid end to end, and writes a
 /// [`Reply`](crate::control::Reply) for each in the same way. Either is at most [`MAX_MESSAGE`] bytes in
-/// all. A failed call changes nothing, and writes the index of the refused request as the reply's first byte.
+/// all, and `reply` must have room for that many. A failed call changes nothing, and writes the index of
+/// the refused request as the reply's first byte.
 pub const CONTROL: u64 = 0x4100;
 
 /// `(address, len, prot, flags, handle, offset) -> address`
@@ -25,7 +26,8 @@ pub const MAP: u64 = 0x4101;
 /// `(doorbells, count, word, expected, deadline, watchdog) -> rung`
 ///
 /// Sleeps until one of up to [`MAX_DOORBELLS`] doorbells rings, and returns a bit for each that did.
-/// A ring wakes one waiter, and is kept for the next if there is none.
+/// A ring wakes one waiter, and is kept for the next if there is none. So that no result looks like an
+/// error, a call takes at most 51 rings.
 ///
 /// Unless `word` is null, the call is also a shared `FUTEX_WAIT` on it: a wake, or a value other than
 /// `expected`, returns 0. `deadline` is monotonic nanoseconds, or [`FOREVER`]; it gives `TimedOut`.
@@ -38,7 +40,7 @@ pub const WAIT: u64 = 0x4102;
 /// `(handle)`
 ///
 /// Rings a doorbell, as its source would. For a channel, a mediated VIC or a named doorbell, it rings
-/// the doorbells at the other end.
+/// the doorbells at the other end, or gives `Closed` if that has gone for good.
 pub const RING: u64 = 0x4103;
 
 /// `(start, len, entry)`
@@ -68,7 +70,7 @@ pub const CONSOLE_WRITE: u64 = 0x4106;
 pub const CONSOLE_READ: u64 = 0x4107;
 
 pub const MAX_MESSAGE: usize = 8192;
-pub const MAX_DOORBELLS: usize = 4;
+pub const MAX_DOORBELLS: usize = 64;
 pub const FOREVER: u64 = u64::MAX;
 
 /// The `si_code` of the SIGBUS that a page fault past the memory grant raises.

@@ -3,6 +3,7 @@
 //! A channel's handle can be [mapped](crate::call::MAP), [rung](crate::call::RING) and made the
 //! [source](crate::control::Source::Peer) of doorbells. Its memory is committed, so neither end can make
 //! the other fault, and lasts until both have closed. It starts with a [`Header`]; the rest is zeros.
+//! The client pays for it, so the server's mappings end with the server's handle.
 
 use crate::Handle;
 use alloc::string::String;

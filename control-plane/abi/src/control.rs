@@ -2,12 +2,13 @@
 //!
 //! One crossing carries a batch of up to [`MAX_BATCH`] requests, served in order. A request names the
 //! handle that an earlier one made by [`earlier`]. If one is refused, all that the batch made is closed
-//! again. So that this undoes it, only the last request may change an object that is older than the batch.
+//! again. So that this undoes it, only the last request may be one that closing would not undo: `Close`,
+//! `Accept`, `ResizeVsa`, or a change that involves only objects older than the batch.
 
 use crate::Handle;
 use crate::channel::{ChannelInfo, Name};
 use crate::filter::Filter;
-use crate::grant::Grant;
+use crate::grant::{Grant, Rate};
 use alloc::{string::String, vec::Vec};
 use core::net::IpAddr;
 use serde::{Deserialize, Serialize};
@@ -35,17 +36,15 @@ pub enum Request {
     CreateVnic { address: IpAddr },
     /// Makes a capability for traffic that the grant covers. Replies [`Reply::Handle`].
     CreateFilter(Filter),
-    /// Lets a queue carry a filter's traffic until the filter is closed. Replies [`Reply::Enforcer`].
+    /// Lets a queue carry a filter's traffic until the filter is closed. A receive filter is `InUse` if a
+    /// packet could match both it and another of the VNIC's. Replies [`Reply::Enforcer`].
     AssignFilter { vnic: Handle, queue: u16, filter: Handle },
-    /// Takes a VSIC that suits `vsa`, if that is given. It is direct where it can be, unless `mediated`.
-    /// Replies [`Reply::Vsic`].
-    CreateVsic { vsa: Option<Handle>, mediated: bool },
+    /// Takes a storage function. Replies [`Reply::Vsic`].
+    CreateVsic,
     /// Gives a direct VSIC its queue pair of `depth` entries, once; until then it cannot be mapped or
     /// assigned to. `rings` is pinned memory. For NVMe it starts with the submissions, and the completions
     /// follow on the next page. Replies [`Reply::Vsic`].
     StartVsic { vsic: Handle, rings: Handle, depth: u16 },
-    /// `CreateVsic` and `StartVsic`, by device addresses.
-    CreateStartedVsic { submissions: u64, completions: u64, depth: u16 },
     /// Takes a VSA that the grant names, making it with size 0 if it is new. It has one holder at a
     /// time. Replies [`Reply::Vsa`].
     AcquireVsa { name: String },
@@ -54,17 +53,21 @@ pub enum Request {
     ResizeVsa { vsa: Handle, size: u64 },
     /// Lets a VSIC reach a VSA until either is closed. Replies [`Reply::Enforcer`], for the size.
     AssignVsa { vsic: Handle, vsa: Handle },
-    /// Replies [`Reply::Handle`].
+    /// Makes a doorbell. It starts rung if its source rang while it had none. Replies [`Reply::Handle`].
     CreateDoorbell(Source),
+    /// Lets one more source ring a doorbell, until either is closed. Replies [`Reply::Done`].
+    AddSource { doorbell: Handle, source: Source },
     /// Limits a VIC, to no more than the grant's rate. Replies [`Reply::Enforcer`].
     SetRate { vic: Handle, rate: Rate },
     /// Takes a name on which others can [`Connect`](Self::Connect). It has one holder at a time. Replies
     /// [`Reply::Handle`].
     Listen(Name),
-    /// Takes the oldest channel that waits at a listener, or gives `WouldBlock`. Replies [`Reply::Channel`].
+    /// Takes the oldest channel that waits at a listener, or gives `WouldBlock`. One that its client has
+    /// closed waits no longer. Replies [`Reply::Channel`].
     Accept(Handle),
     /// Makes a [channel](crate::channel) of `len` bytes at the caller's cost, which is usable at once.
-    /// `Closed` says that nobody listens just now. Replies [`Reply::Channel`].
+    /// `Closed` says that nobody listens just now, and `Denied` that asking again is of no use.
+    /// Replies [`Reply::Channel`].
     Connect { name: Name, len: u64 },
     /// Takes one of the grant's named doorbells, for [`RING`](crate::call::RING) and [`Source::Peer`].
     /// Replies [`Reply::Handle`].
@@ -99,14 +102,6 @@ impl Reply {
     }
 }
 
-/// A limit on a VIC. `None` is no limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rate {
-    pub bits_per_second: Option<u64>,
-    /// Frames sent, or requests to a VSA.
-    pub operations_per_second: Option<u64>,
-}
-
 /// What rings a doorbell, besides [`RING`](crate::call::RING).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
@@ -118,8 +113,8 @@ pub enum Source {
     },
     /// Standard input has bytes, or has ended.
     Console,
-    /// Another application, through a channel, a listener or a named doorbell. The channels that came
-    /// from one listener ring with it, so one doorbell serves them all.
+    /// Another application, through a channel, a listener or a named doorbell. While a listener is open,
+    /// the channels that came from it ring with it, so one doorbell serves them all.
     Peer(Handle),
 }
 

@@ -34,8 +34,37 @@ pub enum Protocol {
     Udp,
     /// Any other protocol over IP, by its number.
     Ip(u8),
-    /// Every frame of one EtherType. IPv4's and IPv6's hold all that those carry.
+    /// Every frame of one EtherType. IPv4's holds all that IPv4 carries.
     Ethernet(u16),
+}
+
+impl Protocol {
+    pub const IPV4: Self = Self::Ethernet(ether_type::IPV4);
+
+    /// The protocol that an IP header's number stands for.
+    pub fn over_ip(number: u8) -> Self {
+        match number {
+            6 => Self::Tcp,
+            17 => Self::Udp,
+            _ => Self::Ip(number),
+        }
+    }
+
+    /// Whether every packet of `other` is one of this.
+    pub fn holds(self, other: Self) -> bool {
+        self == other || self == Self::IPV4 && !matches!(other, Self::Ethernet(_))
+    }
+}
+
+pub mod ether_type {
+    pub const IPV4: u16 = 0x0800;
+    pub const ARP: u16 = 0x0806;
+
+    /// Whether an application may send it. A length (for LLC), a VLAN tag or an MPLS label would hide the
+    /// addresses behind it, no grant has an IPv6 address, and MAC control would pause the whole port.
+    pub fn is_grantable(kind: u16) -> bool {
+        !matches!(kind, ..0x0600 | 0x8100 | 0x88a8 | 0x9100 | 0x8847 | 0x8848 | 0x86dd | 0x8808)
+    }
 }
 
 /// One end of a packet's journey. `None` is a wildcard, which for a service stops at the grant.

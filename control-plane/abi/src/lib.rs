@@ -22,6 +22,7 @@ mod error;
 pub mod filter;
 pub mod grant;
 pub mod root;
+pub mod rules;
 pub mod start;
 
 pub use error::Error;

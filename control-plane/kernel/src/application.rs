@@ -3,7 +3,6 @@
 use crate::errno::Errno;
 use crate::kernel::Kernel;
 use crate::memory::{Account, AddressSpace, MemoryObject, PAGE};
-use crate::objects::{Object, Objects};
 use crate::task::{Id, Process, Thread};
 use crate::{console, fail};
 use alloc::{collections::VecDeque, rc::Rc, vec::Vec};
@@ -19,7 +18,6 @@ const ID_LIMIT: u32 = 1 << 22;
 pub struct Application {
     pub grant: Grant,
     pub account: Account,
-    pub objects: Objects,
     pub start_info: StartInfo,
     pub streams: Streams,
     /// Present while it runs.
@@ -39,11 +37,9 @@ pub struct Streams {
 
 impl Application {
     pub fn new(grant: Grant, root: Rc<MemoryObject>) -> Self {
-        let account = Account::new(grant.memory);
         Self {
+            account: Account::new(grant.memory),
             grant,
-            objects: Objects::new(&account),
-            account,
             start_info: StartInfo::new_zeroed(),
             streams: Streams::default(),
             counters: None,
@@ -64,16 +60,18 @@ impl Kernel {
     }
 
     fn try_start(&mut self, first: Id) -> Result<(), Error> {
-        let app = &mut self.applications[usize::from(first.app)];
+        let app = self.application(first);
         let counters = MemoryObject::sparse(PAGE, &app.account)?;
-        let mut insert =
-            |object: &Rc<MemoryObject>| app.objects.insert(Object::Memory(object.clone()));
+        let [root, counters_handle, machine] =
+            [app.root.clone(), counters.clone(), self.machine_object.clone()]
+                .map(|memory| self.plane.borrow_mut().give(self, first.app, memory));
+        let app = &mut self.applications[usize::from(first.app)];
         app.start_info = StartInfo {
             resume: 0,
-            root: insert(&app.root)?,
+            root: root?,
             root_len: app.root.len(),
-            counters: insert(&counters)?,
-            machine: insert(&self.machine_object)?,
+            counters: counters_handle?,
+            machine: machine?,
             standby: 0,
         };
         app.counters = Some(counters);
@@ -93,9 +91,9 @@ impl Kernel {
             self.set_alarm(process, None);
             self.processes.remove(process);
         }
-        self.lines.retain(|_, line| line.app != app);
+        self.plane.borrow_mut().end(self, app);
+        self.io.evict(app);
         let application = &mut self.applications[usize::from(app)];
-        self.io.teardown(app, application.objects.close_all());
         application.counters = None;
         application.streams = Streams::default();
         console::send(&FromMachine::Exited { app, exit });

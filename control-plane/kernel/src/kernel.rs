@@ -4,16 +4,16 @@ use crate::application::Application;
 use crate::arch::trap::{Cause, Registers};
 use crate::arch::{cpu, tlb, vector};
 use crate::clock;
-use crate::doorbell::Line;
 use crate::io::Io;
 use crate::loader::Loader;
-use crate::memory::{AddressSpace, MemoryObject};
+use crate::memory::{Account, AddressSpace, MemoryObject};
 use crate::task::{Call, Directory, Id, Process, Scheduler, Sleepers, Thread};
-use alloc::{boxed::Box, collections::BTreeMap, rc::Rc, vec::Vec};
+use alloc::{boxed::Box, rc::Rc, vec::Vec};
 use arrakis_abi::PAGE_SIZE;
 use arrakis_abi::console::{KernelEntries, Resources};
 use arrakis_abi::start::MachinePage;
-use core::cell::Ref;
+use arrakis_policy::plane::Plane;
+use core::cell::{Ref, RefCell};
 use rand_chacha::{ChaCha20Rng, rand_core::SeedableRng};
 
 pub struct Kernel {
@@ -22,8 +22,8 @@ pub struct Kernel {
     pub threads: Directory<Thread>,
     pub scheduler: Scheduler,
     pub sleepers: Sleepers,
-    /// The device vectors that ring doorbells.
-    pub lines: BTreeMap<u8, Line>,
+    /// What applications hold. It stands apart because the rest of the kernel is its host.
+    pub plane: &'static RefCell<Plane<Self>>,
     pub io: Io,
     pub loader: Loader,
     pub machine: &'static MachinePage,
@@ -49,13 +49,14 @@ impl Kernel {
             cpus: cpus as u32,
         };
         let page: &PaddedPage = Box::leak(Box::new(PaddedPage(machine, [0; _])));
+        let plane = Plane::new(applications.iter().map(|app| app.grant.clone()));
         Self {
             applications,
             processes: Directory::default(),
             threads: Directory::default(),
             scheduler: Scheduler::new(cpus),
             sleepers: Sleepers::default(),
-            lines: BTreeMap::new(),
+            plane: Box::leak(Box::new(RefCell::new(plane))),
             io,
             loader,
             machine: &page.0,
@@ -139,6 +140,10 @@ impl Kernel {
 
     pub fn space(&self, thread: Id) -> Ref<'_, AddressSpace> {
         self.threads[thread].space.borrow()
+    }
+
+    pub fn account(&self, app: u16) -> &Account {
+        &self.applications[usize::from(app)].account
     }
 
     /// The application of a thread or process.

@@ -21,7 +21,6 @@ mod io;
 mod kernel;
 mod loader;
 mod memory;
-mod objects;
 mod operator;
 mod signal;
 mod task;

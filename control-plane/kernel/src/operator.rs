@@ -61,7 +61,7 @@ impl Kernel {
     fn resources(&self) -> Resources {
         let mut resources = Resources {
             frames: frames::in_use(),
-            handles: self.applications.iter().map(|app| app.objects.len() as u64).sum(),
+            handles: self.plane.borrow().all_handles() as u64,
             threads: self.threads.len() as u64,
             ..Resources::default()
         };

@@ -1,8 +1,8 @@
-//! Which filters a grant covers, and who makes them hold.
+//! Which filters a grant covers, and which claim the same packets.
 
+use crate::mac_address;
 use arrakis_abi::Error;
-use arrakis_abi::control::Enforcer;
-use arrakis_abi::filter::{Endpoint, Filter, PortRange, Protocol};
+use arrakis_abi::filter::{AddressRange, Endpoint, Filter, PortRange, Protocol, ether_type};
 use arrakis_abi::grant::{EPHEMERAL_PORTS, Grant};
 use core::net::IpAddr;
 
@@ -11,48 +11,101 @@ pub const MAX_ENDPOINTS: usize = 64;
 
 /// Checks that a filter is well formed, and that every service it names is the application's own.
 pub fn check(grant: &Grant, filter: &Filter) -> Result<(), Error> {
-    let backwards = |end: &Endpoint| end.ports.is_some_and(|ports| ports.first > ports.last);
-    let malformed = |ends: &[Endpoint]| ends.len() > MAX_ENDPOINTS || ends.iter().any(backwards);
-    if !(filter.receive || filter.transmit)
-        || malformed(&filter.peers)
-        || malformed(&filter.services)
-    {
+    if !is_well_formed(filter) {
         return Err(Error::Invalid);
     }
-    let granted = |service: &Endpoint| {
-        service.addresses.is_none_or(|ips| grant.addresses.iter().any(|own| ips == own.ip.into()))
+    let own = || grant.addresses.iter().map(|address| address.ip);
+    let owns = |range: AddressRange| match (range.first, range.last) {
+        (IpAddr::V4(first), IpAddr::V4(last)) => {
+            own().filter(|&ip| range.contains(ip)).count() as u64
+                > u64::from(last.to_bits() - first.to_bits())
+        }
+        _ => false,
+    };
+    let is_granted = |service: &Endpoint| {
+        service.mac.is_none_or(|mac| own().any(|ip| mac_address(ip) == mac))
+            && service.addresses.is_none_or(owns)
             && service.ports.is_none_or(|ports| covers(grant, filter.protocol, ports))
     };
-    if grant.addresses.is_empty() || !filter.services.iter().all(granted) {
+    let is_forbidden =
+        matches!(filter.protocol, Some(Protocol::Ethernet(kind)) if !ether_type::is_grantable(kind));
+    if grant.addresses.is_empty() || is_forbidden || !filter.services.iter().all(is_granted) {
         return Err(Error::Denied);
     }
     Ok(())
 }
 
-/// Who enforces a checked filter on a direct VNIC for `address`, or `Invalid` if the filter matches
-/// nothing there.
-///
-/// The card steers received frames by MAC address, of which each IP address has its own, and checks
-/// nothing else. Any rule that is narrower than that, or about sending, falls to the library.
-pub fn enforcer(grant: &Grant, filter: &Filter, address: IpAddr) -> Result<Enforcer, Error> {
-    let here = || {
-        filter.services.iter().filter(|end| end.addresses.is_none_or(|ips| ips.contains(address)))
+fn is_well_formed(filter: &Filter) -> bool {
+    let is_sound = |end: &Endpoint| {
+        end.ports.is_none_or(|ports| ports.first <= ports.last)
+            && end.addresses.is_none_or(|AddressRange { first, last }| {
+                first <= last && first.is_ipv4() == last.is_ipv4()
+            })
+            && suits(filter.protocol, end)
     };
-    if !filter.services.is_empty() && here().next().is_none() {
-        return Err(Error::Invalid);
+    let are_sound = |ends: &[Endpoint]| ends.len() <= MAX_ENDPOINTS && ends.iter().all(is_sound);
+    let has_a_better_name = |protocol| matches!(protocol, Protocol::Ip(number) if Protocol::over_ip(number) != protocol);
+    (filter.receive || filter.transmit)
+        && !filter.protocol.is_some_and(has_a_better_name)
+        && are_sound(&filter.peers)
+        && are_sound(&filter.services)
+}
+
+/// Whether a protocol's packets can have all that an endpoint asks about.
+fn suits(protocol: Option<Protocol>, end: &Endpoint) -> bool {
+    match protocol {
+        None | Some(Protocol::Tcp | Protocol::Udp | Protocol::IPV4) => true,
+        Some(Protocol::Ip(_)) => end.ports.is_none(),
+        Some(_) => end.ports.is_none() && end.addresses.is_none(),
     }
-    let any_port = |end: &Endpoint| end.ports.is_none_or(|ports| ports == PortRange::ALL);
-    let whole_address = filter.protocol.is_none()
-        && (filter.peers.is_empty()
-            || filter.peers.iter().any(|end| end.addresses.is_none() && any_port(end)))
-        && (filter.services.is_empty() || here().any(any_port))
-        && covers(grant, None, PortRange { first: 1, ..PortRange::ALL });
-    Ok(if whole_address && !filter.transmit { Enforcer::Device } else { Enforcer::Library })
+}
+
+/// A filter's peers or services, with an empty list spelt out.
+fn listed(ends: &[Endpoint]) -> &[Endpoint] {
+    if ends.is_empty() { &[Endpoint::ANY] } else { ends }
+}
+
+/// The services of a filter that the VNIC for `address` can have.
+pub fn services_at(filter: &Filter, address: IpAddr) -> impl Iterator<Item = &Endpoint> + Clone {
+    listed(&filter.services).iter().filter(move |service| {
+        service.mac.is_none_or(|mac| mac == mac_address(address))
+            && service.addresses.is_none_or(|range| range.contains(address))
+    })
+}
+
+/// Whether steering by MAC address is all that a filter needs: it receives everything for `address`, and
+/// the grant leaves no port out.
+pub fn is_whole_address(grant: &Grant, filter: &Filter, address: IpAddr) -> bool {
+    filter.protocol.is_none()
+        && listed(&filter.peers).contains(&Endpoint::ANY)
+        && services_at(filter, address).any(|service| service.ports.is_none())
+        && covers(grant, None, PortRange { first: 1, ..PortRange::ALL })
+}
+
+/// Whether the VNIC for `address` could receive a packet that matches both of two checked filters.
+pub fn overlap(one: &Filter, other: &Filter, address: IpAddr) -> bool {
+    let protocol = match (one.protocol, other.protocol) {
+        (None, narrower) | (narrower, None) => narrower,
+        (Some(wider), Some(narrower)) if wider.holds(narrower) => Some(narrower),
+        (Some(narrower), Some(wider)) if wider.holds(narrower) => Some(narrower),
+        _ => return false,
+    };
+    let meet = |a: &Endpoint, b: &Endpoint| {
+        suits(protocol, a)
+            && suits(protocol, b)
+            && a.mac.zip(b.mac).is_none_or(|(a, b)| a == b)
+            && a.addresses.zip(b.addresses).is_none_or(|(a, b)| a.first <= b.last && b.first <= a.last)
+            && a.ports.zip(b.ports).is_none_or(|(a, b)| a.first <= b.last && b.first <= a.last)
+    };
+    one.receive
+        && other.receive
+        && services_at(one, address).any(|a| services_at(other, address).any(|b| meet(a, b)))
+        && listed(&one.peers).iter().any(|a| listed(&other.peers).iter().any(|b| meet(a, b)))
 }
 
 /// Whether the grant's ranges, taken together, hold all of `wanted`.
 fn covers(grant: &Grant, protocol: Option<Protocol>, wanted: PortRange) -> bool {
-    let Some(protocol) = protocol else {
+    let Some(protocol) = protocol.filter(|&protocol| protocol != Protocol::IPV4) else {
         return [Protocol::Tcp, Protocol::Udp]
             .iter()
             .all(|&each| covers(grant, Some(each), wanted));

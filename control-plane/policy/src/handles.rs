@@ -29,10 +29,6 @@ impl<T> HandleTable<T> {
         self.len
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
     /// Makes sure that the next [`insert`](Self::insert) succeeds, for objects that are dear to undo.
     pub fn reserve(&mut self) -> Result<(), Error> {
         if self.len >= self.limit as usize {
@@ -86,12 +82,6 @@ impl<T> HandleTable<T> {
         })
     }
 
-    /// Removes each object as the iterator reaches it.
-    pub fn drain(&mut self) -> impl Iterator<Item = T> {
-        (0..self.slots.len())
-            .filter_map(|index| self.remove(handle(index, self.slots[index].generation)).ok())
-    }
-
     fn index(&self, handle: Handle) -> Result<usize, Error> {
         let index = handle.0 as u32 as usize;
         match self.slots.get(index) {
@@ -128,8 +118,8 @@ mod tests {
         let handles = [1, 2].map(|object| table.insert(object).unwrap());
         assert_eq!(table.insert(3), Err(Error::Exhausted));
         assert!(table.iter().eq(handles.into_iter().zip(&[1, 2])));
-        assert!(table.drain().eq([1, 2]));
-        assert!(table.is_empty());
+        assert_eq!(handles.map(|handle| table.remove(handle)), [Ok(1), Ok(2)]);
+        assert_eq!(table.len(), 0);
         assert!(!handles.contains(&table.insert(3).unwrap()));
     }
 

@@ -1,19 +1,20 @@
-//! Grants, capabilities, filters and the VSA table: every decision of a control plane that needs no
-//! hardware.
+//! Grants, filters, the VSA table and the meaning of each control call: every decision of a control
+//! plane that needs no hardware.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[cfg(test)]
+extern crate std;
 
 pub mod filter;
 pub mod grant;
 mod handles;
-mod holders;
+pub mod plane;
 pub mod vsa;
 
-pub use handles::HandleTable;
-pub use holders::{Holders, mac_address};
+use core::net::IpAddr;
 
 /// The most bytes in the name of an application or a VSA.
 pub const MAX_NAME: usize = 64;
@@ -22,4 +23,19 @@ pub const MAX_NAME: usize = 64;
 pub fn is_valid_name(name: &str) -> bool {
     (1..=MAX_NAME).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+".contains(&byte))
+}
+
+/// The locally administered MAC address that goes with an IP address. It is the same on every boot and
+/// every function, so peers' ARP caches stay right across a restart.
+pub fn mac_address(address: IpAddr) -> [u8; 6] {
+    match address {
+        IpAddr::V4(ip) => {
+            let [a, b, c, d] = ip.octets();
+            [0x02, 0x41, a, b, c, d]
+        }
+        IpAddr::V6(ip) => {
+            let [.., a, b, c, d, e] = xxhash_rust::xxh64::xxh64(&ip.octets(), 0).to_be_bytes();
+            [0x06, a, b, c, d, e]
+        }
+    }
 }

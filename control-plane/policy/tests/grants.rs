@@ -2,11 +2,12 @@
 
 use arrakis_abi::Error;
 use arrakis_abi::call::MAX_MESSAGE;
-use arrakis_abi::control::{Enforcer, Reply};
-use arrakis_abi::filter::{Endpoint, Filter, PortRange, Protocol};
+use arrakis_abi::control::Reply;
+use arrakis_abi::filter::{AddressRange, Endpoint, Filter, PortRange, Protocol};
 use arrakis_abi::grant::{Address, Grant, VsaGrant};
+use arrakis_abi::rules::{Direction, Rules};
 use arrakis_policy::grant::{self, Fault};
-use arrakis_policy::{Holders, MAX_NAME, filter, mac_address};
+use arrakis_policy::{MAX_NAME, filter, mac_address};
 use std::net::IpAddr;
 
 fn ip(text: &str) -> IpAddr {
@@ -99,21 +100,6 @@ fn the_largest_grant_fits_in_a_control_message() {
 }
 
 #[test]
-fn an_address_or_a_vsa_has_one_holder() {
-    let (grant, mut holders) = (granted("a", "10.0.2.15"), Holders::default());
-    assert_eq!(holders.take_address(&grant, ip("10.0.2.16")), Err(Error::Denied));
-    assert_eq!(holders.take_vsa(&grant, "b"), Err(Error::Denied));
-    for _ in 0..2 {
-        assert_eq!(holders.take_address(&grant, ip("10.0.2.15")), Ok(()));
-        assert_eq!(holders.take_address(&grant, ip("10.0.2.15")), Err(Error::InUse));
-        assert_eq!(holders.take_vsa(&grant, "a"), Ok(4096));
-        assert_eq!(holders.take_vsa(&grant, "a"), Err(Error::InUse));
-        holders.release_address(ip("10.0.2.15"));
-        holders.release_vsa("a");
-    }
-}
-
-#[test]
 fn a_mac_address_is_local_unicast_and_holds_the_address() {
     assert_eq!(mac_address(ip("10.0.2.15")), [0x02, 0x41, 10, 0, 2, 15]);
     assert_eq!(mac_address(ip("fd00::1"))[0] & 3, 2);
@@ -159,22 +145,87 @@ fn a_port_range_is_allowed_exactly_when_each_of_its_ports_is() {
 }
 
 #[test]
-fn the_device_enforces_only_the_receiving_of_a_whole_address() {
-    let narrow = granted("a", "10.0.2.15");
-    let all = [Protocol::Tcp, Protocol::Udp].map(|protocol| (protocol, PortRange::ALL));
-    let wide = Grant { ports: all.into(), ..narrow.clone() };
-    let enforcer = |grant, filter| filter::enforcer(grant, &filter, ip("10.0.2.15"));
-    let whole = || serving(None, Some("10.0.2.15"), None);
-    assert_eq!(enforcer(&wide, whole()), Ok(Enforcer::Device));
-    assert_eq!(enforcer(&narrow, whole()), Ok(Enforcer::Library));
-    let peers = vec![Endpoint { addresses: Some(ip("10.0.2.2").into()), ..Endpoint::ANY }];
-    for narrower in [
-        Filter { transmit: true, ..whole() },
-        Filter { peers, ..whole() },
-        serving(Some(Protocol::Udp), None, None),
-        serving(None, None, Some(ports(7, 7))),
+fn a_filter_names_only_headers_that_its_protocol_has_and_ends_that_are_its_own() {
+    let mut grant = granted("a", "10.0.2.15");
+    grant.addresses.extend(granted("a", "10.0.2.16").addresses);
+    let check = |protocol, service| {
+        filter::check(&grant, &Filter { protocol, services: vec![service], ..Filter::EVERYTHING })
+    };
+    let range = |first, last| {
+        let addresses = Some(AddressRange { first: ip(first), last: ip(last) });
+        Endpoint { addresses, ..Endpoint::ANY }
+    };
+    let mac = |address| Endpoint { mac: Some(mac_address(ip(address))), ..Endpoint::ANY };
+    let port = Endpoint { ports: Some(ports(40000, 40000)), ..Endpoint::ANY };
+    let [icmp, lldp] = [Protocol::Ip(1), Protocol::Ethernet(0x88cc)].map(Some);
+    for (protocol, service, outcome) in [
+        (icmp, range("10.0.2.15", "10.0.2.16"), Ok(())),
+        (icmp, range("10.0.2.15", "10.0.2.17"), Err(Error::Denied)),
+        (icmp, range("0.0.0.0", "255.255.255.255"), Err(Error::Denied)),
+        (icmp, range("10.0.2.16", "10.0.2.15"), Err(Error::Invalid)),
+        (icmp, range("10.0.2.15", "::1"), Err(Error::Invalid)),
+        (icmp, port, Err(Error::Invalid)),
+        (Some(Protocol::IPV4), port, Ok(())),
+        (lldp, mac("10.0.2.16"), Ok(())),
+        (lldp, mac("10.0.2.17"), Err(Error::Denied)),
+        (lldp, range("10.0.2.15", "10.0.2.15"), Err(Error::Invalid)),
+        (Some(Protocol::Ip(6)), Endpoint::ANY, Err(Error::Invalid)),
+        (Some(Protocol::Ethernet(0x8100)), Endpoint::ANY, Err(Error::Denied)),
     ] {
-        assert_eq!(enforcer(&wide, narrower), Ok(Enforcer::Library));
+        assert_eq!(check(protocol, service), outcome, "{protocol:?} {service:?}");
     }
-    assert_eq!(enforcer(&wide, serving(None, Some("10.0.2.16"), None)), Err(Error::Invalid));
+}
+
+#[test]
+fn two_filters_overlap_exactly_when_some_frame_matches_both() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let grant = granted("a", "10.0.2.15");
+    let (address, mac) = (grant.addresses[0], mac_address(ip("10.0.2.15")));
+    // Every kind of frame that the filters below can tell apart.
+    let mut frames = Vec::new();
+    for (peer, host, from, to) in (0..81).map(|n| (n % 3, n / 3 % 3, n / 9 % 3, n / 27)) {
+        let ethernet = [mac, [peer; 6]].concat();
+        frames.push([&ethernet[..], &[0x88, 0xcc]].concat());
+        for protocol in [1, 6, 17] {
+            let ip = [8, 0, 0x45, 0, 0, 24, 0, 0, 0, 0, 64, protocol, 0, 0, 10, 0, 2, host, 10, 0, 2, 15];
+            frames.push([&ethernet[..], &ip, &[0x80, from, 0x80, to]].concat());
+        }
+    }
+    let mut any_filter = || loop {
+        let mut end = |is_peer: bool| {
+            let [hosts, numbers] = [(); 2].map(|()| {
+                let [a, b] = [random.u8(..3), random.u8(..3)];
+                random.bool().then_some([a.min(b), a.max(b)])
+            });
+            Endpoint {
+                mac: (is_peer && random.bool()).then(|| [random.u8(..3); 6]),
+                addresses: hosts.filter(|_| is_peer).map(|[first, last]| AddressRange {
+                    first: [10, 0, 2, first].into(),
+                    last: [10, 0, 2, last].into(),
+                }),
+                ports: numbers.map(|[a, b]| ports(0x8000 + u16::from(a), 0x8000 + u16::from(b))),
+            }
+        };
+        let (mut peers, services) = (vec![end(true), end(true)], vec![end(false)]);
+        peers.truncate(random.usize(..3));
+        let named = [Protocol::Tcp, Protocol::Udp, Protocol::Ip(1), Protocol::IPV4, Protocol::Ethernet(0x88cc)];
+        let protocol = named.get(random.usize(..6)).copied();
+        let filter = Filter { protocol, peers, services, ..Filter::EVERYTHING };
+        if filter::check(&grant, &filter).is_ok() {
+            return filter;
+        }
+    };
+    for _ in 0..1000 {
+        let filters = [any_filter(), any_filter()];
+        let rules = filters.clone().map(|filter| {
+            let mut rules = Rules::new(address, mac, grant.clone());
+            rules.add(filter);
+            rules
+        });
+        assert_eq!(
+            filter::overlap(&filters[0], &filters[1], address.ip),
+            frames.iter().any(|frame| rules.iter().all(|one| one.allow(Direction::Receive, frame))),
+            "{filters:?}"
+        );
+    }
 }

@@ -1,7 +1,7 @@
 //! A NIC behind its filters.
 
 use super::filter::Filter;
-use super::rules::{Direction, Rules};
+use arrakis_abi::rules::{Direction, Rules};
 use arrakis_queue::Nic;
 use arrakis_queue::link::{Checksums, Link, MAX_FRAME};
 use arrakis_queue::nic::Frame;

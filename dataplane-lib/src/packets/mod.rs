@@ -3,5 +3,4 @@
 pub mod filter;
 pub mod link;
 pub mod queue;
-mod rules;
 pub mod vnic;

@@ -2,9 +2,9 @@
 
 use super::link::FilteredNic;
 use super::queue::Queue;
-use super::rules::Rules;
 use crate::error::{Error, refused};
 use crate::system::Monotonic;
+use arrakis_abi::rules::Rules;
 use arrakis_queue::link::Link;
 use arrakis_queue::memory::PlainMapper;
 use arrakis_queue::{Nic, host};
@@ -38,7 +38,7 @@ fn create(wanted: Option<IpAddr>) -> Result<Vnic, Error> {
     let address = address.ok_or(Error::NoAddress)?;
     let nic = Nic::unfiltered(address.ip, &mut PlainMapper, &Monotonic).map_err(&refused)?;
     let mac = nic.mac();
-    let queue = Queue::new(FilteredNic::new(nic, Rules::new(address, grant)));
+    let queue = Queue::new(FilteredNic::new(nic, Rules::new(address, mac, grant)));
     Ok(Vnic { address: address.ip, mac, queue: Some(queue) })
 }
 

@@ -81,7 +81,6 @@ const MAILBOX_LEN: usize = 0x40;
 const VECTORS_PER_VF: usize = 3;
 
 const PHY_PATIENCE: Duration = Duration::from_secs(1);
-const LINK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// VFs are numbered from 0, below [`MAX_VFS`].
 #[derive(Debug)]
@@ -117,9 +116,8 @@ impl<R: Mmio> PhysicalFunction<R> {
         Ok(pf)
     }
 
-    pub fn wait_for_link(&self, clock: &impl Clock) -> Result<(), Error> {
-        let up = || (self.registers.read::<u32>(STATUS) & STATUS_LINK_UP != 0).then_some(());
-        clock.wait_for(LINK_PATIENCE, up).ok_or(Error::Timeout("get a link"))
+    pub fn has_link(&self) -> bool {
+        self.registers.read::<u32>(STATUS) & STATUS_LINK_UP != 0
     }
 
     /// Lets a VF run its queues and send from `mac`. It receives nothing yet.

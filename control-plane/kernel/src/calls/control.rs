@@ -1,16 +1,23 @@
-//! The control calls. Those about devices go on to [`io`](crate::io).
+//! The control calls, whose meaning is the [`Plane`](arrakis_policy::plane::Plane)'s.
 
-use super::Outcome;
+use super::{Outcome, Stop};
+use crate::clock;
 use crate::kernel::Kernel;
-use crate::memory::{Dispatch, MemoryObject, USER_END};
-use crate::objects::{Caller, Object};
-use crate::task::Id;
+use crate::memory::{Dispatch, USER_END};
+use crate::task::{Id, OnSignal};
+use alloc::vec;
+use arrakis_abi::Error;
 use arrakis_abi::call::MAX_MESSAGE;
-use arrakis_abi::control::{Reply, Request};
-use arrakis_abi::{Error, Handle};
+use arrakis_policy::plane::{Batch, Host, Progress, Refusal};
 
-/// Holds every reply but a grant or a VSA's extents.
-const SMALL_REPLY: usize = 64;
+/// How long a batch that must wait for a device sleeps between looks.
+const PAUSE: u64 = 2_000_000;
+
+impl Host for Kernel {
+    fn should_pause(&mut self) -> bool {
+        false
+    }
+}
 
 impl Kernel {
     /// Serves [`CONTROL`](arrakis_abi::call::CONTROL).
@@ -22,61 +29,48 @@ impl Kernel {
         reply: u64,
         capacity: u64,
     ) -> Outcome {
-        let mut buffer = alloc::vec![0; MAX_MESSAGE];
-        let bytes = buffer.get_mut(..len as usize).ok_or(Error::Invalid)?;
-        self.space(id).read_bytes(address, bytes)?;
-        let Ok((request, [])) = postcard::take_from_bytes(bytes) else {
+        if len > MAX_MESSAGE as u64 || capacity < MAX_MESSAGE as u64 {
             return Err(Error::Invalid.into());
-        };
-
+        }
         // A request must not take effect if its reply cannot be given.
-        let capacity = (capacity as usize).min(MAX_MESSAGE);
-        let needed = match request {
-            Request::AcquireVsa { .. } | Request::ResizeVsa { .. } => MAX_MESSAGE,
-            _ => SMALL_REPLY,
+        let prepared = self.space(id).prepare_write(reply, MAX_MESSAGE);
+        prepared.inspect_err(|_| self.abandon_batch(id))?;
+        let batch = match self.threads[id].call_mut().batch.take() {
+            Some(paused) => Ok(paused),
+            None => {
+                let mut requests = vec![0; len as usize];
+                self.space(id).read_bytes(address, &mut requests)?;
+                Batch::new(requests)
+            }
         };
-        if capacity < needed {
-            return Err(Error::Invalid.into());
-        }
-        self.space(id).prepare_write(reply, capacity)?;
-        let answer = self.answer(id, request)?;
-        let bytes =
-            postcard::to_slice(&answer, &mut buffer[..capacity]).map_err(|_| Error::Invalid)?;
-        self.space(id).write(reply, bytes)?;
-        Ok(bytes.len() as u64)
-    }
-
-    fn answer(&mut self, id: Id, request: Request) -> Result<Reply, Error> {
-        let app = &mut self.applications[usize::from(id.app)];
-        match request {
-            Request::Close(handle) => self.close(id, handle).map(|()| Reply::Done),
-            Request::Grant => Ok(Reply::Grant(app.grant.clone())),
-            Request::CreateMemory { len } => {
-                let memory = MemoryObject::sparse(len, &app.account)?;
-                app.objects.insert(Object::Memory(memory)).map(Reply::Handle)
+        match batch.and_then(|batch| self.plane.borrow_mut().serve(self, id.app, batch)) {
+            Ok(Progress::Done(replies)) => {
+                self.space(id).write(reply, &replies[..])?;
+                Ok(replies.len() as u64)
             }
-            Request::CreateDoorbell(source) => self.create_doorbell(id, source).map(Reply::Handle),
-            request => {
-                let (grant, account, objects) = (&app.grant, &app.account, &mut app.objects);
-                self.io.request(Caller { app: id.app, grant, account, objects }, request)
+            Ok(Progress::Paused(batch)) => Err(self.pause_batch(id, batch)),
+            Err(Refusal { index, error }) => {
+                self.space(id).write(reply, &(index as u8))?;
+                Err(error.into())
             }
         }
     }
 
-    fn close(&mut self, id: Id, handle: Handle) -> Result<(), Error> {
-        match self.application(id).objects.remove(handle)? {
-            Object::Memory(_) => self.io.unpin(id.app, handle),
-            Object::Doorbell(doorbell) => self.forget_doorbell(id.app, handle, doorbell),
-            Object::Io { object, registers } => {
-                if let Some(registers) = registers {
-                    self.unmap_everywhere(id.app, &registers, 0..registers.len());
-                    registers.revoke();
-                }
-                self.cut_lines(id.app, handle);
-                self.io.close(id.app, handle, object);
-            }
+    fn pause_batch(&mut self, id: Id, batch: Batch) -> Stop {
+        let size = batch.size();
+        self.threads[id].call_mut().batch = Some(batch);
+        if let Err(error) = self.charge_call(id, size) {
+            self.abandon_batch(id);
+            return error.into();
         }
-        Ok(())
+        self.sleep(id, [], clock::now() + PAUSE, OnSignal::Defer)
+    }
+
+    /// Undoes what a thread's paused batch has done, if it has one.
+    pub fn abandon_batch(&mut self, id: Id) {
+        if let Some(batch) = self.threads[id].call.as_mut().and_then(|call| call.batch.take()) {
+            self.plane.borrow_mut().abandon(self, id.app, batch);
+        }
     }
 
     /// Serves [`DISPATCH`](arrakis_abi::call::DISPATCH).

@@ -7,10 +7,9 @@ use crate::memory::{
     Access, AddressSpace, Backing, Fault, MemoryObject, PAGE, Protection, USER_END, USER_START,
     page_of,
 };
-use crate::objects::Object;
 use crate::task::Id;
 use alloc::{rc::Rc, vec::Vec};
-use arrakis_abi::{Error, Handle};
+use arrakis_abi::Handle;
 use core::ops::Range;
 use linux_raw_sys::general::*;
 
@@ -88,14 +87,7 @@ impl Kernel {
         [address, len, prot, flags, handle, offset]: [u64; 6],
     ) -> Outcome {
         let (flags, shared) = (flags as u32, is_shared(flags as u32)?);
-        let object = match self.applications[usize::from(id.app)].objects.get_mut(Handle(handle))? {
-            Object::Memory(object) | Object::Io { registers: Some(object), .. } => object.clone(),
-            Object::Io { object, registers } => {
-                let range = self.io.registers(id.app, object)?;
-                registers.insert(Rc::new(MemoryObject::registers(range))).clone()
-            }
-            Object::Doorbell(_) => return Err(Error::BadHandle.into()),
-        };
+        let object = self.plane.borrow().mappable(id.app, Handle(handle))?.clone();
         let offsets = pages(aligned(offset)?, len).ok_or(EINVAL)?;
         if object.is_device() && (!shared || offsets.end > object.len()) {
             return Err(EINVAL.into());
@@ -236,7 +228,7 @@ impl Kernel {
         Ok(())
     }
 
-    pub(super) fn unmap_everywhere(
+    pub fn unmap_everywhere(
         &self,
         app: u16,
         object: &Rc<MemoryObject>,

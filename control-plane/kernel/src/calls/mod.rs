@@ -78,7 +78,7 @@ impl Kernel {
             call::CONTROL => self.control(id, a, b, c, d),
             call::MAP => self.map_object(id, arguments),
             call::WAIT => self.wait(id, arguments),
-            call::RING => Ok(self.ring(id.app, Handle(a)).map(|()| 0)?),
+            call::RING => Ok(self.plane.borrow_mut().ring(self, id.app, Handle(a)).map(|()| 0)?),
             call::DISPATCH => self.set_dispatch(id, a, b, c),
             call::REEXEC => self.reexec(id, a),
             call::CONSOLE_WRITE => self.console_write(id, a, b, c),

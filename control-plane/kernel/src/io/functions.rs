@@ -4,33 +4,47 @@ use super::iommu::{Iommu, Reach};
 use super::machine::Machine;
 use super::report;
 use crate::arch::vector::Vector;
-use alloc::vec::Vec;
+use crate::memory::MemoryObject;
+use alloc::{rc::Rc, vec, vec::Vec};
 use arrakis_abi::Error;
-use arrakis_drivers::hal::Window;
+use arrakis_drivers::hal::{Clock, Window};
 use arrakis_drivers::pci::{Address, MsiX, VirtualFunction};
 use arrakis_drivers::platform::{self, Platform};
-use core::ops::Range;
+use arrakis_policy::plane::{Function, Setback};
+use core::{cell::Cell, ops::Range};
 
-/// `T` is what the card's manager keeps about a function that is lent.
-pub struct Functions<T> {
-    slots: Vec<Slot<T>>,
+/// A function that is lent, by its index.
+pub type Lent = Function<usize, Rc<MemoryObject>>;
+
+pub struct Functions {
+    slots: Vec<Slot>,
     /// The bytes of BAR 0 that a holder may map.
     exposed: Range<u64>,
 }
 
-struct Slot<T> {
+struct Slot {
     vf: VirtualFunction<Window>,
-    lease: Option<(Lease, T)>,
+    lease: Option<Lease>,
 }
 
 pub struct Lease {
     pub app: u16,
     pub device: Address,
     pub vector: Vector,
-    pub msix: MsiX<Window>,
+    msix: MsiX<Window>,
+    is_armed: Cell<bool>,
 }
 
-impl<T> Functions<T> {
+impl Lease {
+    /// Unmasks or masks its interrupt.
+    pub fn set_armed(&self, armed: bool) {
+        if self.is_armed.replace(armed) != armed {
+            self.msix.set_masked(!armed);
+        }
+    }
+}
+
+impl Functions {
     pub fn new(
         vfs: Vec<VirtualFunction<Window>>,
         exposed: Range<u64>,
@@ -46,14 +60,17 @@ impl<T> Functions<T> {
     }
 
     pub fn leases(&self) -> impl Iterator<Item = &Lease> {
-        self.slots.iter().filter_map(|slot| Some(&slot.lease.as_ref()?.0))
+        self.slots.iter().filter_map(|slot| slot.lease.as_ref())
     }
 
     /// Wakes a free function, with its interrupt routed and masked. It can reach no memory yet.
-    pub fn lend(&mut self, iommu: &mut Iommu, app: u16, state: T) -> Result<usize, Error> {
+    pub fn lend(&mut self, iommu: &mut Iommu, app: u16) -> Result<Lent, Setback> {
         let free = self.slots.iter().enumerate().filter(|(_, slot)| slot.lease.is_none());
-        let (index, _) =
+        let (index, slot) =
             free.min_by_key(|(_, slot)| slot.vf.settled_at()).ok_or(Error::Exhausted)?;
+        if Machine::KERNEL.now() < slot.vf.settled_at() {
+            return Err(Setback::Later);
+        }
         let vector = Vector::allocate().ok_or(Error::Exhausted)?;
         let exposed = self.exposed(index);
         let Slot { vf, lease } = &mut self.slots[index];
@@ -65,31 +82,22 @@ impl<T> Functions<T> {
             .map_err(report("a virtual function"))?;
         let device = vf.function.address();
         msix.set_message(iommu.route(device, &vector));
-        *lease = Some((Lease { app, device, vector, msix }, state));
-        Ok(index)
+        let lines = vec![vector.number().into()];
+        *lease = Some(Lease { app, device, vector, msix, is_armed: false.into() });
+        Ok(Function { id: index, registers: Rc::new(MemoryObject::registers(exposed)), lines })
     }
 
     /// Resets a lent function, whose queues have been stopped, and cuts it off from memory and the CPUs.
-    pub fn take_back(&mut self, iommu: &mut Iommu, index: usize) -> T {
+    pub fn take_back(&mut self, iommu: &mut Iommu, index: usize) {
         let Slot { vf, lease } = &mut self.slots[index];
-        let (lease, state) = lease.take().expect("lent");
+        let lease = lease.take().expect("lent");
         vf.reset(&Machine::KERNEL);
         iommu.attach(lease.device, Reach::Nothing);
         iommu.unroute(lease.vector);
-        state
     }
 
     pub fn lease(&self, index: usize) -> &Lease {
-        &self.slots[index].lease.as_ref().expect("lent").0
-    }
-
-    pub fn state(&mut self, index: usize) -> &mut T {
-        &mut self.slots[index].lease.as_mut().expect("lent").1
-    }
-
-    pub fn lent(&mut self) -> impl Iterator<Item = (usize, &Lease, &mut T)> {
-        let slots = self.slots.iter_mut().enumerate();
-        slots.filter_map(|(index, slot)| slot.lease.as_mut().map(|(lease, t)| (index, &*lease, t)))
+        self.slots[index].lease.as_ref().expect("lent")
     }
 
     /// All of BAR 0.
@@ -98,7 +106,7 @@ impl<T> Functions<T> {
     }
 
     /// The physical addresses that the function's holder may map.
-    pub fn exposed(&self, index: usize) -> Range<u64> {
+    fn exposed(&self, index: usize) -> Range<u64> {
         let base = self.slots[index].vf.regions[0].start;
         base + self.exposed.start..base + self.exposed.end
     }

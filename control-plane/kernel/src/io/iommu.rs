@@ -4,7 +4,7 @@ use super::machine::Machine;
 use crate::arch::vector::Vector;
 use crate::memory::{Account, Charge, Frame, PAGE, Pinned};
 use alloc::vec::Vec;
-use arrakis_abi::{Error, Handle};
+use arrakis_abi::Error;
 use arrakis_drivers::hal::{Dma, Mmio, Window};
 use arrakis_drivers::pci::{Address, Message};
 use arrakis_drivers::platform::{self, Platform};
@@ -35,7 +35,6 @@ struct Space {
 }
 
 struct Pin {
-    memory: Handle,
     addresses: Range<u64>,
     _frames: Pinned,
     _charge: Charge,
@@ -95,8 +94,8 @@ impl Iommu {
         Ok(())
     }
 
-    /// Frees an application's domain and pins. No device may still be attached to it: detaching the
-    /// last also emptied the unit's caches.
+    /// Frees an application's domain. No device may still be attached to it: detaching the last also
+    /// emptied the unit's caches.
     pub fn evict(&mut self, app: u16) {
         self.spaces[usize::from(app)] = None;
     }
@@ -105,18 +104,9 @@ impl Iommu {
         1 + self.spaces.iter().flatten().count()
     }
 
-    /// Maps a memory object, if it is not yet mapped, and returns its device address.
-    pub fn pin(
-        &mut self,
-        app: u16,
-        account: &Account,
-        memory: Handle,
-        commit: impl FnOnce() -> Result<Pinned, Error>,
-    ) -> Result<u64, Error> {
-        if let Some(pin) = self.pins(app).iter().find(|pin| pin.memory == memory) {
-            return Ok(pin.addresses.start);
-        }
-        let (charge, frames) = (account.charge(PIN_COST)?, commit()?);
+    /// Maps pages, and returns their device address.
+    pub fn pin(&mut self, app: u16, account: &Account, frames: Pinned) -> Result<u64, Error> {
+        let charge = account.charge(PIN_COST)?;
         let (index, addresses) = first_gap(self.pins(app), frames.pages() * PAGE)?;
         self.admit(app, account)?;
         let space = self.spaces[usize::from(app)].as_mut().expect("just admitted");
@@ -126,22 +116,17 @@ impl Iommu {
             outcome => insist(outcome),
         }
         let address = addresses.start;
-        space.pins.insert(index, Pin { memory, addresses, _frames: frames, _charge: charge });
+        space.pins.insert(index, Pin { addresses, _frames: frames, _charge: charge });
         Ok(address)
     }
 
-    pub fn unpin(&mut self, app: u16, memory: Handle) {
+    pub fn unpin(&mut self, app: u16, address: u64) {
         if let Some(space) = &mut self.spaces[usize::from(app)]
-            && let Some(index) = space.pins.iter().position(|pin| pin.memory == memory)
+            && let Ok(index) = space.pins.binary_search_by_key(&address, |pin| pin.addresses.start)
         {
             insist(self.unit.unmap(&mut space.domain, space.pins[index].addresses.clone()));
             space.pins.remove(index);
         }
-    }
-
-    pub fn is_pinned(&self, app: u16, start: u64, len: u64) -> bool {
-        let holds = |all: &Range<u64>| all.contains(&start) && len <= all.end - start;
-        self.pins(app).iter().any(|pin| holds(&pin.addresses))
     }
 
     fn pins(&self, app: u16) -> &[Pin] {

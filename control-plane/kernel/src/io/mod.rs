@@ -8,28 +8,25 @@ mod functions;
 mod iommu;
 mod machine;
 mod network;
-mod requests;
 mod storage;
 
 use crate::acpi::Acpi;
-use crate::memory::Charge;
-use alloc::{boxed::Box, string::String, vec::Vec};
+use crate::memory::{Account, Pinned};
+use alloc::{string::String, vec::Vec};
 use arrakis_abi::console::Resources;
-use arrakis_abi::filter::Filter;
 use arrakis_abi::grant::Grant;
-use arrakis_abi::{Error, Handle};
+use arrakis_abi::Error;
 use arrakis_drivers::platform;
 use arrakis_drivers::vtd::Fault;
-use arrakis_policy::Holders;
-use core::ops::Range;
+use arrakis_policy::plane::Line;
 use devices::Devices;
+use functions::Lease;
 
 /// Later faults of one application are only counted, so that it cannot flood the operator.
 const FAULTS_SHOWN: u64 = 8;
 
 pub struct Io {
     devices: Devices,
-    holders: Holders,
     /// By application.
     tenants: Vec<Tenant>,
     /// Faults of devices that nobody holds.
@@ -38,17 +35,7 @@ pub struct Io {
 
 struct Tenant {
     name: String,
-    /// How many storage functions are kept for it.
-    vsics: usize,
     faults: u64,
-}
-
-/// What a handle can name. A VIC is the index of its virtual function.
-pub enum Object {
-    Vnic(usize),
-    Vsic(usize),
-    Filter { filter: Box<Filter>, _charge: Charge },
-    Vsa(Box<storage::Vsa>),
 }
 
 impl Io {
@@ -65,85 +52,42 @@ impl Io {
         }
         let tenant = |grant: &&Grant| Tenant {
             name: grant.name.clone(),
-            vsics: grant.vsas.len(),
             faults: 0,
         };
         let tenants = grants.iter().map(tenant).collect();
-        Self { devices, holders: Holders::default(), tenants, stray_faults: 0 }
+        Self { devices, tenants, stray_faults: 0 }
     }
 
-    /// Gives back an object whose registers are no longer mapped.
-    pub fn close(&mut self, app: u16, handle: Handle, object: Object) {
-        match (&object, &mut self.devices.network) {
-            (Object::Filter { .. }, Some(network)) => network.withdraw_filter(app, handle),
-            _ => self.release(object),
+    /// Lets an application's devices reach pages, and returns their address for them.
+    pub fn pin(&mut self, app: u16, account: &Account, pages: Pinned) -> Result<u64, Error> {
+        self.devices.iommu.as_mut().ok_or(Error::Denied)?.pin(app, account, pages)
+    }
+
+    pub fn unpin(&mut self, app: u16, address: u64) {
+        self.devices.iommu.iter_mut().for_each(|iommu| iommu.unpin(app, address));
+    }
+
+    /// Frees the IOMMU domain of an application that has ended and holds nothing.
+    pub fn evict(&mut self, app: u16) {
+        self.devices.iommu.iter_mut().for_each(|iommu| iommu.evict(app));
+    }
+
+    /// Lets a queue raise its interrupt once.
+    pub fn arm(&self, line: Line) {
+        self.lease_of(line).into_iter().for_each(|lease| lease.set_armed(true));
+    }
+
+    /// Serves a device's interrupt. If it is a queue's, returns whose.
+    pub fn interrupt(&mut self, line: Line) -> Option<u16> {
+        let app = self.lease_of(line).inspect(|lease| lease.set_armed(false)).map(|lease| lease.app);
+        if app.is_none() {
+            self.collect_faults();
         }
+        app
     }
 
-    fn release(&mut self, object: Object) {
-        // A fault is put down to whoever holds the function when the record is read.
-        self.collect_faults();
-        let Devices { iommu, network, storage } = &mut self.devices;
-        match (object, iommu, network, storage) {
-            (Object::Vnic(index), Some(iommu), Some(network), _) => {
-                self.holders.release_address(network.destroy(iommu, index));
-            }
-            (Object::Vsic(index), Some(iommu), _, Some(storage)) => storage.destroy(iommu, index),
-            (Object::Vsa(vsa), _, _, Some(storage)) => {
-                storage.release(&vsa);
-                self.holders.release_vsa(&vsa.name);
-            }
-            _ => {}
-        }
-    }
-
-    /// Puts a memory object out of the devices' reach, if it was within it.
-    pub fn unpin(&mut self, app: u16, memory: Handle) {
-        if let Some(iommu) = &mut self.devices.iommu {
-            iommu.unpin(app, memory);
-        }
-    }
-
-    /// Takes back everything from an application that has ended. Its memory goes last.
-    pub fn teardown(&mut self, app: u16, mut objects: Vec<Object>) {
-        // A VSIC finishes its commands as it stops, for which it must still have its VSAs.
-        objects.sort_unstable_by_key(|object| matches!(object, Object::Vsa(_)));
-        objects.into_iter().for_each(|object| self.release(object));
-        if let Some(iommu) = &mut self.devices.iommu {
-            iommu.evict(app);
-        }
-        self.tenants[usize::from(app)].vsics = 0;
-    }
-
-    /// The physical addresses that the holder of a VIC may map.
-    pub fn registers(&self, _app: u16, object: &Object) -> Result<Range<u64>, Error> {
-        match (object, &self.devices.network, &self.devices.storage) {
-            (&Object::Vnic(index), Some(network), _) => Ok(network.functions.exposed(index)),
-            (&Object::Vsic(index), _, Some(storage)) => Ok(storage.functions.exposed(index)),
-            _ => Err(Error::BadHandle),
-        }
-    }
-
-    /// The vector that a VIC's queue raises while it is [unmasked](Self::set_masked).
-    pub fn queue_vector(&mut self, _app: u16, object: &Object, queue: u16) -> Result<u8, Error> {
-        let lease = match (object, &self.devices.network, &self.devices.storage) {
-            (&Object::Vnic(index), Some(network), _) => network.functions.lease(index),
-            (&Object::Vsic(index), _, Some(storage)) => storage.functions.lease(index),
-            _ => return Err(Error::BadHandle),
-        };
-        if queue == 0 { Ok(lease.vector.number()) } else { Err(Error::Invalid) }
-    }
-
-    pub fn set_masked(&mut self, vector: u8, masked: bool) {
-        if let Some(lease) = self.devices.leases().find(|lease| lease.vector.number() == vector) {
-            lease.msix.set_masked(masked);
-        }
-    }
-
-    /// Handles a device vector that is no doorbell's.
-    pub fn interrupt(&mut self, vector: u8) {
-        self.set_masked(vector, true);
-        self.collect_faults();
+    fn lease_of(&self, line: Line) -> Option<&Lease> {
+        self.devices.leases().find(|lease| Line::from(lease.vector.number()) == line)
     }
 
     pub fn resources(&self, resources: &mut Resources) {
@@ -166,6 +110,7 @@ impl Io {
         }
     }
 
+    /// A fault is put down to whoever holds the function when the record is read.
     fn collect_faults(&mut self) {
         let mut faults = Vec::new();
         if let Some(iommu) = &mut self.devices.iommu {

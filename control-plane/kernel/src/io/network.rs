@@ -1,33 +1,32 @@
 //! VNICs: the NIC's virtual functions, one for each address that is held.
 
-use super::functions::Functions;
+use super::functions::{Functions, Lent};
 use super::iommu::{Iommu, Reach};
 use super::machine::Machine;
 use super::report;
-use alloc::collections::BTreeSet;
-use arrakis_abi::control::{Enforcer, NicModel, VnicInfo};
+use crate::clock;
+use crate::kernel::Kernel;
+use alloc::vec::Vec;
+use arrakis_abi::control::NicModel;
 use arrakis_abi::filter::Filter;
-use arrakis_abi::grant::Grant;
 use arrakis_abi::{Error, Handle};
 use arrakis_drivers::hal::Window;
 use arrakis_drivers::intel::igb::{self, PhysicalFunction};
 use arrakis_drivers::pci::Endpoint;
 use arrakis_drivers::platform::{self, Platform};
-use arrakis_policy::mac_address;
-use core::net::IpAddr;
+use arrakis_policy::plane::{self, App, Card, Setback, Steering};
 
 pub const NAME: &str = "the NIC";
 const VF_REGISTERS_LEN: u64 = 0x4000;
+const LINK_PATIENCE: u64 = 10 * clock::SECOND;
 
 pub struct Network {
     card: PhysicalFunction<Window>,
-    pub functions: Functions<Vnic>,
-}
-
-pub struct Vnic {
-    address: IpAddr,
-    /// The handles of its receive filters.
-    receivers: BTreeSet<u64>,
+    pub functions: Functions,
+    /// The receive filters of each function.
+    receivers: [Vec<Handle>; igb::MAX_VFS as usize],
+    /// When those who wait for the link give up.
+    link_due: Option<u64>,
 }
 
 impl Network {
@@ -39,56 +38,72 @@ impl Network {
         }
         let card = PhysicalFunction::new(Machine::KERNEL.registers(registers), &Machine::KERNEL)?;
         let vfs = endpoint.enable_vfs(&Machine::KERNEL, igb::MAX_VFS)?;
-        Ok(Self { card, functions: Functions::new(vfs, 0..VF_REGISTERS_LEN)? })
+        let functions = Functions::new(vfs, 0..VF_REGISTERS_LEN)?;
+        Ok(Self { card, functions, receivers: Default::default(), link_due: None })
     }
 
-    pub fn create(&mut self, iommu: &mut Iommu, app: u16, address: IpAddr) -> Result<usize, Error> {
-        self.card.wait_for_link(&Machine::KERNEL).map_err(report(NAME))?;
-        let index =
-            self.functions.lend(iommu, app, Vnic { address, receivers: BTreeSet::new() })?;
-        iommu.attach(self.functions.lease(index).device, Reach::Application(app));
-        self.card.open(index, mac_address(address));
-        Ok(index)
-    }
-
-    pub fn info(&mut self, index: usize, handle: Handle) -> VnicInfo {
-        VnicInfo {
-            handle,
-            model: NicModel::Intel82576,
-            mac: mac_address(self.functions.state(index).address),
-            queues: 1,
-            registers_len: VF_REGISTERS_LEN,
+    fn await_link(&mut self) -> Result<(), Setback> {
+        let due = self.link_due.take().unwrap_or(clock::now() + LINK_PATIENCE);
+        if self.card.has_link() {
+            return Ok(());
         }
+        if clock::now() > due {
+            return Err(report(NAME)(platform::Error::Timeout("get a link")).into());
+        }
+        self.link_due = Some(due);
+        Err(Setback::Later)
+    }
+}
+
+impl Kernel {
+    /// Only a grant with an address leads here, and the boot found these for it.
+    fn network(&mut self) -> (&mut Network, &mut Iommu) {
+        let devices = &mut self.io.devices;
+        devices.network.as_mut().zip(devices.iommu.as_mut()).expect("started at boot")
+    }
+}
+
+impl plane::Network for Kernel {
+    type Vnic = usize;
+
+    fn create_vnic(&mut self, app: App, mac: [u8; 6]) -> Result<(Lent, Card), Setback> {
+        let account = self.account(app).clone();
+        let (network, iommu) = self.network();
+        network.await_link()?;
+        iommu.admit(app, &account)?;
+        let function = network.functions.lend(iommu, app)?;
+        iommu.attach(network.functions.lease(function.id).device, Reach::Application(app));
+        network.card.open(function.id, mac);
+        Ok((function, Card { model: NicModel::Intel82576, registers_len: VF_REGISTERS_LEN }))
     }
 
-    pub fn assign_filter(
+    /// The 82576's other filters choose among a function's queues, and none of them drops a frame.
+    fn steer(
         &mut self,
-        index: usize,
-        grant: &Grant,
-        handle: Handle,
+        &mut index: &mut usize,
+        _queue: u16,
+        name: Handle,
         filter: &Filter,
-    ) -> Result<Enforcer, Error> {
-        let vnic = self.functions.state(index);
-        let enforcer = arrakis_policy::filter::enforcer(grant, filter, vnic.address)?;
+    ) -> Result<Steering, Error> {
+        let (network, _) = self.network();
         if filter.receive {
-            vnic.receivers.insert(handle.0);
-            self.card.set_receiving(index, true);
+            network.receivers[index].push(name);
+            network.card.set_receiving(index, true);
         }
-        Ok(enforcer)
+        Ok(Steering::ByMac)
     }
 
-    /// Takes a filter off each of an application's VNICs.
-    pub fn withdraw_filter(&mut self, app: u16, handle: Handle) {
-        for (index, lease, vnic) in self.functions.lent() {
-            if lease.app == app && vnic.receivers.remove(&handle.0) && vnic.receivers.is_empty() {
-                self.card.set_receiving(index, false);
-            }
-        }
+    fn unsteer(&mut self, &mut index: &mut usize, name: Handle) {
+        let (network, _) = self.network();
+        network.receivers[index].retain(|&other| other != name);
+        network.card.set_receiving(index, !network.receivers[index].is_empty());
     }
 
-    /// Returns the address that the VNIC had.
-    pub fn destroy(&mut self, iommu: &mut Iommu, index: usize) -> IpAddr {
-        self.card.close(index);
-        self.functions.take_back(iommu, index).address
+    fn destroy_vnic(&mut self, index: usize) {
+        self.io.collect_faults();
+        let (network, iommu) = self.network();
+        network.receivers[index].clear();
+        network.card.close(index);
+        network.functions.take_back(iommu, index);
     }
 }

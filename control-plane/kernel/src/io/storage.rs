@@ -1,13 +1,14 @@
 //! VSICs, which are the drive's virtual functions, and the VSAs that they may reach.
 
 use super::drive::{Drive, REGISTERS_LEN, kernel_rings};
-use super::functions::Functions;
+use super::functions::{Functions, Lease, Lent};
 use super::iommu::{Iommu, KernelPage, Reach};
 use super::machine::Machine;
 use super::report;
+use crate::kernel::Kernel;
 use crate::memory::PAGE;
-use alloc::{string::String, vec::Vec};
-use arrakis_abi::control::{VsaInfo, VsicInfo};
+use alloc::vec::Vec;
+use arrakis_abi::control::VsicInfo;
 use arrakis_abi::{Error, Handle};
 use arrakis_drivers::hal::Window;
 use arrakis_drivers::nvme::controller::{Controller, DOORBELL_PAGE, Rings};
@@ -15,6 +16,7 @@ use arrakis_drivers::nvme::primary::ControllerId;
 use arrakis_drivers::nvme::queue::{COMMAND_SIZE, COMPLETION_SIZE, Status};
 use arrakis_drivers::pci::Endpoint;
 use arrakis_drivers::platform;
+use arrakis_policy::plane::{self, App, Setback};
 use arrakis_policy::vsa::{self, Table};
 
 pub const NAME: &str = "the NVMe drive";
@@ -23,19 +25,10 @@ const MAX_VFS: u16 = 64;
 pub struct Storage {
     drive: Drive,
     table: Table,
-    /// A VSIC's state is where its doorbells are.
-    pub functions: Functions<Rings<usize>>,
+    pub functions: Functions,
     secondaries: Vec<ControllerId>,
     /// The admin rings of whichever function is being set up.
     admin: Rings<KernelPage>,
-}
-
-/// A VSA that is held.
-pub struct Vsa {
-    pub name: String,
-    /// The most bytes that the grant allows.
-    limit: u64,
-    namespace: u32,
 }
 
 impl Storage {
@@ -57,38 +50,7 @@ impl Storage {
         })
     }
 
-    /// A VF's admin queue can take any namespace, and its doorbell shares a page with the I/O queue's.
-    /// So the function is set up inside the kernel's domain and only then moved to the application's,
-    /// where ringing that doorbell can only fault.
-    pub fn create(
-        &mut self,
-        iommu: &mut Iommu,
-        app: u16,
-        rings: Rings<u64>,
-        depth: u16,
-    ) -> Result<usize, Error> {
-        if depth < 2 || !(rings.submissions | rings.completions).is_multiple_of(PAGE) {
-            return Err(Error::Invalid);
-        }
-        let pinned = |ring, entry| iommu.is_pinned(app, ring, u64::from(depth) * entry as u64);
-        if !pinned(rings.submissions, COMMAND_SIZE) || !pinned(rings.completions, COMPLETION_SIZE) {
-            return Err(Error::BadAddress);
-        }
-        let index = self.functions.lend(iommu, app, Rings { submissions: 0, completions: 0 })?;
-        let device = self.functions.lease(index).device;
-        iommu.attach(device, Reach::Kernel);
-        *self.functions.state(index) =
-            self.start(index, rings, depth).inspect_err(|_| self.destroy(iommu, index))?;
-        iommu.attach(device, Reach::Application(app));
-        Ok(index)
-    }
-
-    fn start(
-        &mut self,
-        index: usize,
-        rings: Rings<u64>,
-        depth: u16,
-    ) -> Result<Rings<usize>, Error> {
+    fn start(&mut self, index: usize, rings: Rings<u64>, depth: u16) -> Result<Rings<usize>, Error> {
         self.drive.primary.bring_online(self.secondaries[index]).map_err(report(NAME))?;
         let (registers, clock) = (self.functions.registers(index), &Machine::KERNEL);
         let mut controller =
@@ -99,50 +61,8 @@ impl Storage {
         controller.create_io_queue(clock, rings, depth).map_err(report(NAME))
     }
 
-    pub fn info(&mut self, index: usize, handle: Handle) -> VsicInfo {
-        let doorbells = self.functions.state(index);
-        VsicInfo {
-            handle,
-            submission_doorbell: doorbells.submissions as u32,
-            completion_doorbell: doorbells.completions as u32,
-            max_transfer: self.drive.primary.max_transfer(),
-        }
-    }
-
-    pub fn destroy(&mut self, iommu: &mut Iommu, index: usize) {
+    fn stop(&mut self, index: usize) {
         insist(self.drive.primary.take_offline(self.secondaries[index]));
-        self.functions.take_back(iommu, index);
-    }
-
-    pub fn acquire(&mut self, name: &str, limit: u64) -> Result<Vsa, Error> {
-        let area = self.table.acquire(&mut self.drive, name).map_err(refusal)?;
-        Ok(Vsa { name: name.into(), limit, namespace: area.namespace() })
-    }
-
-    /// Everything but the handle of a VSA that is held.
-    pub fn describe(&self, vsa: &Vsa) -> impl FnOnce(Handle) -> VsaInfo + use<> {
-        let sector_size = self.drive.sector_size(vsa.namespace);
-        let extents = self.table.get(&vsa.name).expect("acquired").extents.clone();
-        move |handle| VsaInfo { handle, sector_size, extents }
-    }
-
-    pub fn resize(&mut self, vsa: &Vsa, size: u64) -> Result<(), Error> {
-        if size > vsa.limit {
-            return Err(Error::Denied);
-        }
-        self.table.resize(&mut self.drive, &vsa.name, size).map(drop).map_err(refusal)
-    }
-
-    pub fn assign(&mut self, index: usize, vsa: &Vsa) -> Result<(), Error> {
-        let (primary, secondary) = (&mut self.drive.primary, self.secondaries[index]);
-        if primary.holder(vsa.namespace).is_some_and(|holder| holder != secondary) {
-            return Err(Error::InUse);
-        }
-        primary.attach(vsa.namespace, Some(secondary)).map_err(report(NAME))
-    }
-
-    pub fn release(&mut self, vsa: &Vsa) {
-        insist(self.drive.primary.attach(vsa.namespace, None));
     }
 
     pub fn shut_down(&mut self) {
@@ -150,19 +70,87 @@ impl Storage {
     }
 }
 
-fn refusal(error: vsa::Error<platform::Error>) -> Error {
-    match error {
-        vsa::Error::PoolFull | vsa::Error::TooLarge(_) => Error::NoSpace,
-        vsa::Error::Pool(platform::Error::Refused { status, .. })
-            if Status(status) == Status::CAPACITY_EXCEEDED =>
-        {
-            Error::NoSpace
+impl Kernel {
+    /// Only a grant with a VSA leads here, and the boot found these for it.
+    fn storage(&mut self) -> (&mut Storage, &mut Iommu) {
+        let devices = &mut self.io.devices;
+        devices.storage.as_mut().zip(devices.iommu.as_mut()).expect("started at boot")
+    }
+}
+
+impl plane::Storage for Kernel {
+    type Vsic = usize;
+    type Pool = Drive;
+
+    fn store(&mut self) -> Option<(&mut Table, &mut Drive)> {
+        self.io.devices.storage.as_mut().map(|storage| (&mut storage.table, &mut storage.drive))
+    }
+
+    fn explain(&mut self, error: vsa::Error<platform::Error>) -> Error {
+        match error {
+            vsa::Error::Pool(platform::Error::Refused { status, .. })
+                if Status(status) == Status::CAPACITY_EXCEEDED =>
+            {
+                Error::NoSpace
+            }
+            vsa::Error::Pool(error) => report(NAME)(error),
+            error => {
+                crate::warn!("{error}");
+                Error::Device
+            }
         }
-        vsa::Error::Pool(error) => report(NAME)(error),
-        error => {
-            crate::warn!("{error}");
-            Error::Device
+    }
+
+    fn storage_functions(&self) -> usize {
+        self.io.devices.storage.as_ref().map_or(0, |storage| storage.functions.count())
+    }
+
+    fn create_vsic(&mut self, app: App) -> Result<Lent, Setback> {
+        let (storage, iommu) = self.storage();
+        storage.functions.lend(iommu, app)
+    }
+
+    /// A VF's admin queue can take any namespace, and its doorbell shares a page with the I/O queue's.
+    /// So the function is set up inside the kernel's domain and only then moved to the application's,
+    /// where ringing that doorbell can only fault.
+    fn start_vsic(&mut self, &mut index: &mut usize, rings: plane::Rings) -> Result<VsicInfo, Error> {
+        let plane::Rings { address, len, depth } = rings;
+        let bytes = |entry: usize| (u64::from(depth) * entry as u64).next_multiple_of(PAGE);
+        if depth < 2 || bytes(COMMAND_SIZE) + bytes(COMPLETION_SIZE) > len {
+            return Err(Error::Invalid);
         }
+        let rings = Rings { submissions: address, completions: address + bytes(COMMAND_SIZE) };
+        let (storage, iommu) = self.storage();
+        let &Lease { app, device, .. } = storage.functions.lease(index);
+        iommu.attach(device, Reach::Kernel);
+        let started = storage.start(index, rings, depth).inspect_err(|_| storage.stop(index));
+        iommu.attach(device, if started.is_ok() { Reach::Application(app) } else { Reach::Nothing });
+        started.map(|doorbells| VsicInfo {
+            handle: Handle(0),
+            submission_doorbell: doorbells.submissions as u32,
+            completion_doorbell: doorbells.completions as u32,
+            max_transfer: storage.drive.primary.max_transfer(),
+        })
+    }
+
+    fn attach(&mut self, &mut index: &mut usize, namespace: u32) -> Result<(), Error> {
+        let (storage, _) = self.storage();
+        let (primary, secondary) = (&mut storage.drive.primary, storage.secondaries[index]);
+        if primary.holder(namespace).is_some_and(|holder| holder != secondary) {
+            return Err(Error::InUse);
+        }
+        primary.attach(namespace, Some(secondary)).map_err(report(NAME))
+    }
+
+    fn detach(&mut self, _: &mut usize, namespace: u32) {
+        insist(self.storage().0.drive.primary.attach(namespace, None));
+    }
+
+    fn destroy_vsic(&mut self, index: usize) {
+        self.io.collect_faults();
+        let (storage, iommu) = self.storage();
+        storage.stop(index);
+        storage.functions.take_back(iommu, index);
     }
 }
 

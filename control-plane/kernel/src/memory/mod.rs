@@ -4,6 +4,7 @@ mod account;
 mod fault;
 pub mod frames;
 pub mod heap;
+mod host;
 mod object;
 pub mod physical;
 mod ram;

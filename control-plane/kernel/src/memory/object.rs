@@ -1,12 +1,13 @@
 //! Memory that exists apart from any address space, and can be mapped into several.
 
 use super::table::{Entry, PRESENT, Table};
-use super::{Account, Charge, Fault, Frame, OutOfMemory, PAGE, USER_END, frames, physical};
+use super::{Account, Charge, Fault, Frame, OutOfMemory, PAGE, USER_END, frames, page_of, physical};
 use crate::errno::{EACCES, EBUSY, EINVAL, Errno};
 use alloc::rc::Rc;
 use arrakis_drivers::hal::Mmio;
 use core::cell::{Cell, RefCell};
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
 use zerocopy::FromBytes;
 
 pub struct MemoryObject {
@@ -18,6 +19,8 @@ pub struct MemoryObject {
 enum Pages {
     /// Zeros until touched.
     Sparse { table: RefCell<Table>, pins: Cell<u32>, _charge: Charge },
+    /// Another application's, until they are revoked.
+    Lent { pages: RefCell<Option<Pinned>>, _charge: Charge },
     /// Read-only RAM from this address, which outlives every application.
     Image(u64),
     /// A device's registers from this address.
@@ -49,6 +52,12 @@ impl MemoryObject {
         Self { len: Cell::new(range.end - range.start), pages: Pages::Registers(range.start) }
     }
 
+    pub fn lent(pages: Pinned, account: &Account) -> Result<Self, OutOfMemory> {
+        let charge = account.charge(size_of::<Self>() as u64)?;
+        let len = Cell::new(pages.0.len());
+        Ok(Self { len, pages: Pages::Lent { pages: RefCell::new(Some(pages)), _charge: charge } })
+    }
+
     pub fn len(&self) -> u64 {
         self.len.get()
     }
@@ -61,9 +70,12 @@ impl MemoryObject {
         matches!(self.pages, Pages::Registers(_))
     }
 
-    /// Makes every later fault on it fail. Present mappings are the caller's to remove.
+    /// Makes every later fault on it fail. Present mappings must have been removed.
     pub fn revoke(&self) {
         self.len.set(0);
+        if let Pages::Lent { pages, .. } = &self.pages {
+            pages.take();
+        }
     }
 
     /// The frame behind a page, if it has one yet.
@@ -71,6 +83,7 @@ impl MemoryObject {
         match &self.pages {
             _ if offset >= self.len() => None,
             Pages::Image(start) | Pages::Registers(start) => Some(start + offset),
+            Pages::Lent { pages, .. } => pages.borrow().as_ref()?.0.resident(offset),
             Pages::Sparse { table, .. } => {
                 Some(table.borrow().entry(offset)).filter(|e| e.has(PRESENT)).map(Entry::address)
             }
@@ -123,7 +136,7 @@ impl MemoryObject {
     }
 }
 
-/// Keeps a memory object's frames where they are, for a device.
+/// Keeps a memory object's frames where they are, for a device or another application.
 pub struct Pinned(Rc<MemoryObject>);
 
 impl Pinned {
@@ -134,6 +147,23 @@ impl Pinned {
     /// The physical address of each page.
     pub fn frames(&self) -> impl Iterator<Item = u64> {
         (0..self.pages()).map(|page| self.0.resident(page * PAGE).expect("pinned pages stay"))
+    }
+
+    #[allow(unsafe_code)]
+    pub fn word(&self, offset: u64) -> &AtomicU64 {
+        let frame = self.0.resident(page_of(offset)).filter(|_| offset.is_multiple_of(8));
+        let address = frame.expect("an aligned offset within the object") + offset % PAGE;
+        // SAFETY: the word is aligned, and its frame stays for as long as this pin.
+        unsafe { &*physical::pointer(address) }
+    }
+}
+
+impl Clone for Pinned {
+    fn clone(&self) -> Self {
+        if let Pages::Sparse { pins, .. } = &self.0.pages {
+            pins.set(pins.get() + 1);
+        }
+        Self(self.0.clone())
     }
 }
 

@@ -8,7 +8,7 @@ mod thread;
 
 pub use process::{Alarm, Change, Process, Usage};
 pub use scheduler::Scheduler;
-pub use sleep::{Key, OnSignal, Sleepers, Timer};
+pub use sleep::{Key, OnSignal, Sleep, Sleepers, Timer};
 pub use thread::{Call, State, Thread};
 
 use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};

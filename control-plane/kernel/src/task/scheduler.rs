@@ -129,6 +129,7 @@ impl Kernel {
 
     /// Takes a thread out of the system, wherever it is. It runs no further instruction.
     pub fn remove_thread(&mut self, id: Id) -> Thread {
+        self.abandon_batch(id);
         let mut thread = self.threads.remove(id);
         match &thread.state {
             State::Ready => drop(self.scheduler.queue.remove(&(thread.virtual_time, id))),

@@ -4,9 +4,11 @@ use super::{Alarm, Id, State};
 use crate::calls::Stop;
 use crate::clock;
 use crate::kernel::Kernel;
+use crate::memory::OutOfMemory;
 use crate::signal::{Info, Signal, Target};
 use alloc::collections::{BTreeMap, BTreeSet};
-use arrakis_abi::call::{FOREVER, MAX_DOORBELLS};
+use alloc::vec::Vec;
+use arrakis_abi::call::FOREVER;
 
 /// The least time between two rings of a repeating alarm, which could otherwise fill a CPU.
 const MIN_ALARM_GAP: u64 = 50_000;
@@ -51,9 +53,15 @@ pub enum OnSignal {
 
 /// Where a sleeping thread is listed.
 pub struct Sleep {
-    keys: [Option<Key>; MAX_DOORBELLS + 1],
+    keys: Vec<Key>,
     ticket: u64,
     deadline: u64,
+}
+
+impl Sleep {
+    /// What a key can take of the heap, and how many of them a thread has paid for in advance.
+    pub const KEY_COST: usize = 160;
+    pub const FREE_KEYS: usize = 4;
 }
 
 #[derive(Default)]
@@ -71,11 +79,12 @@ impl Sleepers {
 
     fn add(&mut self, id: Id, keys: impl Iterator<Item = (Key, u32)>, deadline: u64) -> Sleep {
         self.last_ticket += 1;
-        let mut sleep = Sleep { keys: [None; _], ticket: self.last_ticket, deadline };
-        for (place, (key, bits)) in sleep.keys.iter_mut().zip(keys) {
-            *place = Some(key);
-            self.queues.insert((key, sleep.ticket), (id, bits));
-        }
+        let ticket = self.last_ticket;
+        let list = |(key, bits)| {
+            self.queues.insert((key, ticket), (id, bits));
+            key
+        };
+        let sleep = Sleep { keys: keys.map(list).collect(), ticket, deadline };
         if deadline != FOREVER {
             self.timers.insert((deadline, Timer::Thread(id)));
         }
@@ -83,7 +92,7 @@ impl Sleepers {
     }
 
     pub(super) fn remove(&mut self, id: Id, sleep: &Sleep) {
-        for &key in sleep.keys.iter().flatten() {
+        for &key in &sleep.keys {
             self.queues.remove(&(key, sleep.ticket));
         }
         self.timers.remove(&(sleep.deadline, Timer::Thread(id)));
@@ -129,6 +138,14 @@ impl Kernel {
         }
     }
 
+    /// Pays for what a thread's call keeps on the heap while it sleeps.
+    pub fn charge_call(&mut self, id: Id, bytes: usize) -> Result<(), OutOfMemory> {
+        let charge = &mut self.threads[id].call_mut().charge;
+        *charge = None;
+        *charge = Some(self.applications[usize::from(id.app)].account.charge(bytes as u64)?);
+        Ok(())
+    }
+
     pub fn is_past(&self, deadline: u64) -> bool {
         deadline != FOREVER && clock::now() >= deadline
     }
@@ -160,9 +177,9 @@ impl Kernel {
             let listing = |&key: &Key| {
                 (if key == from { to } else { key }, self.sleepers.queues[&(key, sleep.ticket)].1)
             };
-            let keys = sleep.keys.map(|key| key.as_ref().map(listing));
+            let keys: Vec<_> = sleep.keys.iter().map(listing).collect();
             self.sleepers.remove(id, sleep);
-            *sleep = self.sleepers.add(id, keys.into_iter().flatten(), sleep.deadline);
+            *sleep = self.sleepers.add(id, keys.into_iter(), sleep.deadline);
         }
     }
 

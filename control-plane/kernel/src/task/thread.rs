@@ -8,10 +8,11 @@ use crate::arch::trap::Registers;
 use crate::memory::{Account, AddressSpace, Charge, OutOfMemory};
 use crate::signal::ThreadSignals;
 use alloc::rc::Rc;
+use arrakis_policy::plane::Batch;
 use core::cell::RefCell;
 
-/// What a thread's places in queues and timers can take of the heap.
-const LISTINGS_COST: usize = 512;
+/// What a thread's places in the run queue and the timers, and among sleepers, can take of the heap.
+const LISTINGS_COST: usize = 256 + Sleep::FREE_KEYS * Sleep::KEY_COST;
 
 pub struct Thread {
     pub process: Id,
@@ -50,6 +51,10 @@ pub struct Call {
     pub awaited: u64,
     /// The child that a `vfork` waits for.
     pub child: Option<Id>,
+    /// The control requests that are left.
+    pub batch: Option<Batch>,
+    /// For what it keeps while it sleeps, beyond what every thread pays for.
+    pub charge: Option<Charge>,
 }
 
 impl Call {

@@ -4,9 +4,9 @@ use super::calls::exchange;
 use alloc::{vec, vec::Vec};
 use arrakis_abi::call::MAX_MESSAGE;
 use arrakis_abi::channel::{ChannelInfo, Name};
-use arrakis_abi::control::{Enforcer, Rate, Reply, Request, Source, VnicInfo, VsaInfo, VsicInfo};
+use arrakis_abi::control::{Enforcer, Reply, Request, Source, VnicInfo, VsaInfo, VsicInfo};
 use arrakis_abi::filter::Filter;
-use arrakis_abi::grant::Grant;
+use arrakis_abi::grant::{Grant, Rate};
 use arrakis_abi::{Error, Handle};
 use core::net::IpAddr;
 
@@ -112,13 +112,13 @@ pub fn assign_filter(vnic: Handle, queue: u16, filter: Handle) -> Result<Enforce
     Ok(ask!(Request::AssignFilter { vnic, queue, filter } => Enforcer))
 }
 
-pub fn create_vsic(
-    submissions: u64,
-    completions: u64,
-    depth: u16,
-) -> Result<(OwnedHandle, VsicInfo), Error> {
-    let info = ask!(Request::CreateStartedVsic { submissions, completions, depth } => Vsic);
+pub fn create_vsic() -> Result<(OwnedHandle, VsicInfo), Error> {
+    let info = ask!(Request::CreateVsic => Vsic);
     Ok((OwnedHandle(info.handle), info))
+}
+
+pub fn start_vsic(vsic: Handle, rings: Handle, depth: u16) -> Result<VsicInfo, Error> {
+    Ok(ask!(Request::StartVsic { vsic, rings, depth } => Vsic))
 }
 
 pub fn acquire_vsa(name: &str) -> Result<(OwnedHandle, VsaInfo), Error> {
@@ -136,6 +136,10 @@ pub fn assign_vsa(vsic: Handle, vsa: Handle) -> Result<Enforcer, Error> {
 
 pub fn create_doorbell(source: Source) -> Result<OwnedHandle, Error> {
     Ok(OwnedHandle(ask!(Request::CreateDoorbell(source) => Handle)))
+}
+
+pub fn add_source(doorbell: Handle, source: Source) -> Result<(), Error> {
+    control(&Request::AddSource { doorbell, source }).map(drop)
 }
 
 pub fn set_rate(vic: Handle, rate: Rate) -> Result<Enforcer, Error> {

@@ -96,16 +96,15 @@ fn holders() {
 }
 
 fn malformed() {
-    let ring = Memory::new(1);
-    let vsic = |submissions, depth| host::create_vsic(submissions, ring.address, depth).err();
-    assert_eq!(vsic(ring.address, 1), Some(Error::Invalid));
-    assert_eq!(vsic(ring.address + 64, 2), Some(Error::Invalid));
-    assert_eq!(vsic(ring.address, 65), Some(Error::BadAddress));
-    for outside in [0, 0x1000, ring.address + 0x1000, u64::MAX << 12] {
-        assert_eq!(vsic(outside, 2), Some(Error::BadAddress));
-    }
-    let deep = Memory::new(256);
-    assert_eq!(host::create_vsic(deep.address, deep.address, 1 << 14).err(), Some(Error::Invalid));
+    let (ring, deep, unpinned) = (Memory::new(2), Memory::new(512), host::create_memory(8192).unwrap());
+    let (idle, _) = host::create_vsic().unwrap();
+    let start = |rings: &host::OwnedHandle, depth| host::start_vsic(idle.handle(), rings.handle(), depth).err();
+    assert_eq!(start(&ring.handle, 1), Some(Error::Invalid));
+    assert_eq!(start(&ring.handle, 65), Some(Error::Invalid));
+    assert_eq!(start(&unpinned, 2), Some(Error::BadAddress));
+    assert_eq!(start(&deep.handle, 1 << 14), Some(Error::Invalid));
+    assert_eq!(raw::map(idle.handle(), PAGE_SIZE).err(), Some(Error::BadHandle));
+    assert_eq!([(); 2].map(|()| start(&ring.handle, 64)), [None, Some(Error::InUse)]);
     assert_eq!(host::pin_memory(ring.handle.handle()), Ok(ring.address));
 
     let (vnic, (vsic, vsa)) = (Vnic::new(), storage("a"));
@@ -152,7 +151,11 @@ fn filters() {
     };
     let _transmit_only = vnic.allow(false);
     assert!(!hears_itself(&mut vnic));
-    for filter in [vnic.allow(true), vnic.allow(true)] {
+    let filters = [7, 40000].map(|port| udp_filter(None, port, port).unwrap());
+    for filter in &filters {
+        host::assign_filter(vnic.handle.handle(), 0, filter.handle()).unwrap();
+    }
+    for filter in filters {
         assert!(hears_itself(&mut vnic));
         drop(filter);
     }

@@ -15,8 +15,12 @@ const READ_WRITE: u32 = 3;
 const SHARED: u32 = 1;
 
 pub fn map(handle: Handle, len: usize) -> Result<Window, Error> {
+    map_at(handle, 0, len)
+}
+
+fn map_at(handle: Handle, offset: usize, len: usize) -> Result<Window, Error> {
     // SAFETY: the kernel picks the place, and the mapping is never removed or referenced.
-    unsafe { Ok(Window::new(host::map(0, len, READ_WRITE, SHARED, handle, 0)?, len)) }
+    unsafe { Ok(Window::new(host::map(0, len, READ_WRITE, SHARED, handle, offset as u64)?, len)) }
 }
 
 pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
@@ -82,18 +86,19 @@ pub struct Vsic {
     pub doorbells: Window,
     pub queue: QueuePair<Window, Window>,
     pub buffer: Memory,
-    _rings: [Memory; 2],
+    _rings: Memory,
 }
 
 impl Vsic {
     pub fn new() -> Result<Self, Error> {
-        let rings = [1; 2].map(Memory::new);
-        let (handle, info) = host::create_vsic(rings[0].address, rings[1].address, 64)?;
+        let (rings, (handle, _)) = (Memory::new(2), host::create_vsic()?);
+        let info = host::start_vsic(handle.handle(), rings.handle.handle(), 64)?;
+        let completions = map_at(rings.handle.handle(), PAGE_SIZE, PAGE_SIZE)?;
         let registers = map(info.handle, PAGE_SIZE)?;
         let (submission, completion) =
             (info.submission_doorbell as _, info.completion_doorbell as _);
         let doorbells = Doorbells { registers, submission, completion };
-        let queue = QueuePair::new(rings[0].window, rings[1].window, 64, doorbells);
+        let queue = QueuePair::new(rings.window, completions, 64, doorbells);
         Ok(Self { handle, doorbells: registers, queue, buffer: Memory::new(1), _rings: rings })
     }
 

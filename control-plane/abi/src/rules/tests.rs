@@ -1,7 +1,10 @@
 use super::Direction::{Receive, Transmit};
 use super::*;
-use arrakis_abi::filter::PortRange;
+use crate::filter::PortRange;
+use alloc::vec;
 
+const MAC: [u8; 6] = [2, 0x41, 10, 0, 2, 15];
+const IPV4: [u8; 2] = [8, 0];
 const US: [u8; 4] = [10, 0, 2, 15];
 const PEER: [u8; 4] = [10, 0, 2, 2];
 const STRANGER: [u8; 4] = [10, 0, 2, 99];
@@ -14,35 +17,55 @@ fn rules(filters: impl IntoIterator<Item = Filter>) -> Rules {
     let address = Address { ip: US.into(), prefix_len: 24, gateway: None };
     let ports = vec![(Protocol::Udp, PortRange { first: 7, last: 9 })];
     let grant = Grant { name: "test".into(), addresses: vec![address], ports, ..Grant::default() };
-    let mut rules = Rules::new(address, grant);
+    let mut rules = Rules::new(address, MAC, grant);
     filters.into_iter().for_each(|filter| rules.add(filter));
     rules
 }
 
-fn everything() -> Filter {
-    Filter { receive: true, transmit: true, protocol: None, peers: vec![], services: vec![] }
-}
-
 fn echo() -> Filter {
     let port = Endpoint { ports: Some(PortRange { first: 7, last: 7 }), ..Endpoint::ANY };
-    Filter { protocol: Some(Protocol::Udp), services: vec![port], ..everything() }
+    Filter { protocol: Some(Protocol::Udp), services: vec![port], ..Filter::EVERYTHING }
 }
 
 fn frame(protocol: u8, from: ([u8; 4], u16), to: ([u8; 4], u16)) -> Vec<u8> {
     let header = [0x45, 0, 0, 28, 0, 0, 0, 0, 64, protocol, 0, 0];
     let ports = [from.1.to_be_bytes(), to.1.to_be_bytes()].concat();
-    [&[0; 12][..], &IPV4, &header, &from.0, &to.0, &ports, &[0; 4]].concat()
+    [&MAC[..], &MAC, &IPV4, &header, &from.0, &to.0, &ports, &[0; 4]].concat()
 }
 
 fn of_type(ether_type: [u8; 2]) -> Vec<u8> {
-    [&[0; 12][..], &ether_type, &[0; 46]].concat()
+    [&MAC[..], &MAC, &ether_type, &[0; 46]].concat()
+}
+
+/// A reply that says where `ip` is.
+fn arp(mac: [u8; 6], ip: [u8; 4]) -> Vec<u8> {
+    [&[0xff; 6][..], &MAC, &[8, 6], &ARP_KIND, &[0, 2], &mac, &ip, &[0; 6], &PEER].concat()
+}
+
+#[test]
+fn nothing_is_sent_as_another() {
+    let rules = rules([Filter::EVERYTHING]);
+    for mut own in [arp(MAC, US), frame(UDP, (US, 7), (PEER, 1)), of_type([0x88, 0xcc])] {
+        assert!(rules.allow(Transmit, &own));
+        own[11] += 1;
+        assert!(!rules.allow(Transmit, &own));
+    }
+    assert!(!rules.allow(Transmit, &arp(MAC, STRANGER)));
+    assert!(!rules.allow(Transmit, &arp([2; 6], US)));
+    // A length, VLAN tags, IPv6 and a pause frame.
+    for kind in [46u16, 0x8100, 0x88a8, 0x86dd, 0x8808] {
+        assert!(!rules.allow(Transmit, &of_type(kind.to_be_bytes())));
+    }
+    let mut ports_in_padding = frame(UDP, (US, 7), (PEER, 1));
+    ports_in_padding[17] = 20;
+    assert!(!rules.allow(Transmit, &ports_in_padding));
 }
 
 #[test]
 fn nothing_passes_without_a_filter_for_its_direction() {
-    let rules = rules([Filter { transmit: false, ..everything() }]);
-    assert!(rules.allow(Receive, &of_type(ARP)));
-    assert!(!rules.allow(Transmit, &of_type(ARP)));
+    let rules = rules([Filter { transmit: false, ..Filter::EVERYTHING }]);
+    assert!(rules.allow(Receive, &arp(MAC, US)));
+    assert!(!rules.allow(Transmit, &arp(MAC, US)));
     assert!(!rules.allow(Transmit, &frame(UDP, (US, 7), (PEER, 1))));
 }
 
@@ -51,7 +74,7 @@ fn a_service_admits_its_own_traffic_and_arp() {
     let rules = rules([echo()]);
     assert!(rules.allow(Receive, &frame(UDP, (PEER, 1), (US, 7))));
     assert!(rules.allow(Transmit, &frame(UDP, (US, 7), (PEER, 1))));
-    assert!(rules.allow(Receive, &of_type(ARP)));
+    assert!(rules.allow(Receive, &arp(MAC, US)));
     assert!(!rules.allow(Receive, &frame(UDP, (PEER, 7), (US, 8))));
     assert!(!rules.allow(Receive, &frame(TCP, (PEER, 1), (US, 7))));
     assert!(!rules.allow(Receive, &frame(ICMP, (PEER, 1), (US, 7))));
@@ -70,7 +93,7 @@ fn peers_are_the_remote_end_in_both_directions() {
 
 #[test]
 fn a_wildcard_stops_at_the_grant() {
-    let rules = rules([everything()]);
+    let rules = rules([Filter::EVERYTHING]);
     for (port, allowed) in [(9, true), (10, false), (40000, true)] {
         assert_eq!(rules.allow(Receive, &frame(UDP, (PEER, 1), (US, port))), allowed);
     }
@@ -93,7 +116,7 @@ fn only_a_first_fragment_is_judged_by_its_ports() {
 #[test]
 fn headers_that_end_early_are_refused() {
     let mut whole = frame(UDP, (PEER, 1), (US, 7));
-    let rules = rules([everything()]);
+    let rules = rules([Filter::EVERYTHING]);
     assert!((0..38).all(|len| !rules.allow(Receive, &whole[..len])));
     for first_byte in 0..=255 {
         whole[14] = first_byte;

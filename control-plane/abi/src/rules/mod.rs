@@ -1,0 +1,170 @@
+//! Filters applied to frames, for whoever does what the card cannot: the mediator, or the library.
+
+use crate::filter::{Endpoint, Filter, Protocol, ether_type};
+use crate::grant::{Address, Grant};
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv4Addr};
+
+const ETHERNET_HEADER: usize = 14;
+const FRAGMENT_OFFSET: u16 = 0x1fff;
+/// How ARP for IPv4 over Ethernet starts.
+const ARP_KIND: [u8; 6] = [0, 1, 8, 0, 6, 4];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Receive,
+    Transmit,
+}
+
+/// The filters of one queue.
+///
+/// Whatever they say, a frame passes only within the grant, and is sent only as the VNIC itself.
+#[derive(Debug)]
+pub struct Rules {
+    pub address: Address,
+    pub mac: [u8; 6],
+    pub grant: Grant,
+    receive: Vec<Filter>,
+    transmit: Vec<Filter>,
+}
+
+#[derive(Clone, Copy)]
+struct End {
+    mac: [u8; 6],
+    address: Option<Ipv4Addr>,
+    port: Port,
+}
+
+#[derive(Clone, Copy)]
+enum Port {
+    Number(u16),
+    /// The protocol has no ports.
+    None,
+    /// A later fragment, which is of no use unless the first passed.
+    Elsewhere,
+}
+
+impl Rules {
+    /// No byte of a frame past these decides its fate.
+    pub const HEADERS: usize = ETHERNET_HEADER + 60 + 4;
+
+    pub fn new(address: Address, mac: [u8; 6], grant: Grant) -> Self {
+        Self { address, mac, grant, receive: Vec::new(), transmit: Vec::new() }
+    }
+
+    pub fn add(&mut self, filter: Filter) {
+        if filter.receive {
+            self.receive.push(filter.clone());
+        }
+        if filter.transmit {
+            self.transmit.push(filter);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.receive.clear();
+        self.transmit.clear();
+    }
+
+    /// Whether the frame whose headers are in `start` may pass. ARP passes wherever anything may.
+    #[inline]
+    pub fn allow(&self, direction: Direction, start: &[u8]) -> bool {
+        let Some((protocol, source, destination)) = parse(start) else { return false };
+        let (filters, peer, service) = match direction {
+            Direction::Receive => (&self.receive, source, destination),
+            Direction::Transmit => (&self.transmit, destination, source),
+        };
+        let is_ours = match direction {
+            Direction::Receive => service.address.is_none_or(|to| self.hears(to)),
+            Direction::Transmit => self.is_sender(protocol, service, &start[ETHERNET_HEADER..]),
+        };
+        let is_granted = match service.port {
+            Port::Number(port) => self.grant.allows_port(protocol, port),
+            Port::None | Port::Elsewhere => true,
+        };
+        let matches = |filter: &Filter| {
+            protocol == Protocol::Ethernet(ether_type::ARP)
+                || filter.protocol.is_none_or(|wanted| wanted.holds(protocol))
+                    && peer.is_among(&filter.peers)
+                    && service.is_among(&filter.services)
+        };
+        is_ours && is_granted && filters.iter().any(matches)
+    }
+
+    fn hears(&self, address: Ipv4Addr) -> bool {
+        let hosts = u32::MAX.checked_shr(self.address.prefix_len.into()).unwrap_or(0);
+        let is_for = |ip: Ipv4Addr| ip == address || ip.to_bits() | hosts == address.to_bits();
+        matches!(self.address.ip, IpAddr::V4(ip) if is_for(ip))
+            || address.is_broadcast()
+            || address.is_multicast()
+    }
+
+    fn is_sender(&self, protocol: Protocol, source: End, payload: &[u8]) -> bool {
+        source.mac == self.mac
+            && match protocol {
+                Protocol::Ethernet(ether_type::ARP) => self.is_arp_sender(payload),
+                Protocol::Ethernet(kind) => ether_type::is_grantable(kind),
+                _ => source.address.is_some_and(|ip| self.address.ip == ip),
+            }
+    }
+
+    fn is_arp_sender(&self, packet: &[u8]) -> bool {
+        packet.first_chunk::<18>().is_some_and(|arp| {
+            let sender = Ipv4Addr::new(arp[14], arp[15], arp[16], arp[17]);
+            arp[..6] == ARP_KIND && arp[8..14] == self.mac && self.address.ip == sender
+        })
+    }
+}
+
+impl End {
+    fn is_among(self, endpoints: &[Endpoint]) -> bool {
+        let matches = |endpoint: &Endpoint| {
+            endpoint.mac.is_none_or(|mac| mac == self.mac)
+                && (endpoint.addresses)
+                    .is_none_or(|range| self.address.is_some_and(|ip| range.contains(ip.into())))
+                && endpoint.ports.is_none_or(|ports| match self.port {
+                    Port::Number(port) => ports.contains(port),
+                    Port::None => false,
+                    Port::Elsewhere => true,
+                })
+        };
+        endpoints.is_empty() || endpoints.iter().any(matches)
+    }
+}
+
+/// A frame's innermost protocol, its source and its destination.
+#[inline]
+fn parse(frame: &[u8]) -> Option<(Protocol, End, End)> {
+    let (&to, rest) = frame.split_first_chunk()?;
+    let (&from, rest) = rest.split_first_chunk()?;
+    let (&kind, packet) = rest.split_first_chunk()?;
+    let kind = u16::from_be_bytes(kind);
+    if kind != ether_type::IPV4 {
+        let end = |mac| End { mac, address: None, port: Port::None };
+        return Some((Protocol::Ethernet(kind), end(from), end(to)));
+    }
+    let header = packet.first_chunk::<20>()?;
+    let header_len = usize::from(header[0] & 0xf) * 4;
+    if header[0] >> 4 != 4 || header_len < header.len() {
+        return None;
+    }
+    let protocol = Protocol::over_ip(header[9]);
+    let ports = if matches!(protocol, Protocol::Ip(_)) {
+        [Port::None; 2]
+    } else if u16::from_be_bytes([header[6], header[7]]) & FRAGMENT_OFFSET != 0 {
+        [Port::Elsewhere; 2]
+    } else {
+        // Ports in the frame's padding would not be those that a receiver puts together.
+        let len = u16::from_be_bytes([header[2], header[3]]).into();
+        let &[a, b, c, d] = packet.get(header_len..packet.len().min(len))?.first_chunk()?;
+        [[a, b], [c, d]].map(|bytes| Port::Number(u16::from_be_bytes(bytes)))
+    };
+    let end = |mac, at: usize, port| {
+        let address = Ipv4Addr::new(header[at], header[at + 1], header[at + 2], header[at + 3]);
+        End { mac, address: Some(address), port }
+    };
+    Some((protocol, end(from, 12, ports[0]), end(to, 16, ports[1])))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,120 @@
+//! VNICs, and the filters that their queues carry.
+
+use super::objects::{Object, expect};
+use super::{Function, Host, Setback, Steering, Tenant};
+use crate::{filter, mac_address};
+use alloc::{rc::Rc, vec::Vec};
+use arrakis_abi::control::{Enforcer, VnicInfo};
+use arrakis_abi::filter::{Endpoint, Filter};
+use arrakis_abi::{Error, Handle};
+use core::net::IpAddr;
+
+/// The most filters that one VNIC carries.
+pub const MAX_FILTERS: usize = 64;
+
+pub struct Vnic<H: Host> {
+    pub address: IpAddr,
+    pub function: Function<H::Vnic, H::Memory>,
+    pub filters: Vec<Assignment<H>>,
+}
+
+pub struct Assignment<H: Host> {
+    pub handle: Handle,
+    pub filter: Rc<Filter>,
+    pub queue: u16,
+    pub enforcer: Enforcer,
+    _charge: H::Charge,
+}
+
+pub struct HeldFilter {
+    filter: Rc<Filter>,
+    /// The VNICs that carry it.
+    vnics: Vec<Handle>,
+}
+
+impl<H: Host> Tenant<H> {
+    pub(super) fn create_vnic(&mut self, host: &mut H, address: IpAddr) -> Result<VnicInfo, Setback> {
+        if !self.grant.addresses.iter().any(|granted| granted.ip == address) {
+            return Err(Error::Denied.into());
+        }
+        // No two grants share an address, so only this application can hold it.
+        let holds = |object: &Object<H>| matches!(object, Object::Vnic(v) if v.address == address);
+        if self.objects.iter().any(|(_, object)| holds(object)) {
+            return Err(Error::InUse.into());
+        }
+        if self.grant.enforce {
+            return Err(Error::Unenforceable.into());
+        }
+        let (room, mac) = (self.objects.reserve(host, 0)?, mac_address(address));
+        let (function, card) = host.create_vnic(self.objects.app, mac)?;
+        let queues = function.lines.len() as u16;
+        let vnic = Vnic { address, function, filters: Vec::new() };
+        let handle = self.objects.insert(room, Object::Vnic(vnic));
+        Ok(VnicInfo { handle, model: card.model, mac, queues, registers_len: card.registers_len })
+    }
+
+    pub(super) fn close_vnic(&mut self, host: &mut H, handle: Handle, vnic: Vnic<H>) {
+        for assignment in vnic.filters {
+            if let Ok(held) = expect!(Filter, self.objects.get_mut(assignment.handle)) {
+                held.vnics.retain(|&other| other != handle);
+            }
+        }
+        let id = self.retire(host, vnic.function);
+        host.destroy_vnic(id);
+    }
+
+    pub(super) fn create_filter(&mut self, host: &mut H, filter: Filter) -> Result<Handle, Error> {
+        filter::check(&self.grant, &filter)?;
+        let endpoints = filter.peers.capacity() + filter.services.capacity();
+        let size = size_of::<Filter>() + endpoints * size_of::<Endpoint>();
+        let room = self.objects.reserve(host, size)?;
+        let held = HeldFilter { filter: Rc::new(filter), vnics: Vec::new() };
+        Ok(self.objects.insert(room, Object::Filter(held)))
+    }
+
+    pub(super) fn assign_filter(
+        &mut self,
+        host: &mut H,
+        to: Handle,
+        queue: u16,
+        handle: Handle,
+    ) -> Result<Enforcer, Error> {
+        let app = self.objects.app;
+        let filter = expect!(Filter, self.objects.get(handle))?.filter.clone();
+        let vnic = expect!(Vnic, self.objects.get_mut(to))?;
+        if usize::from(queue) >= vnic.function.lines.len()
+            || filter::services_at(&filter, vnic.address).next().is_none()
+        {
+            return Err(Error::Invalid);
+        }
+        if let Some(same) = vnic.filters.iter().find(|other| other.handle == handle) {
+            return if same.queue == queue { Ok(same.enforcer) } else { Err(Error::InUse) };
+        }
+        if vnic.filters.len() == MAX_FILTERS {
+            return Err(Error::Exhausted);
+        }
+        if vnic.filters.iter().any(|other| filter::overlap(&other.filter, &filter, vnic.address)) {
+            return Err(Error::InUse);
+        }
+        let charge = host.charge(app, 2 * size_of::<Assignment<H>>())?;
+        let is_checked = match host.steer(&mut vnic.function.id, queue, handle, &filter)? {
+            Steering::Both => true,
+            _ if filter.transmit => false,
+            Steering::Receive => true,
+            Steering::ByMac => filter::is_whole_address(&self.grant, &filter, vnic.address),
+        };
+        let enforcer = if is_checked { Enforcer::Device } else { Enforcer::Library };
+        vnic.filters.push(Assignment { handle, filter, queue, enforcer, _charge: charge });
+        expect!(Filter, self.objects.get_mut(handle))?.vnics.push(to);
+        Ok(enforcer)
+    }
+
+    pub(super) fn close_filter(&mut self, host: &mut H, handle: Handle, held: HeldFilter) {
+        for vnic in held.vnics {
+            if let Ok(vnic) = expect!(Vnic, self.objects.get_mut(vnic)) {
+                vnic.filters.retain(|assignment| assignment.handle != handle);
+                host.unsteer(&mut vnic.function.id, handle);
+            }
+        }
+    }
+}
