@@ -6,6 +6,7 @@
 //! | To | Start from |
 //! |---|---|
 //! | send and receive Ethernet frames in place | [`create_vnic`], [`create_filter`], [`receive_packet`] |
+//! | set a VNIC and its filters up in one call | [`Batch`] |
 //! | speak UDP and TCP | [`Network`] |
 //! | read and write storage at any offset | [`acquire_vsa`], [`assign_vsa`], [`Storage`] |
 //! | keep a durable log or queue | [`caladan`], on a [`Volume`] |
@@ -41,7 +42,8 @@ pub use arrakis_abi::control::Enforcer;
 pub use caladan_log as caladan;
 pub use doorbell::{Doorbell, Source, WaitMode, create_doorbell, set_wait_mode, wait_any};
 pub use error::Error;
-pub use packets::filter::{Endpoint, Filter, Flags, assign_filter, create_filter};
+pub use packets::batch::{Batch, Pending, Results};
+pub use packets::filter::{Endpoint, Filter, Flags, Traffic, assign_filter, create_filter};
 pub use packets::queue::{
     BURST, MAX_PACKET, MAX_PARTS, Packet, Queue, allocate_packet, packet_done, receive_packet,
     receive_packets, send_packet, send_packets,

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use crate::host::{self, OwnedHandle};
+use arrakis_abi::control::{Reply, Request, earlier};
 use arrakis_abi::{Error, Handle};
 use arrakis_drivers::hal::{Dma, Mmio, Window};
 use core::ptr::NonNull;
@@ -99,9 +100,11 @@ pub(crate) struct Pinned {
 
 impl Pinned {
     pub fn new(len: usize, mapper: &mut impl Mapper) -> Result<Self, Error> {
-        let object = host::create_memory(len as u64)?;
-        let device_address = host::pin_memory(object.handle())?;
-        Ok(Self { mapping: Mapping::new(object, len, mapper)?, device_address })
+        let requests = [Request::CreateMemory { len: len as u64 }, Request::PinMemory(earlier(0))];
+        let [Reply::Handle(object), Reply::Pinned(device_address)] = host::batch(&requests)?[..] else {
+            return Err(Error::Unsupported);
+        };
+        Ok(Self { mapping: Mapping::new(OwnedHandle::new(object), len, mapper)?, device_address })
     }
 
     /// # Safety

@@ -11,12 +11,18 @@ pub struct FilteredNic {
     pub nic: Nic,
     pub rules: Rules,
     /// Keeps the control plane's side of the rules open.
-    pub filters: Vec<Filter>,
+    filters: Vec<Filter>,
 }
 
 impl FilteredNic {
     pub fn new(nic: Nic, rules: Rules) -> Self {
         Self { nic, rules, filters: Vec::new() }
+    }
+
+    /// Follows the assignment of one of a filter's predicates.
+    pub fn carry(&mut self, filter: &Filter, predicate: &arrakis_abi::filter::Filter) {
+        self.rules.add(predicate.clone());
+        self.filters.push(filter.clone());
     }
 
     pub fn may_send(&self, start: &[u8]) -> bool {

@@ -1,5 +1,6 @@
 //! Ethernet frames, sent and received in the buffers that the card uses.
 
+pub mod batch;
 pub mod filter;
 pub mod link;
 pub mod queue;

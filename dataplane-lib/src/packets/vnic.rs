@@ -1,13 +1,13 @@
 //! Virtual network interface cards.
 
+use super::batch::Batch;
 use super::link::FilteredNic;
 use super::queue::Queue;
-use crate::error::{Error, refused};
-use crate::system::Monotonic;
+use crate::Error;
+use arrakis_abi::grant::{Address, Grant};
 use arrakis_abi::rules::Rules;
 use arrakis_queue::link::Link;
-use arrakis_queue::memory::PlainMapper;
-use arrakis_queue::{Nic, host};
+use arrakis_queue::Nic;
 use std::net::IpAddr;
 
 /// A virtual function of the network card. It goes back once this and its queues are dropped.
@@ -15,7 +15,7 @@ use std::net::IpAddr;
 pub struct Vnic {
     address: IpAddr,
     mac: [u8; 6],
-    queue: Option<Queue>,
+    pub(super) queue: Option<Queue>,
 }
 
 /// Takes a VNIC for the grant's first address.
@@ -30,19 +30,19 @@ pub fn create_vnic_at(address: IpAddr) -> Result<Vnic, Error> {
     create(Some(address))
 }
 
-fn create(wanted: Option<IpAddr>) -> Result<Vnic, Error> {
-    let refused = refused("create_vnic");
-    let grant = host::grant().map_err(&refused)?;
-    let mut addresses = grant.addresses.iter().copied();
-    let address = addresses.find(|address| wanted.is_none_or(|ip| ip == address.ip));
-    let address = address.ok_or(Error::NoAddress)?;
-    let nic = Nic::unfiltered(address.ip, &mut PlainMapper, &Monotonic).map_err(&refused)?;
-    let mac = nic.mac();
-    let queue = Queue::new(FilteredNic::new(nic, Rules::new(address, mac, grant)));
-    Ok(Vnic { address: address.ip, mac, queue: Some(queue) })
+fn create(address: Option<IpAddr>) -> Result<Vnic, Error> {
+    let mut batch = Batch::new()?;
+    let vnic = batch.plan_vnic(address)?;
+    Ok(batch.commit()?.take(vnic))
 }
 
 impl Vnic {
+    pub(super) fn new(nic: Nic, address: Address, grant: Grant) -> Self {
+        let mac = nic.mac();
+        let queue = Queue::new(FilteredNic::new(nic, Rules::new(address, mac, grant)));
+        Self { address: address.ip, mac, queue: Some(queue) }
+    }
+
     /// Its IP address.
     pub fn address(&self) -> IpAddr {
         self.address

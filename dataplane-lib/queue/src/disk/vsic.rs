@@ -6,7 +6,7 @@ use super::nvme::{self, Nvme};
 use crate::host::{self, OwnedHandle};
 use crate::memory::{Mapper, Mapping, Pinned};
 use crate::staging::{Run, Staging};
-use arrakis_abi::control::{Enforcer, Source, VsicInfo};
+use arrakis_abi::control::{Enforcer, Reply, Request, Source, VsicInfo, earlier};
 use arrakis_abi::{Error, Handle, PAGE_SIZE};
 use caladan_log::device::DeviceError;
 
@@ -27,11 +27,15 @@ pub struct Vsic {
 
 impl Vsic {
     pub fn create(mapper: &mut impl Mapper) -> Result<Self, Error> {
+        let source = Source::Queue { vic: earlier(0), queue: 0 };
+        let replies = host::batch(&[Request::CreateVsic, Request::CreateDoorbell(source)])?;
+        let [Reply::Vsic(info), Reply::Handle(doorbell)] = replies[..] else {
+            return Err(Error::Unsupported);
+        };
+        let (vsic, doorbell) = (OwnedHandle::new(info.handle), OwnedHandle::new(doorbell));
         let staging = Pinned::new(nvme::STAGING_SIZE, mapper)?;
         let rings = Pinned::new(nvme::SUBMISSIONS + nvme::COMPLETIONS, mapper)?;
-        let completions = rings.device_address + nvme::SUBMISSIONS as u64;
-        let (vsic, info) = host::create_vsic(rings.device_address, completions, nvme::DEPTH)?;
-        let doorbell = host::create_doorbell(Source::Queue { vic: info.handle, queue: 0 })?;
+        let info = host::start_vsic(vsic.handle(), rings.mapping.handle(), nvme::DEPTH)?;
         let function = Mapping::new(vsic, PAGE_SIZE, mapper)?;
         let (drive, staging) = Nvme::start(&info, function, rings, staging);
         Ok(Self::new(&info, doorbell, Backend::Nvme(drive), staging))

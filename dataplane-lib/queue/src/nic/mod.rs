@@ -11,7 +11,7 @@ use crate::host::{self, OwnedHandle};
 use crate::link::{Checksums, Link, MAX_FRAME};
 use crate::memory::Mapper;
 use alloc::{boxed::Box, vec::Vec};
-use arrakis_abi::control::{Enforcer, Source};
+use arrakis_abi::control::{Enforcer, Reply, Request, Source, VnicInfo, earlier};
 use arrakis_abi::filter::Filter;
 use arrakis_abi::{Error, Handle};
 use arrakis_drivers::hal::Clock;
@@ -52,24 +52,32 @@ impl Nic {
         mapper: &mut impl Mapper,
         clock: &impl Clock,
     ) -> Result<Self, Error> {
-        let (peers, services) = (Vec::new(), Vec::new());
-        let everything = Filter { receive: true, transmit: true, protocol: None, peers, services };
-        let filter = host::create_filter(everything)?;
-        let mut nic = Self::unfiltered(address, mapper, clock)?;
-        nic.assign_filter(filter.handle())?;
+        let replies = host::batch(&[
+            Request::CreateVnic { address },
+            Request::CreateDoorbell(Source::Queue { vic: earlier(0), queue: 0 }),
+            Request::CreateFilter(Filter::EVERYTHING),
+            Request::AssignFilter { vnic: earlier(0), queue: 0, filter: earlier(2) },
+        ])?;
+        let [Reply::Vnic(info), Reply::Handle(doorbell), Reply::Handle(filter), _] = replies[..] else {
+            return Err(Error::Unsupported);
+        };
+        let [vnic, doorbell, filter] = [info.handle, doorbell, filter].map(OwnedHandle::new);
+        let mut nic = Self::start(vnic, &info, doorbell, mapper, clock)?;
         nic.filter = Some(filter);
+        nic.flush();
         Ok(nic)
     }
 
-    /// Takes a VNIC that receives nothing until [`assign_filter`](Self::assign_filter).
-    pub fn unfiltered(
-        address: IpAddr,
+    /// Drives a VNIC that the caller has taken, with the doorbell of its first queue. It has no buffers to
+    /// receive in until [`assign_filter`](Self::assign_filter) or a [`flush`](Link::flush).
+    pub fn start(
+        vnic: OwnedHandle,
+        info: &VnicInfo,
+        doorbell: OwnedHandle,
         mapper: &mut impl Mapper,
         clock: &impl Clock,
     ) -> Result<Self, Error> {
-        let (vnic, info) = host::create_vnic(address)?;
-        let doorbell = host::create_doorbell(Source::Queue { vic: info.handle, queue: 0 })?;
-        let (card, pool) = Backend::open(vnic, &info, mapper, clock)?;
+        let (card, pool) = Backend::open(vnic, info, mapper, clock)?;
         Ok(Self::new(info.handle, info.mac, doorbell, card, pool))
     }
 

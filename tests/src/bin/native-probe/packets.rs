@@ -45,6 +45,8 @@ pub fn send_to_self() -> Outcome {
     let flags = Flags::RECEIVE | Flags::TRANSMIT | Flags::UDP;
     assert_eq!(refusal(create_filter(flags, &[], &[Endpoint::port(8)])), Some(Refusal::Denied));
 
+    in_one_batch()?;
+
     let mut vnic = create_vnic()?;
     let (mac, queue) = (vnic.mac(), &vnic.queue(0)?);
     assert_eq!(vnic.queue(0).err(), Some(Error::NoQueue));
@@ -78,5 +80,41 @@ pub fn send_to_self() -> Outcome {
         (0..1600u16).for_each(|index| assert_eq!(next(queue)[42..44], index.to_be_bytes()));
     }
     assert!(!create_doorbell(queue).wait(Some(Duration::from_millis(20))));
+    Ok(())
+}
+
+fn in_one_batch() -> Outcome {
+    const EXPERIMENT: u16 = 0x88b5;
+    let both = Flags::RECEIVE | Flags::TRANSMIT;
+    let plan = |second: Traffic| {
+        let mut batch = Batch::new()?;
+        let vnic = batch.create_vnic()?;
+        let peers = [Endpoint::ANY.within([10, 0, 2, 10].into()..=[10, 0, 2, 20].into())];
+        let filters = [batch.create_filter(both | Flags::UDP, &peers, &[]), batch.create_filter(second, &[], &[])];
+        let [enforcer, _] = filters.map(|filter| batch.assign_filter(&vnic, &filter));
+        batch.commit().map(|mut results| (results.take(vnic), results.take(enforcer)))
+    };
+    let overlap = Error::Refused { call: "assign_filter", cause: Refusal::InUse };
+    assert_eq!(plan(both.with_ether_type(0x0800)).err(), Some(overlap));
+    // That gave the address back.
+    let (mut vnic, enforcer) = plan(both.with_ether_type(EXPERIMENT))?;
+    let (mac, queue) = (vnic.mac(), &vnic.queue(0)?);
+    assert_eq!(enforcer, Enforcer::Library);
+
+    let mut datagram = headers(mac, 7, 7, 0);
+    let raw = |kind: u16| [&mac[..], &mac, &kind.to_be_bytes(), &[7; 46]].concat();
+    for frame in [&datagram, &raw(EXPERIMENT)] {
+        send_packet(queue, [packet(queue, frame)])?;
+        loop {
+            assert!(create_doorbell(queue).wait(PATIENCE), "no packet came");
+            if receive_packet(queue).is_some_and(|packet| packet[..24] == frame[..24]) {
+                break;
+            }
+        }
+    }
+    datagram[33] = 21;
+    for frame in [&datagram, &raw(EXPERIMENT + 1)] {
+        assert_eq!(send_packet(queue, [packet(queue, frame)]), Err(Error::Filtered));
+    }
     Ok(())
 }
