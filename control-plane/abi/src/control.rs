@@ -9,7 +9,7 @@ use crate::Handle;
 use crate::channel::{ChannelInfo, Name};
 use crate::filter::Filter;
 use crate::grant::{Grant, Rate};
-use alloc::{string::String, vec::Vec};
+use alloc::{boxed::Box, string::String, vec::Vec};
 use core::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +78,7 @@ pub enum Request {
 pub enum Reply {
     Done,
     Handle(Handle),
-    Grant(Grant),
+    Grant(Box<Grant>),
     /// The object's pages are consecutive from this device address, which is never 0.
     Pinned(u64),
     Vnic(VnicInfo),

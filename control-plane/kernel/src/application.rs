@@ -1,6 +1,7 @@
 //! An application: its grant, its objects, and its life from start to teardown.
 
 use crate::errno::Errno;
+use crate::holds::Debt;
 use crate::kernel::Kernel;
 use crate::memory::{Account, AddressSpace, MemoryObject, PAGE};
 use crate::task::{Id, Process, Thread};
@@ -18,6 +19,10 @@ const ID_LIMIT: u32 = 1 << 22;
 pub struct Application {
     pub grant: Grant,
     pub account: Account,
+    /// It outlives a restart.
+    pub debt: Debt,
+    /// The time that was last given to an alarm whose signal nobody takes.
+    pub last_idle_alarm: u64,
     pub start_info: StartInfo,
     pub streams: Streams,
     /// Present while it runs.
@@ -40,6 +45,8 @@ impl Application {
         Self {
             account: Account::new(grant.memory),
             grant,
+            debt: Debt::default(),
+            last_idle_alarm: 0,
             start_info: StartInfo::new_zeroed(),
             streams: Streams::default(),
             counters: None,
@@ -98,6 +105,13 @@ impl Kernel {
         application.streams = Streams::default();
         console::send(&FromMachine::Exited { app, exit });
         self.halt_if_done();
+    }
+
+    /// Whether the quotas leave room for one more thread, and for its process if that is new too.
+    pub fn has_room_for_thread(&self, app: u16, is_process: bool) -> bool {
+        let quotas = self.applications[usize::from(app)].grant.quotas;
+        self.threads.of(app).count() < quotas.threads as usize
+            && (!is_process || self.processes.of(app).count() < quotas.processes as usize)
     }
 
     /// An id that no thread or process of the application has.

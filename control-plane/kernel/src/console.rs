@@ -90,7 +90,7 @@ pub fn fail(text: Arguments) -> ! {
     power::off(false)
 }
 
-fn backlog() -> usize {
+pub fn backlog() -> usize {
     UNSENT.lock().len()
 }
 

@@ -21,6 +21,10 @@ pub struct Kernel {
     pub processes: Directory<Process>,
     pub threads: Directory<Thread>,
     pub scheduler: Scheduler,
+    /// When the present work for a thread began, if there are others for it to hold up.
+    pub held_since: Option<u64>,
+    /// Who last wrote to the console, until that has been sent.
+    pub last_writer: Option<u16>,
     pub sleepers: Sleepers,
     /// What applications hold. It stands apart because the rest of the kernel is its host.
     pub plane: &'static RefCell<Plane<Self>>,
@@ -50,11 +54,14 @@ impl Kernel {
         };
         let page: &PaddedPage = Box::leak(Box::new(PaddedPage(machine, [0; _])));
         let plane = Plane::new(applications.iter().map(|app| app.grant.clone()));
+        let scheduler = Scheduler::new(cpus, &applications);
         Self {
             applications,
             processes: Directory::default(),
             threads: Directory::default(),
-            scheduler: Scheduler::new(cpus),
+            scheduler,
+            held_since: None,
+            last_writer: None,
             sleepers: Sleepers::default(),
             plane: Box::leak(Box::new(RefCell::new(plane))),
             io,
@@ -80,7 +87,9 @@ impl Kernel {
             (Cause::Call, Some(id)) => self.begin_call(id),
             (Cause::Exception(exception), Some(id)) => {
                 self.entries.faults += 1;
+                self.held_since = self.hold_begins();
                 self.exception(id, exception);
+                self.hold_ends(id.app);
             }
             (_, None) => {}
         }
@@ -101,7 +110,7 @@ impl Kernel {
         }
         self.entries.interrupts += 1;
         if number == vector::SERIAL {
-            self.serve_operator();
+            self.serve_console();
         } else if vector::DEVICES.contains(&number) {
             self.device_interrupt(number);
         }
@@ -129,10 +138,13 @@ impl Kernel {
                 self.balance();
                 return None;
             };
-            if self.threads[id].call.is_some() {
+            self.held_since = self.hold_begins();
+            if self.threads[id].call.is_some() && !self.put_off(id) {
                 self.serve_call(id);
             }
-            if self.scheduler.current() == Some(id) && !self.take_signal(id) && !self.balance() {
+            let is_fit = self.scheduler.current() == Some(id) && !self.take_signal(id);
+            self.hold_ends(id.app);
+            if is_fit && !self.balance() {
                 return Some(id);
             }
         }

@@ -17,6 +17,7 @@ mod clock;
 mod console;
 mod doorbell;
 mod errno;
+mod holds;
 mod io;
 mod kernel;
 mod loader;

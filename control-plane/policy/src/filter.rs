@@ -27,8 +27,7 @@ pub fn check(grant: &Grant, filter: &Filter) -> Result<(), Error> {
             && service.addresses.is_none_or(owns)
             && service.ports.is_none_or(|ports| covers(grant, filter.protocol, ports))
     };
-    let is_forbidden =
-        matches!(filter.protocol, Some(Protocol::Ethernet(kind)) if !ether_type::is_grantable(kind));
+    let is_forbidden = matches!(filter.protocol, Some(Protocol::Ethernet(kind)) if !ether_type::is_grantable(kind));
     if grant.addresses.is_empty() || is_forbidden || !filter.services.iter().all(is_granted) {
         return Err(Error::Denied);
     }
@@ -94,7 +93,9 @@ pub fn overlap(one: &Filter, other: &Filter, address: IpAddr) -> bool {
         suits(protocol, a)
             && suits(protocol, b)
             && a.mac.zip(b.mac).is_none_or(|(a, b)| a == b)
-            && a.addresses.zip(b.addresses).is_none_or(|(a, b)| a.first <= b.last && b.first <= a.last)
+            && a.addresses
+                .zip(b.addresses)
+                .is_none_or(|(a, b)| a.first <= b.last && b.first <= a.last)
             && a.ports.zip(b.ports).is_none_or(|(a, b)| a.first <= b.last && b.first <= a.last)
     };
     one.receive

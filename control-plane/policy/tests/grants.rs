@@ -96,7 +96,7 @@ fn the_largest_grant_fits_in_a_control_message() {
         ..Grant::default()
     };
     assert_eq!(grant::check([&largest]), Ok(()));
-    assert!(postcard::to_allocvec(&Reply::Grant(largest)).unwrap().len() <= MAX_MESSAGE);
+    assert!(postcard::to_allocvec(&Reply::Grant(largest.into())).unwrap().len() <= MAX_MESSAGE);
 }
 
 #[test]
@@ -187,7 +187,9 @@ fn two_filters_overlap_exactly_when_some_frame_matches_both() {
         let ethernet = [mac, [peer; 6]].concat();
         frames.push([&ethernet[..], &[0x88, 0xcc]].concat());
         for protocol in [1, 6, 17] {
-            let ip = [8, 0, 0x45, 0, 0, 24, 0, 0, 0, 0, 64, protocol, 0, 0, 10, 0, 2, host, 10, 0, 2, 15];
+            let ip = [
+                8, 0, 0x45, 0, 0, 24, 0, 0, 0, 0, 64, protocol, 0, 0, 10, 0, 2, host, 10, 0, 2, 15,
+            ];
             frames.push([&ethernet[..], &ip, &[0x80, from, 0x80, to]].concat());
         }
     }
@@ -208,7 +210,13 @@ fn two_filters_overlap_exactly_when_some_frame_matches_both() {
         };
         let (mut peers, services) = (vec![end(true), end(true)], vec![end(false)]);
         peers.truncate(random.usize(..3));
-        let named = [Protocol::Tcp, Protocol::Udp, Protocol::Ip(1), Protocol::IPV4, Protocol::Ethernet(0x88cc)];
+        let named = [
+            Protocol::Tcp,
+            Protocol::Udp,
+            Protocol::Ip(1),
+            Protocol::IPV4,
+            Protocol::Ethernet(0x88cc),
+        ];
         let protocol = named.get(random.usize(..6)).copied();
         let filter = Filter { protocol, peers, services, ..Filter::EVERYTHING };
         if filter::check(&grant, &filter).is_ok() {

@@ -101,7 +101,8 @@ pub(crate) struct Pinned {
 impl Pinned {
     pub fn new(len: usize, mapper: &mut impl Mapper) -> Result<Self, Error> {
         let requests = [Request::CreateMemory { len: len as u64 }, Request::PinMemory(earlier(0))];
-        let [Reply::Handle(object), Reply::Pinned(device_address)] = host::batch(&requests)?[..] else {
+        let [Reply::Handle(object), Reply::Pinned(device_address)] = host::batch(&requests)?[..]
+        else {
             return Err(Error::Unsupported);
         };
         Ok(Self { mapping: Mapping::new(OwnedHandle::new(object), len, mapper)?, device_address })

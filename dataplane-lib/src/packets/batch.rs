@@ -74,7 +74,8 @@ impl Batch {
         let address = addresses.find(|address| wanted.is_none_or(|ip| ip == address.ip));
         let address = address.ok_or(Error::NoAddress)?;
         let source = Source::Queue { vic: earlier(self.requests.len()), queue: 0 };
-        let requests = [Request::CreateVnic { address: address.ip }, Request::CreateDoorbell(source)];
+        let requests =
+            [Request::CreateVnic { address: address.ip }, Request::CreateDoorbell(source)];
         Ok(self.add(Step::Vnic(address), requests))
     }
 
@@ -90,10 +91,17 @@ impl Batch {
     }
 
     /// As [`assign_filter`](crate::assign_filter), for the VNIC's queue 0.
-    pub fn assign_filter(&mut self, vnic: &Pending<Vnic>, filter: &Pending<Filter>) -> Pending<Enforcer> {
+    pub fn assign_filter(
+        &mut self,
+        vnic: &Pending<Vnic>,
+        filter: &Pending<Filter>,
+    ) -> Pending<Enforcer> {
         let step = Step::Assignment { vnic: vnic.0, filter: filter.0 };
         let (vnic, parts) = (earlier(self.steps[vnic.0].1.start), self.steps[filter.0].1.clone());
-        self.add(step, parts.map(|part| Request::AssignFilter { vnic, queue: 0, filter: earlier(part) }))
+        self.add(
+            step,
+            parts.map(|part| Request::AssignFilter { vnic, queue: 0, filter: earlier(part) }),
+        )
     }
 
     fn add<T>(&mut self, step: Step, requests: impl IntoIterator<Item = Request>) -> Pending<T> {
@@ -110,29 +118,39 @@ impl Batch {
             refused(step.map_or("Batch::commit", |(step, _)| step.name()))(refusal.error)
         })?;
         // From here on, a failure gives everything back by dropping it.
-        let owned: Vec<_> = replies.iter().filter_map(Reply::handle).map(OwnedHandle::new).collect();
+        let owned: Vec<_> =
+            replies.iter().filter_map(Reply::handle).map(OwnedHandle::new).collect();
         let (mut handles, mut results) = (owned.into_iter(), Results(Vec::new()));
         for (step, places) in self.steps {
             let (requests, replies) = (&self.requests[places.clone()], &replies[places]);
             let made: Box<dyn Any> = match step {
                 Step::Vnic(address) => {
-                    let (Reply::Vnic(info), Some(vnic), Some(doorbell)) = (&replies[0], handles.next(), handles.next())
+                    let (Reply::Vnic(info), Some(vnic), Some(doorbell)) =
+                        (&replies[0], handles.next(), handles.next())
                     else {
                         return Err(Error::NotOnArrakis);
                     };
                     let nic = Nic::start(vnic, info, doorbell, &mut PlainMapper, &Monotonic);
-                    Box::new(Vnic::new(nic.map_err(refused(step.name()))?, address, self.grant.clone()))
+                    Box::new(Vnic::new(
+                        nic.map_err(refused(step.name()))?,
+                        address,
+                        self.grant.clone(),
+                    ))
                 }
                 Step::Filter => {
                     let part = |request: &Request| match request {
-                        Request::CreateFilter(predicate) => Some((handles.next()?, predicate.clone())),
+                        Request::CreateFilter(predicate) => {
+                            Some((handles.next()?, predicate.clone()))
+                        }
                         _ => None,
                     };
                     Box::new(Filter(requests.iter().filter_map(part).collect()))
                 }
                 Step::Assignment { vnic, filter } => {
                     results.carry(vnic, filter);
-                    let enforcer = |reply: &Reply| if let &Reply::Enforcer(one) = reply { Some(one) } else { None };
+                    let enforcer = |reply: &Reply| {
+                        if let &Reply::Enforcer(one) = reply { Some(one) } else { None }
+                    };
                     Box::new(replies.iter().filter_map(enforcer).fold(Enforcer::Device, weaker))
                 }
             };

@@ -6,8 +6,8 @@ use super::queue::Queue;
 use crate::Error;
 use arrakis_abi::grant::{Address, Grant};
 use arrakis_abi::rules::Rules;
-use arrakis_queue::link::Link;
 use arrakis_queue::Nic;
+use arrakis_queue::link::Link;
 use std::net::IpAddr;
 
 /// A virtual function of the network card. It goes back once this and its queues are dropped.

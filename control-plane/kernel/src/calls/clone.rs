@@ -2,7 +2,7 @@
 
 use super::{Outcome, Stop};
 use crate::arch::cpu::Bases;
-use crate::errno::{EINVAL, EPERM};
+use crate::errno::{EAGAIN, EINVAL, EPERM};
 use crate::kernel::Kernel;
 use crate::memory::USER_END;
 use crate::signal::Signal;
@@ -39,6 +39,9 @@ impl Kernel {
         }
         if has(CLONE_SETTLS) && tls >= USER_END {
             return Err(EPERM.into());
+        }
+        if !self.has_room_for_thread(id.app, kind != THREAD) {
+            return Err(EAGAIN.into());
         }
 
         let (child, account) = (self.fresh_id(id.app)?, self.application(id).account.clone());

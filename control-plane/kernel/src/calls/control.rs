@@ -15,7 +15,7 @@ const PAUSE: u64 = 2_000_000;
 
 impl Host for Kernel {
     fn should_pause(&mut self) -> bool {
-        false
+        self.has_held_long()
     }
 }
 
@@ -62,6 +62,9 @@ impl Kernel {
         if let Err(error) = self.charge_call(id, size) {
             self.abandon_batch(id);
             return error.into();
+        }
+        if self.has_held_long() {
+            return self.breathe(id);
         }
         self.sleep(id, [], clock::now() + PAUSE, OnSignal::Defer)
     }

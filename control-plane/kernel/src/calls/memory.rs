@@ -7,7 +7,7 @@ use crate::memory::{
     Access, AddressSpace, Backing, Fault, MemoryObject, PAGE, Protection, USER_END, USER_START,
     page_of,
 };
-use crate::task::Id;
+use crate::task::{Id, Populating};
 use alloc::{rc::Rc, vec::Vec};
 use arrakis_abi::Handle;
 use core::ops::Range;
@@ -16,6 +16,8 @@ use linux_raw_sys::general::*;
 /// Where mappings go, from the top down, when the caller leaves it open.
 const ANYWHERE: Range<u64> = USER_START..0x7ff0_0000_0000;
 const LOW: Range<u64> = 1 << 30..1 << 31;
+/// How much is populated between looks at the clock.
+const POPULATING_STEP: u64 = 32 * PAGE;
 
 /// The pages that hold `len` bytes from `start`, if a program could map them.
 fn pages(start: u64, len: u64) -> Option<Range<u64>> {
@@ -111,14 +113,31 @@ impl Kernel {
         backing: Backing,
     ) -> Outcome {
         let protection = Protection::new(prot as u32);
-        let mut space = self.threads[id].space.borrow_mut();
-        space.map(range.clone(), protection, backing)?;
-        if flags & MAP_POPULATE != 0 {
-            // As on Linux, falling short is no failure.
-            let access = if protection.can_write() { Access::Write } else { Access::Read };
-            let _ = space.populate(range.clone(), access);
+        self.threads[id].space.borrow_mut().map(range.clone(), protection, backing)?;
+        if flags & MAP_POPULATE == 0 {
+            return Ok(range.start);
         }
-        Ok(range.start)
+        let access = if protection.can_write() { Access::Write } else { Access::Read };
+        self.populate(id, Populating { mapped_at: Some(range.start), rest: range, access })
+    }
+
+    /// Maps pages as if they had been touched, with pauses.
+    pub(super) fn populate(&mut self, id: Id, mut work: Populating) -> Outcome {
+        while !work.rest.is_empty() {
+            let end = work.rest.end.min(work.rest.start + POPULATING_STEP);
+            match (self.space(id).populate(work.rest.start..end, work.access), work.mapped_at) {
+                (Ok(()), _) => work.rest.start = end,
+                (Err(_), Some(_)) => break,
+                (Err(Fault::Unmapped | Fault::NoMemory), None) => return Err(ENOMEM.into()),
+                (Err(Fault::Forbidden), None) => return Err(EINVAL.into()),
+                (Err(Fault::PastEnd), None) => return Err(EFAULT.into()),
+            }
+            if !work.rest.is_empty() && self.has_held_long() {
+                self.threads[id].call_mut().populating = Some(work);
+                return Err(self.breathe(id));
+            }
+        }
+        Ok(work.mapped_at.unwrap_or(0))
     }
 
     pub(super) fn munmap(&mut self, id: Id, address: u64, len: u64) -> Outcome {
@@ -190,17 +209,11 @@ impl Kernel {
 
     pub(super) fn madvise(&mut self, id: Id, address: u64, len: u64, advice: u32) -> Outcome {
         let range = pages(aligned(address)?, len).ok_or(EINVAL)?;
-        let populate = |access| {
-            self.space(id).populate(range.clone(), access).map_err(|fault| match fault {
-                Fault::Unmapped | Fault::NoMemory => ENOMEM,
-                Fault::Forbidden => EINVAL,
-                Fault::PastEnd => EFAULT,
-            })
-        };
+        let populating = |access| Populating { rest: range.clone(), access, mapped_at: None };
         match advice {
             MADV_DONTNEED | MADV_FREE => self.threads[id].space.borrow_mut().forget(range.clone()),
-            MADV_POPULATE_READ => populate(Access::Read)?,
-            MADV_POPULATE_WRITE => populate(Access::Write)?,
+            MADV_POPULATE_READ => return self.populate(id, populating(Access::Read)),
+            MADV_POPULATE_WRITE => return self.populate(id, populating(Access::Write)),
             MADV_REMOVE => self.discard(id, range.clone())?,
             MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED | MADV_DOFORK
             | MADV_KEEPONFORK | MADV_MERGEABLE | MADV_UNMERGEABLE | MADV_HUGEPAGE
@@ -228,12 +241,7 @@ impl Kernel {
         Ok(())
     }
 
-    pub fn unmap_everywhere(
-        &self,
-        app: u16,
-        object: &Rc<MemoryObject>,
-        offsets: Range<u64>,
-    ) {
+    pub fn unmap_everywhere(&self, app: u16, object: &Rc<MemoryObject>, offsets: Range<u64>) {
         for space in self.spaces(app) {
             space.borrow().forget_object(object, offsets.clone());
         }

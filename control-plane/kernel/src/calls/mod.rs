@@ -55,17 +55,26 @@ impl Kernel {
             self.threads[id].registers.general;
         let arguments = [rdi, rsi, rdx, r10, r8, r9];
         let is_ours = call::NUMBERS.contains(&number);
+        let mut failure = None;
         let result = self.retrying(id, |kernel| {
-            let outcome = match is_ours {
-                true => kernel.arrakis_call(id, number, arguments),
-                false => kernel.linux_call(id, number, arguments),
+            let call = kernel.threads[id].call_mut();
+            // A call that pauses would otherwise start again for ever.
+            if let Some(error) = failure.filter(|_| core::mem::replace(&mut call.is_retried, true))
+            {
+                return Err(error);
+            }
+            let outcome = match (call.populating.take(), is_ours) {
+                (Some(populating), _) => kernel.populate(id, populating),
+                (None, true) => kernel.arrakis_call(id, number, arguments),
+                (None, false) => kernel.linux_call(id, number, arguments),
             };
-            outcome.map(Some).or_else(|stop| match stop {
+            let result = outcome.map(Some).or_else(|stop| match stop {
                 Stop::Unfinished => Ok(None),
                 Stop::Refused(error) => Err(Error::encode(Err(error))),
                 Stop::Failed(errno) if is_ours => Err(Error::encode(Err(errno.into()))),
                 Stop::Failed(errno) => Err(errno.encode()),
-            })
+            });
+            result.inspect_err(|&error| failure = Some(error))
         });
         if let Ok(Some(value)) | Err(value) = result {
             self.threads[id].finish(value);

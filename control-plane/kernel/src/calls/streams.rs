@@ -24,6 +24,7 @@ impl Kernel {
             return Err(self.sleep(id, [(Key::ConsoleRoom, 0)], FOREVER, OnSignal::Refuse));
         }
         let len = len.min(MAX_CHUNK as u64);
+        self.last_writer = Some(id.app);
         let mut bytes = vec![0; len as usize];
         self.space(id).read_bytes(address, &mut bytes)?;
         console::send(&FromMachine::Output { app: id.app, stream, bytes });

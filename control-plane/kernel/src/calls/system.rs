@@ -78,7 +78,7 @@ impl Kernel {
         if thread != 0 && self.threads.get(id.sibling(thread)).is_none() {
             return Err(ESRCH.into());
         }
-        self.space(id).write(address, &(u64::MAX >> (u64::BITS - self.machine.cpus)))?;
+        self.space(id).write(address, &self.scheduler.cpus_of(id.app))?;
         Ok(size_of::<u64>() as u64)
     }
 

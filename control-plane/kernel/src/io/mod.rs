@@ -13,9 +13,9 @@ mod storage;
 use crate::acpi::Acpi;
 use crate::memory::{Account, Pinned};
 use alloc::{string::String, vec::Vec};
+use arrakis_abi::Error;
 use arrakis_abi::console::Resources;
 use arrakis_abi::grant::Grant;
-use arrakis_abi::Error;
 use arrakis_drivers::platform;
 use arrakis_drivers::vtd::Fault;
 use arrakis_policy::plane::Line;
@@ -50,10 +50,7 @@ impl Io {
                  are left to each application's library"
             );
         }
-        let tenant = |grant: &&Grant| Tenant {
-            name: grant.name.clone(),
-            faults: 0,
-        };
+        let tenant = |grant: &&Grant| Tenant { name: grant.name.clone(), faults: 0 };
         let tenants = grants.iter().map(tenant).collect();
         Self { devices, tenants, stray_faults: 0 }
     }
@@ -79,7 +76,8 @@ impl Io {
 
     /// Serves a device's interrupt. If it is a queue's, returns whose.
     pub fn interrupt(&mut self, line: Line) -> Option<u16> {
-        let app = self.lease_of(line).inspect(|lease| lease.set_armed(false)).map(|lease| lease.app);
+        let app =
+            self.lease_of(line).inspect(|lease| lease.set_armed(false)).map(|lease| lease.app);
         if app.is_none() {
             self.collect_faults();
         }

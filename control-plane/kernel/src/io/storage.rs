@@ -50,7 +50,12 @@ impl Storage {
         })
     }
 
-    fn start(&mut self, index: usize, rings: Rings<u64>, depth: u16) -> Result<Rings<usize>, Error> {
+    fn start(
+        &mut self,
+        index: usize,
+        rings: Rings<u64>,
+        depth: u16,
+    ) -> Result<Rings<usize>, Error> {
         self.drive.primary.bring_online(self.secondaries[index]).map_err(report(NAME))?;
         let (registers, clock) = (self.functions.registers(index), &Machine::KERNEL);
         let mut controller =
@@ -113,7 +118,11 @@ impl plane::Storage for Kernel {
     /// A VF's admin queue can take any namespace, and its doorbell shares a page with the I/O queue's.
     /// So the function is set up inside the kernel's domain and only then moved to the application's,
     /// where ringing that doorbell can only fault.
-    fn start_vsic(&mut self, &mut index: &mut usize, rings: plane::Rings) -> Result<VsicInfo, Error> {
+    fn start_vsic(
+        &mut self,
+        &mut index: &mut usize,
+        rings: plane::Rings,
+    ) -> Result<VsicInfo, Error> {
         let plane::Rings { address, len, depth } = rings;
         let bytes = |entry: usize| (u64::from(depth) * entry as u64).next_multiple_of(PAGE);
         if depth < 2 || bytes(COMMAND_SIZE) + bytes(COMPLETION_SIZE) > len {
@@ -124,7 +133,8 @@ impl plane::Storage for Kernel {
         let &Lease { app, device, .. } = storage.functions.lease(index);
         iommu.attach(device, Reach::Kernel);
         let started = storage.start(index, rings, depth).inspect_err(|_| storage.stop(index));
-        iommu.attach(device, if started.is_ok() { Reach::Application(app) } else { Reach::Nothing });
+        iommu
+            .attach(device, if started.is_ok() { Reach::Application(app) } else { Reach::Nothing });
         started.map(|doorbells| VsicInfo {
             handle: Handle(0),
             submission_doorbell: doorbells.submissions as u32,

@@ -75,8 +75,8 @@ impl Account {
         self.overdraw(bytes)
     }
 
-    /// Pays for a record even when the grant is used up, so that unmapping can still free memory.
-    pub(super) fn overdraw(&self, bytes: u64) -> Result<Charge, OutOfMemory> {
+    /// Pays for a record even when the grant is used up, so that it can still unmap and wait.
+    pub fn overdraw(&self, bytes: u64) -> Result<Charge, OutOfMemory> {
         let bytes = bytes + RECORD_OVERHEAD;
         if self.0.records.load(Relaxed) + bytes > heap::allowance(self.0.limit) {
             return Err(OutOfMemory);

@@ -21,6 +21,9 @@ impl Memories for Kernel {
     }
 
     fn pin(&mut self, app: App, memory: &Self::Memory) -> Result<u64, Setback> {
+        if !memory.commit_all(|| self.has_held_long()).map_err(Error::from)? {
+            return Err(Setback::Later);
+        }
         let (account, pages) = (self.account(app).clone(), self.share(memory)?);
         Ok(self.io.pin(app, &account, pages)?)
     }

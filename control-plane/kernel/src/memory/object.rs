@@ -1,7 +1,9 @@
 //! Memory that exists apart from any address space, and can be mapped into several.
 
 use super::table::{Entry, PRESENT, Table};
-use super::{Account, Charge, Fault, Frame, OutOfMemory, PAGE, USER_END, frames, page_of, physical};
+use super::{
+    Account, Charge, Fault, Frame, OutOfMemory, PAGE, USER_END, frames, page_of, physical,
+};
 use crate::errno::{EACCES, EBUSY, EINVAL, Errno};
 use alloc::rc::Rc;
 use arrakis_drivers::hal::Mmio;
@@ -18,7 +20,13 @@ pub struct MemoryObject {
 
 enum Pages {
     /// Zeros until touched.
-    Sparse { table: RefCell<Table>, pins: Cell<u32>, _charge: Charge },
+    Sparse {
+        table: RefCell<Table>,
+        pins: Cell<u32>,
+        /// Every page below this offset has a frame.
+        committed: Cell<u64>,
+        _charge: Charge,
+    },
     /// Another application's, until they are revoked.
     Lent { pages: RefCell<Option<Pinned>>, _charge: Charge },
     /// Read-only RAM from this address, which outlives every application.
@@ -36,6 +44,7 @@ impl MemoryObject {
         let pages = Pages::Sparse {
             table: RefCell::new(Table::new(len, account)?),
             pins: Cell::new(0),
+            committed: Cell::new(0),
             _charge: account.charge(size_of::<Self>() as u64)?,
         };
         Ok(Rc::new(Self { len: Cell::new(len), pages }))
@@ -113,8 +122,9 @@ impl MemoryObject {
     pub fn discard(&self, range: Range<u64>, unmap: impl FnOnce()) -> Result<(), Errno> {
         match &self.pages {
             Pages::Sparse { pins, .. } if pins.get() > 0 => Err(EBUSY),
-            Pages::Sparse { table, .. } => {
+            Pages::Sparse { table, committed, .. } => {
                 unmap();
+                committed.set(0);
                 table.borrow_mut().clear(range, &mut || {});
                 Ok(())
             }
@@ -122,15 +132,27 @@ impl MemoryObject {
         }
     }
 
-    /// Commits all of it, or nothing.
-    pub fn pin(self: &Rc<Self>) -> Result<Pinned, Errno> {
-        let Pages::Sparse { table, pins, .. } = &self.pages else { return Err(EACCES) };
-        let missing = self.len() - table.borrow().mapped(0..self.len()).count() as u64 * PAGE;
-        let tables = self.len() / 256 + 3 * PAGE;
-        table.borrow().account.afford(missing + tables.min(3 * missing))?;
-        for offset in (0..self.len()).step_by(PAGE as usize) {
-            self.commit(offset).map_err(|_| OutOfMemory)?;
+    /// Commits pages until `should_stop`, and returns whether all are. It starts only if all will fit.
+    pub fn commit_all(&self, should_stop: impl Fn() -> bool) -> Result<bool, Errno> {
+        let Pages::Sparse { table, committed, .. } = &self.pages else { return Err(EACCES) };
+        if committed.get() == 0 {
+            let missing = self.len() - table.borrow().mapped(0..self.len()).count() as u64 * PAGE;
+            let tables = self.len() / 256 + 3 * PAGE;
+            table.borrow().account.afford(missing + tables.min(3 * missing))?;
         }
+        while committed.get() < self.len() {
+            self.commit(committed.get()).map_err(|_| OutOfMemory)?;
+            committed.set(committed.get() + PAGE);
+            if committed.get().is_multiple_of(32 * PAGE) && should_stop() {
+                break;
+            }
+        }
+        Ok(committed.get() == self.len())
+    }
+
+    pub fn pin(self: &Rc<Self>) -> Result<Pinned, Errno> {
+        let Pages::Sparse { pins, .. } = &self.pages else { return Err(EACCES) };
+        self.commit_all(|| false)?;
         pins.set(pins.get() + 1);
         Ok(Pinned(self.clone()))
     }

@@ -169,22 +169,32 @@ impl Table {
     }
 
     /// Empties a range of whole pages, and frees the tables that are then empty. It calls `notice`
-    /// before each change.
+    /// before any change.
     pub fn clear(&mut self, range: Range<u64>, notice: &mut impl FnMut()) {
         let range = range.start..range.end.min(self.len);
         self.clear_below(self.root(), self.root_shift, range, notice);
     }
 
     fn clear_below(&self, node: u64, shift: u32, range: Range<u64>, notice: &mut impl FnMut()) {
+        if shift == LEAF_SHIFT {
+            let count = (range.end.saturating_sub(range.start) / PAGE) as usize;
+            let run = &self.slots(node)[Self::place(range.start, shift)..][..count];
+            if let Some(first) = run.iter().position(|slot| slot.get().has(PRESENT)) {
+                notice();
+                run[first..].iter().for_each(|slot| self.release(slot.take()));
+            }
+            return;
+        }
         let mut start = range.start;
         while start < range.end {
             let end = range.end.min(((start >> shift) + 1) << shift);
             let slot = &self.slots(node)[Self::place(start, shift)];
             let mut emptied = |child| {
                 self.clear_below(child, shift - 9, start..end, notice);
-                self.slots(child).iter().all(|slot| !slot.get().has(PRESENT))
+                end - start == 1 << shift
+                    || self.slots(child).iter().all(|slot| !slot.get().has(PRESENT))
             };
-            if slot.get().has(PRESENT) && (shift == LEAF_SHIFT || emptied(slot.get().address())) {
+            if slot.get().has(PRESENT) && emptied(slot.get().address()) {
                 notice();
                 self.release(slot.take());
             }

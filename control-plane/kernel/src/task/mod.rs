@@ -3,13 +3,14 @@
 mod exit;
 mod process;
 mod scheduler;
+mod shares;
 mod sleep;
 mod thread;
 
 pub use process::{Alarm, Change, Process, Usage};
 pub use scheduler::Scheduler;
 pub use sleep::{Key, OnSignal, Sleep, Sleepers, Timer};
-pub use thread::{Call, State, Thread};
+pub use thread::{Call, Populating, State, Thread};
 
 use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
 use core::ops::{Index, IndexMut};

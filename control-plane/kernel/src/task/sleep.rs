@@ -12,6 +12,8 @@ use arrakis_abi::call::FOREVER;
 
 /// The least time between two rings of a repeating alarm, which could otherwise fill a CPU.
 const MIN_ALARM_GAP: u64 = 50_000;
+/// The same for rings that no thread takes, and so nobody pays for, over all of an application.
+const IDLE_ALARM_GAP: u64 = 1_000_000;
 
 /// An event to sleep on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -142,7 +144,7 @@ impl Kernel {
     pub fn charge_call(&mut self, id: Id, bytes: usize) -> Result<(), OutOfMemory> {
         let charge = &mut self.threads[id].call_mut().charge;
         *charge = None;
-        *charge = Some(self.applications[usize::from(id.app)].account.charge(bytes as u64)?);
+        *charge = Some(self.applications[usize::from(id.app)].account.overdraw(bytes as u64)?);
         Ok(())
     }
 
@@ -198,20 +200,27 @@ impl Kernel {
             match timer {
                 Timer::Thread(id) => self.wake(id),
                 Timer::PowerOff => self.power_off_when_drained(),
-                Timer::Alarm(process) => {
-                    let repeating =
-                        self.processes[process].alarm.filter(|alarm| alarm.interval > 0);
-                    let next = repeating.map(|Alarm { interval, .. }| {
-                        let beats = (now + MIN_ALARM_GAP - deadline).div_ceil(interval);
-                        Alarm {
-                            deadline: deadline.saturating_add(beats.saturating_mul(interval)),
-                            interval,
-                        }
-                    });
-                    self.set_alarm(process, next);
-                    let _ = self.post(Target::Process(process), Info::from_kernel(Signal::ALRM));
-                }
+                Timer::Alarm(process) => self.sound_alarm(process, deadline, now),
             }
         }
+    }
+
+    fn sound_alarm(&mut self, id: Id, deadline: u64, now: u64) {
+        let is_pending = |kernel: &Self| kernel.processes[id].pending.set & Signal::ALRM.bit() != 0;
+        let was_pending = is_pending(self);
+        let _ = self.post(Target::Process(id), Info::from_kernel(Signal::ALRM));
+        let earliest = if is_pending(self) && !was_pending {
+            now + MIN_ALARM_GAP
+        } else {
+            let slot = &mut self.application(id).last_idle_alarm;
+            *slot = now.max(*slot) + IDLE_ALARM_GAP;
+            *slot
+        };
+        let repeating = self.processes[id].alarm.filter(|alarm| alarm.interval > 0);
+        let next = repeating.map(|Alarm { interval, .. }| {
+            let beats = (earliest - deadline).div_ceil(interval);
+            Alarm { deadline: deadline.saturating_add(beats.saturating_mul(interval)), interval }
+        });
+        self.set_alarm(id, next);
     }
 }

@@ -5,11 +5,11 @@ use super::{Id, OnSignal, Usage};
 use crate::arch::cpu::Bases;
 use crate::arch::fpu::Fpu;
 use crate::arch::trap::Registers;
-use crate::memory::{Account, AddressSpace, Charge, OutOfMemory};
+use crate::memory::{Access, Account, AddressSpace, Charge, OutOfMemory};
 use crate::signal::ThreadSignals;
 use alloc::rc::Rc;
 use arrakis_policy::plane::Batch;
-use core::cell::RefCell;
+use core::{cell::RefCell, ops::Range};
 
 /// What a thread's places in the run queue and the timers, and among sleepers, can take of the heap.
 const LISTINGS_COST: usize = 256 + Sleep::FREE_KEYS * Sleep::KEY_COST;
@@ -44,6 +44,9 @@ pub enum State {
 /// served afresh each time the thread wakes.
 #[derive(Default)]
 pub struct Call {
+    pub is_begun: bool,
+    /// It has had its second try for want of memory.
+    pub is_retried: bool,
     /// Fixed at the first attempt.
     pub deadline: Option<u64>,
     pub on_signal: OnSignal,
@@ -53,8 +56,18 @@ pub struct Call {
     pub child: Option<Id>,
     /// The control requests that are left.
     pub batch: Option<Batch>,
+    pub populating: Option<Populating>,
     /// For what it keeps while it sleeps, beyond what every thread pays for.
     pub charge: Option<Charge>,
+}
+
+/// The pages that a call has yet to map.
+#[derive(Clone)]
+pub struct Populating {
+    pub rest: Range<u64>,
+    pub access: Access,
+    /// What `mmap` returns, even if it falls short. `madvise` has none, and fails.
+    pub mapped_at: Option<u64>,
 }
 
 impl Call {

@@ -54,7 +54,9 @@ impl Batch {
 
     /// The bytes that it keeps while it is paused.
     pub fn size(&self) -> usize {
-        self.requests.capacity() + self.replies.capacity() + size_of::<[Option<Handle>; MAX_BATCH]>()
+        self.requests.capacity()
+            + self.replies.capacity()
+            + size_of::<[Option<Handle>; MAX_BATCH]>()
     }
 
     /// Replaces each stand-in with the handle that it stands for.
@@ -108,7 +110,8 @@ impl<H: Host> Plane<H> {
         batch.made.push(reply.handle());
         batch.served_len = served_len;
         let replies = postcard::to_extend(&reply, core::mem::take(&mut batch.replies));
-        batch.replies = replies.ok().filter(|all| all.len() <= MAX_MESSAGE).ok_or(Error::Invalid)?;
+        batch.replies =
+            replies.ok().filter(|all| all.len() <= MAX_MESSAGE).ok_or(Error::Invalid)?;
         Ok(())
     }
 }

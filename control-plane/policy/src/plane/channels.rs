@@ -1,7 +1,7 @@
 //! Listeners, and the channels that clients make to them.
 
 use super::memory::whole_pages;
-use super::objects::{Object, expect};
+use super::objects::{Object, of_kind};
 use super::{App, Event, Host, Plane};
 use crate::MAX_NAME;
 use alloc::collections::BTreeSet;
@@ -28,7 +28,9 @@ pub struct Channel<H: Host> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     /// At the listener.
-    Waiting { is_rung: bool },
+    Waiting {
+        is_rung: bool,
+    },
     Open(Handle),
     Closed,
 }
@@ -61,7 +63,9 @@ pub struct Listener {
 /// If a grant offers a name, whether it lets clients write.
 fn offers(grant: &Grant, name: &Name) -> Option<bool> {
     match name {
-        Name::Export(name) => grant.exports.iter().find(|one| one.name == *name).map(|one| one.writable),
+        Name::Export(name) => {
+            grant.exports.iter().find(|one| one.name == *name).map(|one| one.writable)
+        }
         Name::Address(ip) => grant.addresses.iter().any(|own| own.ip == *ip).then_some(true),
     }
 }
@@ -69,14 +73,20 @@ fn offers(grant: &Grant, name: &Name) -> Option<bool> {
 /// If a grant may connect to a name, whether it may write.
 fn uses(grant: &Grant, name: &Name) -> Option<bool> {
     match name {
-        Name::Export(name) => grant.imports.iter().find(|one| one.name == *name).map(|one| one.writable),
+        Name::Export(name) => {
+            grant.imports.iter().find(|one| one.name == *name).map(|one| one.writable)
+        }
         Name::Address(_) => (!grant.addresses.is_empty()).then_some(true),
     }
 }
 
 /// Nobody checks the frames that neighbours pass each other.
 fn check_enforceable(grant: &Grant, name: &Name) -> Result<(), Error> {
-    if grant.enforce && matches!(name, Name::Address(_)) { Err(Error::Unenforceable) } else { Ok(()) }
+    if grant.enforce && matches!(name, Name::Address(_)) {
+        Err(Error::Unenforceable)
+    } else {
+        Ok(())
+    }
 }
 
 impl<H: Host> Plane<H> {
@@ -94,7 +104,13 @@ impl<H: Host> Plane<H> {
         Ok(handle)
     }
 
-    pub(super) fn connect(&mut self, host: &mut H, app: App, name: Name, len: u64) -> Result<ChannelInfo, Error> {
+    pub(super) fn connect(
+        &mut self,
+        host: &mut H,
+        app: App,
+        name: Name,
+        len: u64,
+    ) -> Result<ChannelInfo, Error> {
         let len = whole_pages(len).ok().filter(|&len| len <= MAX_LEN).ok_or(Error::Invalid)?;
         let offered = self.tenants.iter().find_map(|tenant| offers(&tenant.grant, &name));
         let (offered, asked) = offered.zip(uses(self.grant(app), &name)).ok_or(Error::Denied)?;
@@ -118,14 +134,20 @@ impl<H: Host> Plane<H> {
         let end = End { channel: id, side: Side::Client, pages };
         let handle = client.objects.insert(room, Object::Channel(end));
         let ends = [State::Open(handle), State::Waiting { is_rung: false }];
-        let channel = Channel { name, len, writable, shared, server, listener, ends, _charge: charge };
+        let channel =
+            Channel { name, len, writable, shared, server, listener, ends, _charge: charge };
         self.channels.insert(id, channel);
         self.backlog(server, listener)?.insert((id.1, app));
         self.raise(host, server, Event::Peer(listener.0));
         Ok(ChannelInfo { handle, len, peer: self.grant(server).name.clone(), writable })
     }
 
-    pub(super) fn accept(&mut self, host: &mut H, app: App, listener: Handle) -> Result<ChannelInfo, Error> {
+    pub(super) fn accept(
+        &mut self,
+        host: &mut H,
+        app: App,
+        listener: Handle,
+    ) -> Result<ChannelInfo, Error> {
         let &(number, client) = self.backlog(app, listener)?.first().ok_or(Error::WouldBlock)?;
         let id = (client, number);
         let channel = self.channels.get_mut(&id).expect("it waits");
@@ -133,8 +155,10 @@ impl<H: Host> Plane<H> {
         let room = objects.reserve(host, 0)?;
         let pages = host.lend(app, &channel.shared)?;
 
-        let handle = objects.insert(room, Object::Channel(End { channel: id, side: Side::Server, pages }));
-        let before = core::mem::replace(&mut channel.ends[Side::Server as usize], State::Open(handle));
+        let handle =
+            objects.insert(room, Object::Channel(End { channel: id, side: Side::Server, pages }));
+        let before =
+            core::mem::replace(&mut channel.ends[Side::Server as usize], State::Open(handle));
         let (len, writable) = (channel.len, channel.writable);
         self.backlog(app, listener)?.pop_first();
         if before == (State::Waiting { is_rung: true }) {
@@ -143,13 +167,20 @@ impl<H: Host> Plane<H> {
         Ok(ChannelInfo { handle, len, peer: self.grant(client).name.clone(), writable })
     }
 
-    pub(super) fn ring_end(&mut self, host: &mut H, id: ChannelId, side: Side) -> Result<(), Error> {
+    pub(super) fn ring_end(
+        &mut self,
+        host: &mut H,
+        id: ChannelId,
+        side: Side,
+    ) -> Result<(), Error> {
         let channel = self.channels.get_mut(&id).expect("an end is open");
         let (server, listener) = (channel.server, channel.listener);
         match (&mut channel.ends[side as usize], side) {
             (State::Closed, _) => return Err(Error::Closed),
             (State::Waiting { is_rung }, _) => *is_rung = true,
-            (&mut State::Open(handle), Side::Client) => self.raise(host, id.0, Event::Peer(handle.0)),
+            (&mut State::Open(handle), Side::Client) => {
+                self.raise(host, id.0, Event::Peer(handle.0))
+            }
             (&mut State::Open(handle), Side::Server) => {
                 self.raise(host, server, Event::Peer(handle.0));
                 if self.backlog(server, listener).is_ok() {
@@ -168,7 +199,13 @@ impl<H: Host> Plane<H> {
         self.hang_up(host, end.channel, end.side);
     }
 
-    pub(super) fn close_listener(&mut self, host: &mut H, app: App, handle: Handle, listener: Listener) {
+    pub(super) fn close_listener(
+        &mut self,
+        host: &mut H,
+        app: App,
+        handle: Handle,
+        listener: Listener,
+    ) {
         self.tenant(app).wires.cut(Event::Peer(handle.0));
         self.listeners.remove(&listener.name);
         for (number, client) in listener.backlog {
@@ -192,6 +229,6 @@ impl<H: Host> Plane<H> {
     }
 
     fn backlog(&mut self, app: App, listener: Handle) -> Result<&mut BTreeSet<(u64, App)>, Error> {
-        Ok(&mut expect!(Listener, self.tenant(app).objects.get_mut(listener))?.backlog)
+        Ok(&mut of_kind!(Listener, self.tenant(app).objects.get_mut(listener))?.backlog)
     }
 }

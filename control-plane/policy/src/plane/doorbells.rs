@@ -1,6 +1,6 @@
 //! Doorbells, and the events that ring them.
 
-use super::objects::{Object, expect};
+use super::objects::{Object, of_kind};
 use super::{App, Function, Host, Line, Plane, Tenant};
 use alloc::collections::{BTreeMap, BTreeSet};
 use arrakis_abi::control::Source;
@@ -48,7 +48,11 @@ impl<Charge> Wires<Charge> {
         self.by_event.range((event, 0)..=(event, u64::MAX)).map(|&(_, doorbell)| Handle(doorbell))
     }
 
-    fn events(&self, doorbell: Handle, among: RangeInclusive<Event>) -> impl Iterator<Item = Event> {
+    fn events(
+        &self,
+        doorbell: Handle,
+        among: RangeInclusive<Event>,
+    ) -> impl Iterator<Item = Event> {
         let range = (doorbell.0, *among.start())..=(doorbell.0, *among.end());
         self.by_doorbell.range(range).map(|(&(_, event), _)| event)
     }
@@ -90,7 +94,7 @@ impl<H: Host> Plane<H> {
     }
 
     pub fn doorbell(&mut self, app: App, handle: Handle) -> Result<&mut H::Doorbell, Error> {
-        expect!(Doorbell, self.tenant(app).objects.get_mut(handle))
+        of_kind!(Doorbell, self.tenant(app).objects.get_mut(handle))
     }
 
     /// The interrupts that ring a doorbell.
@@ -102,7 +106,12 @@ impl<H: Host> Plane<H> {
         })
     }
 
-    pub(super) fn open_doorbell(&mut self, host: &mut H, app: App, name: &str) -> Result<Handle, Error> {
+    pub(super) fn open_doorbell(
+        &mut self,
+        host: &mut H,
+        app: App,
+        name: &str,
+    ) -> Result<Handle, Error> {
         let place = |tenant: &Tenant<H>| {
             let index = tenant.grant.doorbells.wait.iter().position(|own| own == name)?;
             Some(Named { waiter: tenant.objects.app, index })
@@ -117,7 +126,11 @@ impl<H: Host> Plane<H> {
 }
 
 impl<H: Host> Tenant<H> {
-    pub(super) fn create_doorbell(&mut self, host: &mut H, source: Source) -> Result<Handle, Error> {
+    pub(super) fn create_doorbell(
+        &mut self,
+        host: &mut H,
+        source: Source,
+    ) -> Result<Handle, Error> {
         let wire = self.event(source)?.map(|event| self.wire(host, event)).transpose()?;
         let room = self.objects.reserve(host, 0)?;
         let doorbell = host.create_doorbell(self.objects.app)?;
@@ -126,8 +139,13 @@ impl<H: Host> Tenant<H> {
         Ok(handle)
     }
 
-    pub(super) fn add_source(&mut self, host: &mut H, doorbell: Handle, source: Source) -> Result<(), Error> {
-        expect!(Doorbell, self.objects.get(doorbell))?;
+    pub(super) fn add_source(
+        &mut self,
+        host: &mut H,
+        doorbell: Handle,
+        source: Source,
+    ) -> Result<(), Error> {
+        of_kind!(Doorbell, self.objects.get(doorbell))?;
         if let Some(event) = self.event(source)? {
             let wire = self.wire(host, event)?;
             self.join(host, wire, doorbell);
@@ -146,7 +164,7 @@ impl<H: Host> Tenant<H> {
     pub(super) fn raise(&mut self, host: &mut H, event: Event) {
         let (app, mut is_heard) = (self.objects.app, false);
         for handle in self.wires.doorbells(event) {
-            if let Ok(doorbell) = expect!(Doorbell, self.objects.get_mut(handle)) {
+            if let Ok(doorbell) = of_kind!(Doorbell, self.objects.get_mut(handle)) {
                 host.ring(app, handle, doorbell);
                 is_heard = true;
             }
@@ -177,7 +195,9 @@ impl<H: Host> Tenant<H> {
             }
             Source::Peer(handle) => match self.objects.get(handle)? {
                 Object::Channel(_) | Object::Listener(_) => Event::Peer(handle.0),
-                Object::Named(named) if named.waiter == self.objects.app => Event::Named(named.index),
+                Object::Named(named) if named.waiter == self.objects.app => {
+                    Event::Named(named.index)
+                }
                 Object::Named(_) => return Err(Error::Denied),
                 _ => return Err(Error::BadHandle),
             },

@@ -102,15 +102,13 @@ pub enum Steering {
     Both,
 }
 
+pub type NewVnic<H> = (Function<<H as Network>::Vnic, <H as Memories>::Memory>, Card);
+
 pub trait Network: Memories {
     type Vnic;
 
     /// Lends a function that has this address, and receives nothing yet.
-    fn create_vnic(
-        &mut self,
-        app: App,
-        mac: [u8; 6],
-    ) -> Result<(Function<Self::Vnic, Self::Memory>, Card), Setback>;
+    fn create_vnic(&mut self, app: App, mac: [u8; 6]) -> Result<NewVnic<Self>, Setback>;
 
     /// Directs a filter's traffic to a queue. No other filter of the VNIC claims any of it.
     fn steer(

@@ -1,6 +1,6 @@
 //! Memory objects, and the quota of pinned pages.
 
-use super::objects::{Object, expect};
+use super::objects::{Object, of_kind};
 use super::{App, Host, Plane, Setback, Tenant};
 use arrakis_abi::{Error, Handle, PAGE_SIZE};
 
@@ -34,7 +34,7 @@ impl<H: Host> Tenant<H> {
 
     pub(super) fn pin(&mut self, host: &mut H, handle: Handle) -> Result<u64, Setback> {
         let (app, allowed) = (self.objects.app, self.pinnable());
-        let memory = expect!(Memory, self.objects.get_mut(handle))?;
+        let memory = of_kind!(Memory, self.objects.get_mut(handle))?;
         if let Some(address) = memory.device_address {
             return Ok(address);
         }

@@ -110,7 +110,7 @@ impl<H: Host> Plane<H> {
         let tenant = self.tenant(app);
         Ok(match request {
             Request::Close(handle) => self.close(host, app, handle).map(|()| Reply::Done)?,
-            Request::Grant => Reply::Grant(tenant.grant.clone()),
+            Request::Grant => Reply::Grant(tenant.grant.clone().into()),
             Request::CreateMemory { len } => Reply::Handle(tenant.create_memory(host, len)?),
             Request::PinMemory(memory) => Reply::Pinned(tenant.pin(host, memory)?),
             Request::CreateVnic { address } => Reply::Vnic(tenant.create_vnic(host, address)?),
@@ -124,7 +124,9 @@ impl<H: Host> Plane<H> {
             }
             Request::AcquireVsa { name } => Reply::Vsa(tenant.acquire_vsa(host, &name)?),
             Request::ResizeVsa { vsa, size } => Reply::Vsa(tenant.resize_vsa(host, vsa, size)?),
-            Request::AssignVsa { vsic, vsa } => Reply::Enforcer(tenant.assign_vsa(host, vsic, vsa)?),
+            Request::AssignVsa { vsic, vsa } => {
+                Reply::Enforcer(tenant.assign_vsa(host, vsic, vsa)?)
+            }
             Request::CreateDoorbell(source) => Reply::Handle(tenant.create_doorbell(host, source)?),
             Request::AddSource { doorbell, source } => {
                 tenant.add_source(host, doorbell, source).map(|()| Reply::Done)?

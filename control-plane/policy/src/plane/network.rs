@@ -1,6 +1,6 @@
 //! VNICs, and the filters that their queues carry.
 
-use super::objects::{Object, expect};
+use super::objects::{Object, of_kind};
 use super::{Function, Host, Setback, Steering, Tenant};
 use crate::{filter, mac_address};
 use alloc::{rc::Rc, vec::Vec};
@@ -33,7 +33,11 @@ pub struct HeldFilter {
 }
 
 impl<H: Host> Tenant<H> {
-    pub(super) fn create_vnic(&mut self, host: &mut H, address: IpAddr) -> Result<VnicInfo, Setback> {
+    pub(super) fn create_vnic(
+        &mut self,
+        host: &mut H,
+        address: IpAddr,
+    ) -> Result<VnicInfo, Setback> {
         if !self.grant.addresses.iter().any(|granted| granted.ip == address) {
             return Err(Error::Denied.into());
         }
@@ -55,7 +59,7 @@ impl<H: Host> Tenant<H> {
 
     pub(super) fn close_vnic(&mut self, host: &mut H, handle: Handle, vnic: Vnic<H>) {
         for assignment in vnic.filters {
-            if let Ok(held) = expect!(Filter, self.objects.get_mut(assignment.handle)) {
+            if let Ok(held) = of_kind!(Filter, self.objects.get_mut(assignment.handle)) {
                 held.vnics.retain(|&other| other != handle);
             }
         }
@@ -80,8 +84,8 @@ impl<H: Host> Tenant<H> {
         handle: Handle,
     ) -> Result<Enforcer, Error> {
         let app = self.objects.app;
-        let filter = expect!(Filter, self.objects.get(handle))?.filter.clone();
-        let vnic = expect!(Vnic, self.objects.get_mut(to))?;
+        let filter = of_kind!(Filter, self.objects.get(handle))?.filter.clone();
+        let vnic = of_kind!(Vnic, self.objects.get_mut(to))?;
         if usize::from(queue) >= vnic.function.lines.len()
             || filter::services_at(&filter, vnic.address).next().is_none()
         {
@@ -105,13 +109,13 @@ impl<H: Host> Tenant<H> {
         };
         let enforcer = if is_checked { Enforcer::Device } else { Enforcer::Library };
         vnic.filters.push(Assignment { handle, filter, queue, enforcer, _charge: charge });
-        expect!(Filter, self.objects.get_mut(handle))?.vnics.push(to);
+        of_kind!(Filter, self.objects.get_mut(handle))?.vnics.push(to);
         Ok(enforcer)
     }
 
     pub(super) fn close_filter(&mut self, host: &mut H, handle: Handle, held: HeldFilter) {
         for vnic in held.vnics {
-            if let Ok(vnic) = expect!(Vnic, self.objects.get_mut(vnic)) {
+            if let Ok(vnic) = of_kind!(Vnic, self.objects.get_mut(vnic)) {
                 vnic.filters.retain(|assignment| assignment.handle != handle);
                 host.unsteer(&mut vnic.function.id, handle);
             }

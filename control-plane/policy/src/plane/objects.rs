@@ -23,7 +23,7 @@ pub enum Object<H: Host> {
 }
 
 /// The object of one kind that a handle names, from [`Objects::get`] or [`Objects::get_mut`].
-macro_rules! expect {
+macro_rules! of_kind {
     ($kind:ident, $object:expr) => {
         $object.and_then(|object| match object {
             $crate::plane::objects::Object::$kind(inner) => Ok(inner),
@@ -31,7 +31,7 @@ macro_rules! expect {
         })
     };
 }
-pub(super) use expect;
+pub(super) use of_kind;
 
 pub struct Objects<H: Host> {
     pub app: App,

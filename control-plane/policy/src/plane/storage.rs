@@ -1,6 +1,6 @@
 //! VSICs, and the VSAs that they may reach.
 
-use super::objects::{Object, expect};
+use super::objects::{Object, of_kind};
 use super::{App, Function, Host, Plane, Rings, Setback, Tenant};
 use crate::vsa::{self, Area, Pool, Table};
 use arrakis_abi::control::{Enforcer, VsaInfo, VsicInfo};
@@ -40,11 +40,7 @@ fn with_table<H: Host>(
 }
 
 impl<H: Host> Plane<H> {
-    pub(super) fn create_vsic(
-        &mut self,
-        host: &mut H,
-        app: App,
-    ) -> Result<VsicInfo, Setback> {
+    pub(super) fn create_vsic(&mut self, host: &mut H, app: App) -> Result<VsicInfo, Setback> {
         // Nobody may take a function that another application needs for a VSA of its own.
         let claim = |tenant: &Tenant<H>| match tenant.objects.app == app {
             true => tenant.vsics(),
@@ -81,9 +77,9 @@ impl<H: Host> Tenant<H> {
         rings: Handle,
         depth: u16,
     ) -> Result<VsicInfo, Error> {
-        let rings = expect!(Memory, self.objects.get(rings))?;
+        let rings = of_kind!(Memory, self.objects.get(rings))?;
         let pinned = rings.device_address.zip(rings.len);
-        let vsic = expect!(Vsic, self.objects.get_mut(handle))?;
+        let vsic = of_kind!(Vsic, self.objects.get_mut(handle))?;
         let (address, len) = pinned.ok_or(Error::BadAddress)?;
         if vsic.is_started {
             return Err(Error::InUse);
@@ -110,8 +106,13 @@ impl<H: Host> Tenant<H> {
         Ok(VsaInfo { handle: self.objects.insert(room, Object::Vsa(vsa)), ..info })
     }
 
-    pub(super) fn resize_vsa(&mut self, host: &mut H, handle: Handle, size: u64) -> Result<VsaInfo, Error> {
-        let grant = &expect!(Vsa, self.objects.get(handle))?.grant;
+    pub(super) fn resize_vsa(
+        &mut self,
+        host: &mut H,
+        handle: Handle,
+        size: u64,
+    ) -> Result<VsaInfo, Error> {
+        let grant = &of_kind!(Vsa, self.objects.get(handle))?.grant;
         if grant.read_only || size > grant.size {
             return Err(Error::Denied);
         }
@@ -119,10 +120,15 @@ impl<H: Host> Tenant<H> {
         Ok(VsaInfo { handle, ..info })
     }
 
-    pub(super) fn assign_vsa(&mut self, host: &mut H, to: Handle, handle: Handle) -> Result<Enforcer, Error> {
-        let &Vsa { namespace, vsic: earlier, .. } = expect!(Vsa, self.objects.get(handle))?;
+    pub(super) fn assign_vsa(
+        &mut self,
+        host: &mut H,
+        to: Handle,
+        handle: Handle,
+    ) -> Result<Enforcer, Error> {
+        let &Vsa { namespace, vsic: earlier, .. } = of_kind!(Vsa, self.objects.get(handle))?;
         let is_taken = earlier.is_some_and(|other| other != to && self.objects.get(other).is_ok());
-        let vsic = expect!(Vsic, self.objects.get_mut(to))?;
+        let vsic = of_kind!(Vsic, self.objects.get_mut(to))?;
         if !vsic.is_started {
             return Err(Error::Invalid);
         }
@@ -130,13 +136,13 @@ impl<H: Host> Tenant<H> {
             return Err(Error::InUse);
         }
         host.attach(&mut vsic.function.id, namespace)?;
-        expect!(Vsa, self.objects.get_mut(handle))?.vsic = Some(to);
+        of_kind!(Vsa, self.objects.get_mut(handle))?.vsic = Some(to);
         // The device stops at the end of the namespace, which is further.
         Ok(Enforcer::Library)
     }
 
     pub(super) fn close_vsa(&mut self, host: &mut H, vsa: Vsa) {
-        if let Some(Ok(vsic)) = vsa.vsic.map(|vsic| expect!(Vsic, self.objects.get_mut(vsic))) {
+        if let Some(Ok(vsic)) = vsa.vsic.map(|vsic| of_kind!(Vsic, self.objects.get_mut(vsic))) {
             host.detach(&mut vsic.function.id, vsa.namespace);
         }
     }

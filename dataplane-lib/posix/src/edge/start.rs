@@ -37,7 +37,7 @@ fn set_up(start: &StartInfo) -> Result<(Launcher, extern "C" fn() -> !)> {
 
 /// The one control call that is made before there is a heap.
 fn create_arena_object() -> Result<Handle> {
-    let (mut request, mut reply) = ([0; 16], [0; 64]);
+    let (mut request, mut reply) = ([0; 16], [0; call::MAX_MESSAGE]);
     let request = postcard::to_slice(&Request::CreateMemory { len: arena::LEN }, &mut request)
         .map_err(|_| EINVAL)?;
     let reply_address = reply.as_mut_ptr().expose_provenance() as u64;

@@ -87,7 +87,7 @@ macro_rules! ask {
 }
 
 pub fn grant() -> Result<Grant, Error> {
-    Ok(ask!(Request::Grant => Grant))
+    Ok(*ask!(Request::Grant => Grant))
 }
 
 pub fn create_memory(len: u64) -> Result<OwnedHandle, Error> {

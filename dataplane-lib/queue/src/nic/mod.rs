@@ -58,7 +58,8 @@ impl Nic {
             Request::CreateFilter(Filter::EVERYTHING),
             Request::AssignFilter { vnic: earlier(0), queue: 0, filter: earlier(2) },
         ])?;
-        let [Reply::Vnic(info), Reply::Handle(doorbell), Reply::Handle(filter), _] = replies[..] else {
+        let [Reply::Vnic(info), Reply::Handle(doorbell), Reply::Handle(filter), _] = replies[..]
+        else {
             return Err(Error::Unsupported);
         };
         let [vnic, doorbell, filter] = [info.handle, doorbell, filter].map(OwnedHandle::new);

@@ -96,9 +96,12 @@ fn holders() {
 }
 
 fn malformed() {
-    let (ring, deep, unpinned) = (Memory::new(2), Memory::new(512), host::create_memory(8192).unwrap());
+    let (ring, deep, unpinned) =
+        (Memory::new(2), Memory::new(512), host::create_memory(8192).unwrap());
     let (idle, _) = host::create_vsic().unwrap();
-    let start = |rings: &host::OwnedHandle, depth| host::start_vsic(idle.handle(), rings.handle(), depth).err();
+    let start = |rings: &host::OwnedHandle, depth| {
+        host::start_vsic(idle.handle(), rings.handle(), depth).err()
+    };
     assert_eq!(start(&ring.handle, 1), Some(Error::Invalid));
     assert_eq!(start(&ring.handle, 65), Some(Error::Invalid));
     assert_eq!(start(&unpinned, 2), Some(Error::BadAddress));

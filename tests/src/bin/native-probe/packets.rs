@@ -90,7 +90,10 @@ fn in_one_batch() -> Outcome {
         let mut batch = Batch::new()?;
         let vnic = batch.create_vnic()?;
         let peers = [Endpoint::ANY.within([10, 0, 2, 10].into()..=[10, 0, 2, 20].into())];
-        let filters = [batch.create_filter(both | Flags::UDP, &peers, &[]), batch.create_filter(second, &[], &[])];
+        let filters = [
+            batch.create_filter(both | Flags::UDP, &peers, &[]),
+            batch.create_filter(second, &[], &[]),
+        ];
         let [enforcer, _] = filters.map(|filter| batch.assign_filter(&vnic, &filter));
         batch.commit().map(|mut results| (results.take(vnic), results.take(enforcer)))
     };

@@ -59,7 +59,10 @@ fn a_malformed_batch_is_refused_with_its_place() {
     let invalid = |index| Some(Refusal { index, error: Error::Invalid });
     assert_eq!(Batch::new(vec![]).err(), invalid(0));
     assert_eq!(Batch::new(vec![1, 0x7f]).err(), invalid(1));
-    assert_eq!(machine.batch(SERVER, &vec![Request::Grant; MAX_BATCH + 1]).err(), invalid(MAX_BATCH));
+    assert_eq!(
+        machine.batch(SERVER, &vec![Request::Grant; MAX_BATCH + 1]).err(),
+        invalid(MAX_BATCH)
+    );
     // A reply with no handle, the request itself, and one that is yet to come.
     for index in 0..3 {
         let outcome = machine.batch(SERVER, &[Request::Grant, Request::PinMemory(earlier(index))]);
@@ -80,27 +83,32 @@ fn replies_that_outgrow_a_message_undo_their_batch() {
 #[test]
 fn random_batches_change_nothing_when_refused_and_leak_nothing() {
     let mut random = fastrand::Rng::with_seed(4);
-    let mut machine = Machine::with(|grants| grants.iter_mut().for_each(|grant| grant.quotas.handles = 24));
-    let (mut known, mut served) = (vec![Handle(0)], std::collections::HashSet::new());
-    for _ in 0..40_000 {
-        let app = random.u16(..3);
-        let requests: Vec<_> = (0..random.usize(1..4)).map(|_| any_request(&mut random, &known)).collect();
+    let mut machine =
+        Machine::with(|grants| grants.iter_mut().for_each(|grant| grant.quotas.handles = 24));
+    let (mut latest, mut served) = (Handle(0), std::collections::HashSet::new());
+    for _ in 0..100_000 {
+        let app = random.u16(..5) / 2;
+        let own = machine.plane.tenant(app).objects.iter().map(|(handle, _)| handle);
+        let known: Vec<_> = own.chain([latest]).collect();
+        let requests: Vec<_> =
+            (0..random.usize(..4).max(1)).map(|_| any_request(&mut random, &known)).collect();
         machine.host.patience = if random.u8(..8) == 0 { random.usize(..4) } else { usize::MAX };
         let before = (machine.host.outstanding(), machine.plane.all_handles());
         match machine.batch(app, &requests) {
             Ok(replies) => {
-                known.extend(replies.iter().filter_map(Reply::handle));
-                known.drain(..known.len().saturating_sub(12));
+                latest = replies.iter().find_map(Reply::handle).unwrap_or(latest);
                 served.extend(requests.iter().map(core::mem::discriminant));
             }
             Err(_) => assert_eq!((machine.host.outstanding(), machine.plane.all_handles()), before),
         }
         let _ = machine.ring(app, *random.choice(&known).unwrap());
-        if random.u8(..100) == 0 {
+        if random.u8(..40) == 0 {
             machine.end(app);
+            // Chance alone would seldom get this far.
+            let _ = machine.batch(app, &start_up()[..random.usize(8..12)]);
         }
     }
-    assert_eq!(served.len(), 18);
+    assert_eq!(served.len(), 18, "{served:?}");
     (0..3).for_each(|app| machine.end(app));
     machine.assert_empty();
 }
@@ -111,9 +119,11 @@ fn any_request(random: &mut fastrand::Rng, known: &[Handle]) -> Request {
         _ => *random.choice(known).unwrap(),
     });
     let (queue, address) = (random.u16(..3), address(random.u16(..3)));
-    let source = *random.choice(&[Source::Console, Source::Peer(one), Source::Queue { vic: one, queue }]).unwrap();
+    let source = *random
+        .choice(&[Source::Console, Source::Peer(one), Source::Queue { vic: one, queue }])
+        .unwrap();
     let name = if random.bool() { files() } else { Name::Address(address) };
-    match random.u8(..20) {
+    match random.u8(..21) {
         0 => Request::Grant,
         1 => Request::CreateMemory { len: random.u64(..9000) },
         2 => Request::PinMemory(one),

@@ -94,8 +94,10 @@ fn a_storage_function_is_kept_for_each_vsa_of_another_even_between_its_runs() {
 
 #[test]
 fn handles_and_pinned_pages_stop_at_their_quotas() {
-    let mut machine = Machine::with(|grants| (grants[0].quotas.handles, grants[0].quotas.pinned) = (3, 8192));
-    let [small, large, last] = [1, 4097, 4096].map(|len| machine.make(SERVER, Request::CreateMemory { len }));
+    let mut machine =
+        Machine::with(|grants| (grants[0].quotas.handles, grants[0].quotas.pinned) = (3, 8192));
+    let [small, large, last] =
+        [1, 4097, 4096].map(|len| machine.make(SERVER, Request::CreateMemory { len }));
     assert_eq!(machine.refusal(SERVER, Request::CreateDoorbell(Source::Nothing)), Error::Exhausted);
     machine.call(SERVER, Request::PinMemory(small)).unwrap();
     assert_eq!(machine.refusal(SERVER, Request::PinMemory(large)), Error::Exhausted);

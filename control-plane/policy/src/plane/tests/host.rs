@@ -43,7 +43,8 @@ pub struct Pages {
 impl Books {
     pub fn new() -> Self {
         let space = |id| Namespace { id, size: TABLE_SIZE, sector_size: 512 };
-        let mut drive = Drive { namespaces: (1..=4).map(space).collect(), table: vec![0; TABLE_SIZE as usize] };
+        let mut drive =
+            Drive { namespaces: (1..=4).map(space).collect(), table: vec![0; TABLE_SIZE as usize] };
         Self {
             charges: Rc::default(),
             patience: usize::MAX,
@@ -150,11 +151,21 @@ impl Doorbells for Books {
 impl Network for Books {
     type Vnic = Line;
 
-    fn create_vnic(&mut self, app: App, _: [u8; 6]) -> Result<(Function<Line, Rc<Pages>>, Card), Setback> {
+    fn create_vnic(
+        &mut self,
+        app: App,
+        _: [u8; 6],
+    ) -> Result<(Function<Line, Rc<Pages>>, Card), Setback> {
         Ok((self.function(app, 2)?, Card { model: NicModel::Intel82576, registers_len: 4096 }))
     }
 
-    fn steer(&mut self, id: &mut Line, _: u16, name: Handle, _: &Filter) -> Result<Steering, Error> {
+    fn steer(
+        &mut self,
+        id: &mut Line,
+        _: u16,
+        name: Handle,
+        _: &Filter,
+    ) -> Result<Steering, Error> {
         self.charge(0, 0)?;
         self.lent(id).filters.push(name);
         Ok(self.steering)

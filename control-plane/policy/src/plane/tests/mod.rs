@@ -41,7 +41,8 @@ impl Machine {
 
     /// The server exports `files` and waits on `bell`; the client may read the one and ring the other.
     fn with(change: impl FnOnce(&mut [Grant; 3])) -> Self {
-        let mut grants = ["server", "client", "stranger"].map(|name| Grant { name: name.into(), ..Grant::default() });
+        let mut grants = ["server", "client", "stranger"]
+            .map(|name| Grant { name: name.into(), ..Grant::default() });
         for (app, grant) in (0..).zip(&mut grants[..2]) {
             grant.addresses = vec![Address { ip: address(app), prefix_len: 24, gateway: None }];
             grant.ports = vec![(Protocol::Udp, PortRange { first: 7, last: 9 })];
@@ -75,7 +76,9 @@ impl Machine {
     }
 
     fn call(&mut self, app: App, request: Request) -> Result<Reply, Error> {
-        self.batch(app, &[request]).map(|mut replies| replies.remove(0)).map_err(|refusal| refusal.error)
+        self.batch(app, &[request])
+            .map(|mut replies| replies.remove(0))
+            .map_err(|refusal| refusal.error)
     }
 
     #[track_caller]

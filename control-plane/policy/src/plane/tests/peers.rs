@@ -20,7 +20,10 @@ impl Machine {
 fn a_name_is_served_and_reached_only_as_granted() {
     let mut machine = Machine::new();
     assert_eq!(machine.refusal(CLIENT, Request::Listen(files())), Error::Denied);
-    assert_eq!(machine.refusal(CLIENT, Request::Listen(Name::Address(address(SERVER)))), Error::Denied);
+    assert_eq!(
+        machine.refusal(CLIENT, Request::Listen(Name::Address(address(SERVER)))),
+        Error::Denied
+    );
     assert_eq!(machine.refusal(CLIENT, connect()), Error::Closed);
     let listener = machine.make(SERVER, Request::Listen(files()));
     assert_eq!(machine.refusal(SERVER, Request::Listen(files())), Error::InUse);
@@ -28,10 +31,15 @@ fn a_name_is_served_and_reached_only_as_granted() {
     let nobody = Request::Connect { name: Name::Address(address(STRANGER)), len: 1 };
     assert_eq!(machine.refusal(CLIENT, nobody), Error::Denied);
     for len in [0, MAX_LEN + 1, u64::MAX] {
-        assert_eq!(machine.refusal(CLIENT, Request::Connect { name: files(), len }), Error::Invalid);
+        assert_eq!(
+            machine.refusal(CLIENT, Request::Connect { name: files(), len }),
+            Error::Invalid
+        );
     }
     assert_eq!(machine.refusal(SERVER, Request::Accept(listener)), Error::WouldBlock);
-    for (app, request, peer) in [(CLIENT, connect(), "server"), (SERVER, Request::Accept(listener), "client")] {
+    for (app, request, peer) in
+        [(CLIENT, connect(), "server"), (SERVER, Request::Accept(listener), "client")]
+    {
         let Ok(Reply::Channel(info)) = machine.call(app, request) else { panic!() };
         assert_eq!((info.len, &*info.peer, info.writable), (4096, peer, false));
     }
@@ -42,7 +50,8 @@ fn an_enforcing_grant_has_no_unchecked_link() {
     let mut machine = Machine::with(|grants| grants[1].enforce = true);
     let link = |app| Name::Address(address(app));
     machine.make(SERVER, Request::Listen(link(SERVER)));
-    for request in [Request::Listen(link(CLIENT)), Request::Connect { name: link(SERVER), len: 1 }] {
+    for request in [Request::Listen(link(CLIENT)), Request::Connect { name: link(SERVER), len: 1 }]
+    {
         assert_eq!(machine.refusal(CLIENT, request), Error::Unenforceable);
     }
 }
@@ -110,7 +119,10 @@ fn a_named_doorbell_rings_only_as_granted_and_is_kept_for_its_waiter() {
     let open = || Request::OpenDoorbell { name: "bell".into() };
     assert_eq!(machine.refusal(STRANGER, open()), Error::Denied);
     let ringer = machine.make(CLIENT, open());
-    assert_eq!(machine.refusal(CLIENT, Request::CreateDoorbell(Source::Peer(ringer))), Error::Denied);
+    assert_eq!(
+        machine.refusal(CLIENT, Request::CreateDoorbell(Source::Peer(ringer))),
+        Error::Denied
+    );
     for _ in 0..2 {
         (0..3).for_each(|_| machine.ring(CLIENT, ringer).unwrap());
         let named = machine.make(SERVER, open());

@@ -1,0 +1,82 @@
+//! Keeping any one application from holding the kernel's lock against the others.
+//!
+//! Work that can be done in steps pauses after [`STEP`]. A longer hold, such as a large fork's, leaves a
+//! debt, and an application with too much of it sleeps before its next call.
+
+use crate::calls::Stop;
+use crate::kernel::Kernel;
+use crate::task::{Id, OnSignal};
+use crate::{clock, console};
+
+const STEP: u64 = 1_000_000;
+/// Lets the other CPUs in, and this one take its interrupts.
+const BREATH: u64 = 50_000;
+/// Holds up to this long leave no debt.
+const SHORT: u64 = 2 * STEP;
+/// An application's long holds may take one part in this many of the time...
+const DUTY: u64 = 4;
+/// ...after this much of them at once.
+const BURST: u64 = 100_000_000;
+
+#[derive(Default)]
+pub struct Debt {
+    /// When it will have been paid off.
+    until: u64,
+}
+
+impl Debt {
+    fn add(&mut self, began: u64, now: u64) {
+        self.until = self.until.max(began) + DUTY * now.saturating_sub(began);
+    }
+}
+
+impl Kernel {
+    /// The time, if anyone could be held up. Reading the clock is not free.
+    pub fn hold_begins(&self) -> Option<u64> {
+        (self.applications.len() > 1).then(clock::now)
+    }
+
+    /// Follows work for one of an application's threads.
+    pub fn hold_ends(&mut self, app: u16) {
+        if let Some((began, now)) = self.held_since.map(|began| (began, clock::now()))
+            && now > began + SHORT
+        {
+            let app = &mut self.applications[usize::from(app)];
+            crate::log!("{} held the kernel for {} ms", app.grant.name, (now - began) / 1_000_000);
+            app.debt.add(began, now);
+        }
+    }
+
+    /// Serves the serial port. Sending is slow, and is put down to whoever last gave it output.
+    pub fn serve_console(&mut self) {
+        let began = self.hold_begins();
+        self.serve_operator();
+        if let Some((began, app)) = began.zip(self.last_writer) {
+            self.applications[usize::from(app)].debt.add(began, clock::now());
+            self.last_writer.take_if(|_| console::backlog() == 0);
+        }
+    }
+
+    pub fn has_held_long(&self) -> bool {
+        self.held_since.is_some_and(|began| clock::now() > began + STEP)
+    }
+
+    /// Leaves a call that has more to do unfinished for a moment.
+    pub fn breathe(&mut self, id: Id) -> Stop {
+        self.sleep(id, [], clock::now() + BREATH, OnSignal::Defer)
+    }
+
+    /// Puts a call off if its application is too deep in debt, and returns whether it did.
+    pub fn put_off(&mut self, id: Id) -> bool {
+        let due = self.application(id).debt.until.saturating_sub(DUTY * BURST);
+        let is_early = self.held_since.is_some_and(|now| now < due);
+        // A call that was woken has news for its thread, and a signal must still be able to interrupt it.
+        let call = self.threads[id].call_mut();
+        if !is_early || call.is_begun && call.on_signal != OnSignal::Defer {
+            call.is_begun = true;
+            return false;
+        }
+        self.sleep(id, [], due, OnSignal::Defer);
+        true
+    }
+}
