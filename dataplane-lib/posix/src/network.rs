@@ -72,7 +72,7 @@ impl State {
     fn dispatch(&mut self) {
         while let Some((token, events)) = self.stack.next_event() {
             if let Some(Some(watchers)) = self.watchers.get(token as usize) {
-                watchers.notify(crate::socket::events(events));
+                watchers.notify(crate::socket::internet::events(events));
             }
         }
     }

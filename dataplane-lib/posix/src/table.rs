@@ -169,6 +169,8 @@ table! {
         __NR_sendmsg => sockets::sendmsg,
         __NR_recvfrom => sockets::recvfrom,
         __NR_recvmsg => sockets::recvmsg,
+        __NR_sendmmsg => sockets::sendmmsg,
+        __NR_recvmmsg => sockets::recvmmsg,
         __NR_getsockopt => options::getsockopt,
         __NR_setsockopt => options::setsockopt,
 

@@ -76,7 +76,7 @@ impl File {
     /// Whether waiting for it means driving the NIC.
     pub fn needs_network(&self) -> bool {
         match &self.object {
-            Object::Socket(_) => true,
+            Object::Socket(socket) => socket.needs_network(),
             Object::Epoll(epoll) => epoll.needs_network(),
             _ => false,
         }

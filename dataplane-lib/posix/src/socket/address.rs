@@ -1,23 +1,43 @@
-//! `sockaddr_in`.
+//! A `sockaddr` of any family, on its way from or to the program.
 
 use crate::edge::user;
-use crate::errno::{EAFNOSUPPORT, EINVAL, Result, require};
-use core::net::{Ipv4Addr, SocketAddr};
-use linux_raw_sys::net::{AF_INET, AF_UNSPEC};
+use crate::errno::{EINVAL, Result, require};
 
-const LEN: usize = 16;
+/// The size of `sockaddr_storage`.
+const MAX_LEN: usize = 128;
 
-/// `None` is `AF_UNSPEC`.
-pub fn read(address: u64, len: u32) -> Result<Option<SocketAddr>> {
-    require((2..=128).contains(&len), EINVAL)?;
-    let family = u32::from(user::read::<u16>(address)?);
-    if family == AF_UNSPEC {
-        return Ok(None);
+#[derive(Clone)]
+pub struct Address {
+    bytes: [u8; MAX_LEN],
+    len: usize,
+}
+
+impl Address {
+    /// The family, and then `parts` one after another.
+    pub fn new(family: u32, parts: &[&[u8]]) -> Self {
+        let mut address = Self { bytes: [0; MAX_LEN], len: 2 };
+        address.bytes[..2].copy_from_slice(&(family as u16).to_ne_bytes());
+        for part in parts {
+            address.bytes[address.len..][..part.len()].copy_from_slice(part);
+            address.len += part.len();
+        }
+        address
     }
-    require(len as usize >= LEN, EINVAL)?;
-    require(family == AF_INET, EAFNOSUPPORT)?;
-    let [_, _, high, low, ip @ ..] = user::read::<[u8; 8]>(address)?;
-    Ok(Some((Ipv4Addr::from(ip), u16::from_be_bytes([high, low])).into()))
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+pub fn read<'a>(address: u64, len: u32) -> Result<&'a [u8]> {
+    require(len as usize <= MAX_LEN, EINVAL)?;
+    user::readable(address, len as usize)
+}
+
+/// An address's family, and what follows it.
+pub fn split(address: &[u8]) -> Result<(u32, &[u8])> {
+    let (family, rest) = address.split_first_chunk().ok_or(EINVAL)?;
+    Ok((u16::from_ne_bytes(*family).into(), rest))
 }
 
 /// Writes as much of `bytes` as the length at `len_address` allows, and returns how much that is.
@@ -27,16 +47,8 @@ pub fn write_limited(bytes: &[u8], address: u64, len_address: u64) -> Result<u32
     user::write_bytes(address, bytes).and(Ok(bytes.len() as u32))
 }
 
-/// Writes an address, or the lack of one, unless the program passed null.
-pub fn write(value: Option<SocketAddr>, address: u64, len_address: u64) -> Result<()> {
-    if address == 0 {
-        return Ok(());
-    }
-    let Some(SocketAddr::V4(value)) = value else { return user::write(len_address, 0u32) };
-    let mut bytes = [0; LEN];
-    bytes[0] = AF_INET as u8;
-    bytes[2..4].copy_from_slice(&value.port().to_be_bytes());
-    bytes[4..8].copy_from_slice(&value.ip().octets());
-    write_limited(&bytes, address, len_address)?;
-    user::write(len_address, LEN as u32)
+/// Writes as much as fits, and the whole length.
+pub fn write(bytes: &[u8], address: u64, len_address: u64) -> Result<()> {
+    write_limited(bytes, address, len_address)?;
+    user::write(len_address, bytes.len() as u32)
 }

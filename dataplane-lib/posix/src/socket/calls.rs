@@ -1,64 +1,50 @@
-//! The socket calls.
+//! The socket calls, for every family.
 
-use super::{Socket, address, network};
-use crate::edge::{arena::application, user};
+use super::message::{Incoming, Outgoing};
+use super::{Call, Socket, address, internet};
+use crate::edge::{machine, user};
 use crate::errno::*;
 use crate::file::buffers::Buffers;
-use crate::file::{self, File, Object, READABLE, WRITABLE};
-use crate::signal;
-use arrakis_abi::filter;
-use arrakis_net::{Protocol, Shutdown};
+use crate::file::{self, File, Object, READABLE};
+use crate::{signal, time};
+use arrakis_abi::call::FOREVER;
 use core::mem::offset_of;
-use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK, SIGPIPE};
+use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK, SIGPIPE, UIO_MAXIOV};
 use linux_raw_sys::net::*;
 
 pub const MAX_BACKLOG: u32 = 4096;
-const OPEN_FLAGS: u32 = O_CLOEXEC | O_NONBLOCK;
+pub const OPEN_FLAGS: u32 = O_CLOEXEC | O_NONBLOCK;
+/// Linux's `optmem_max`.
+const MAX_CONTROL: u64 = 128 * 1024;
+const MSG_WAITFORONE: u32 = 0x10000;
 
-pub(super) fn with_socket(descriptor: i32, work: impl FnOnce(&File, &Socket) -> Result) -> Result {
+#[inline]
+pub fn with_socket(descriptor: i32, work: impl FnOnce(&File, &Socket) -> Result) -> Result {
     let file = file::get(descriptor)?;
     let Object::Socket(socket) = &file.object else { return Err(ENOTSOCK) };
     work(&file, socket)
 }
 
-pub fn socket(family: u32, kind: u32, number: u32) -> Result {
-    require(family == AF_INET, EAFNOSUPPORT)?;
-    let (protocol, own_number) = match kind & !OPEN_FLAGS {
-        SOCK_STREAM => (Protocol::Tcp, IPPROTO_TCP),
-        SOCK_DGRAM => (Protocol::Udp, IPPROTO_UDP),
-        ..16 => return Err(ESOCKTNOSUPPORT),
-        _ => return Err(EINVAL),
-    };
-    require(number == 0 || number == own_number as u32, EPROTONOSUPPORT)?;
-    file::install(kind, || {
-        Ok(network().with(|state| {
-            let id = state.stack.socket(protocol);
-            Socket::open(state, id, protocol, kind, [0; 2])
-        }))
+pub fn socket(family: u32, flags: u32, protocol: u32) -> Result {
+    let kind = flags & !OPEN_FLAGS;
+    require(kind < 16, EINVAL)?;
+    file::install(flags, || {
+        let opened = match family {
+            AF_INET => internet::open(kind, protocol),
+            _ => Err(EAFNOSUPPORT),
+        };
+        Ok(Socket::open(opened?, flags))
     })
 }
 
 pub fn bind(descriptor: i32, address: u64, len: u32) -> Result {
     with_socket(descriptor, |_, socket| {
-        let local = address::read(address, len)?.ok_or(EAFNOSUPPORT)?;
-        let protocol = match socket.protocol {
-            Protocol::Tcp => filter::Protocol::Tcp,
-            Protocol::Udp => filter::Protocol::Udp,
-        };
-        let is_private = local.ip().is_loopback() || local.port() == 0;
-        require(is_private || application().grant.allows_port(protocol, local.port()), EACCES)?;
-        network().reach(local.ip())?;
-        network().with(|state| state.stack.bind(socket.id, local))?;
-        Ok(0)
+        socket.family().bind(address::read(address, len)?).and(Ok(0))
     })
 }
 
 pub fn listen(descriptor: i32, backlog: u32) -> Result {
-    with_socket(descriptor, |_, socket| {
-        network().reach(network().with(|state| state.stack.local_addr(socket.id))?.ip())?;
-        network().with(|state| state.stack.listen(socket.id, backlog.min(MAX_BACKLOG) as usize))?;
-        Ok(0)
-    })
+    with_socket(descriptor, |_, socket| socket.family().listen(backlog.min(MAX_BACKLOG)).and(Ok(0)))
 }
 
 pub fn accept(descriptor: i32, address: u64, len_address: u64) -> Result {
@@ -67,74 +53,55 @@ pub fn accept(descriptor: i32, address: u64, len_address: u64) -> Result {
 
 pub fn accept4(descriptor: i32, address: u64, len_address: u64, flags: u32) -> Result {
     require(flags & !OPEN_FLAGS == 0, EINVAL)?;
-    with_socket(descriptor, |file, listener| {
+    with_socket(descriptor, |file, socket| {
         file::install(flags, || {
-            let (accepted, peer) = listener.persist(file, READABLE, 0, || {
-                network().with(|state| {
-                    let (id, peer) = state.stack.accept(listener.id)?;
-                    Ok((Socket::open(state, id, Protocol::Tcp, flags, listener.timeouts()), peer))
-                })
-            })?;
-            address::write(Some(peer), address, len_address).and(Ok(accepted))
+            let call = Call { file, socket, flags: 0 };
+            let (opened, peer) = call.persist(READABLE, || socket.family().accept())?;
+            if address != 0 {
+                address::write(peer.bytes(), address, len_address)?;
+            }
+            Ok(Socket::open_with_timeouts(opened, flags, socket.timeouts()))
         })
     })
 }
 
 pub fn connect(descriptor: i32, address: u64, len: u32) -> Result {
     with_socket(descriptor, |file, socket| {
-        let Some(peer) = address::read(address, len)? else {
-            return Ok(network()
-                .with_flush(|state| state.stack.disconnect(socket.id))
-                .and(Ok(0))?);
-        };
-        network().reach(peer.ip())?;
-        let attempt = || {
-            network().with_flush(|state| state.stack.connect(socket.id, peer)).map_err(Errno::from)
-        };
-        if file.has(O_NONBLOCK) {
-            return attempt().and(Ok(0));
-        }
-        let connected = socket.persist(file, WRITABLE, 0, || match attempt() {
-            Err(EINPROGRESS | EALREADY) => Err(EAGAIN),
-            outcome => outcome.and(Ok(0)),
-        });
-        if connected == Err(EAGAIN) { Err(EINPROGRESS) } else { connected }
+        let call = Call { file, socket, flags: 0 };
+        socket.family().connect(call, address::read(address, len)?).and(Ok(0))
     })
 }
 
-pub fn shutdown(descriptor: i32, how: usize) -> Result {
+pub fn shutdown(descriptor: i32, how: u32) -> Result {
     with_socket(descriptor, |_, socket| {
-        let how = *[Shutdown::Read, Shutdown::Write, Shutdown::Both].get(how).ok_or(EINVAL)?;
-        network().with_flush(|state| state.stack.shutdown(socket.id, how))?;
-        Ok(0)
+        require(how <= SHUT_RDWR, EINVAL)?;
+        socket.family().shutdown(how != SHUT_WR, how != SHUT_RD).and(Ok(0))
     })
 }
 
 pub fn getsockname(descriptor: i32, address: u64, len_address: u64) -> Result {
     with_socket(descriptor, |_, socket| {
-        let local = network().with(|state| state.stack.local_addr(socket.id))?;
-        address::write(Some(local), address, len_address).and(Ok(0))
+        address::write(socket.family().local_address()?.bytes(), address, len_address).and(Ok(0))
     })
 }
 
 pub fn getpeername(descriptor: i32, address: u64, len_address: u64) -> Result {
     with_socket(descriptor, |_, socket| {
-        let peer = network().with(|state| state.stack.peer_addr(socket.id))?;
-        address::write(Some(peer), address, len_address).and(Ok(0))
+        address::write(socket.family().peer_address()?.bytes(), address, len_address).and(Ok(0))
     })
 }
 
-fn send(descriptor: i32, mut from: Buffers, flags: u32, address: u64, len: u32) -> Result {
-    with_socket(descriptor, |file, socket| {
-        let is_addressed = address != 0 && socket.protocol == Protocol::Udp;
-        let to = if is_addressed { address::read(address, len)? } else { None };
-        to.map(|to| network().reach(to.ip())).transpose()?;
-        let sent = socket.send(file, &mut from, to, flags);
-        if sent == Err(EPIPE) && socket.is_stream() && flags & MSG_NOSIGNAL == 0 {
-            signal::raise(SIGPIPE);
-        }
-        Ok(sent? as u64)
-    })
+#[inline]
+fn send(file: &File, socket: &Socket, mut from: Buffers, flags: u32, message: Outgoing) -> Result {
+    let sent = socket.send(file, &mut from, flags, &message);
+    if sent == Err(EPIPE) && socket.is_stream() && flags & MSG_NOSIGNAL == 0 {
+        signal::raise(SIGPIPE);
+    }
+    Ok(sent? as u64)
+}
+
+fn destination<'a>(address: u64, len: u32) -> Result<&'a [u8]> {
+    if address == 0 { Ok(&[]) } else { address::read(address, len) }
 }
 
 pub fn sendto(
@@ -145,31 +112,24 @@ pub fn sendto(
     address: u64,
     address_len: u32,
 ) -> Result {
-    send(descriptor, Buffers::one(buffer, len), flags, address, address_len)
+    with_socket(descriptor, |file, socket| {
+        let message = Outgoing { to: destination(address, address_len)?, control: &[] };
+        send(file, socket, Buffers::one(buffer, len), flags, message)
+    })
+}
+
+fn send_message(file: &File, socket: &Socket, header: u64, flags: u32) -> Result {
+    let [address, address_len, vector, count, control, control_len, _] =
+        user::read::<[u64; 7]>(header)?;
+    require(count <= UIO_MAXIOV.into(), EMSGSIZE)?;
+    require(control_len <= MAX_CONTROL, ENOBUFS)?;
+    let to = destination(address, address_len as u32)?;
+    let message = Outgoing { to, control: user::readable(control, control_len as usize)? };
+    send(file, socket, Buffers::vector(vector, count)?, flags, message)
 }
 
 pub fn sendmsg(descriptor: i32, header: u64, flags: u32) -> Result {
-    let [address, address_len, vector, count, _, control_len, _] = user::read::<[u64; 7]>(header)?;
-    require(control_len == 0, EINVAL)?;
-    send(descriptor, Buffers::vector(vector, count)?, flags, address, address_len as u32)
-}
-
-/// Returns the call's result, and whether a datagram was cut short.
-fn receive(
-    descriptor: i32,
-    mut to: Buffers,
-    flags: u32,
-    address: u64,
-    len_address: u64,
-) -> Result<(u64, bool)> {
-    let mut is_cut = false;
-    let len = with_socket(descriptor, |file, socket| {
-        let received = socket.receive(file, &mut to, flags)?;
-        address::write(received.from, address, len_address)?;
-        is_cut = received.full_len > received.len;
-        Ok(if flags & MSG_TRUNC == 0 { received.len } else { received.full_len } as u64)
-    });
-    Ok((len?, is_cut))
+    with_socket(descriptor, |file, socket| send_message(file, socket, header, flags))
 }
 
 pub fn recvfrom(
@@ -180,16 +140,69 @@ pub fn recvfrom(
     address: u64,
     len_address: u64,
 ) -> Result {
-    Ok(receive(descriptor, Buffers::one(buffer, len), flags, address, len_address)?.0)
+    with_socket(descriptor, |file, socket| {
+        let mut message = Incoming::new([address, len_address], 0, 0);
+        let len = socket.receive(file, &mut Buffers::one(buffer, len), flags, &mut message)?;
+        message.finish().and(Ok(len as u64))
+    })
+}
+
+fn receive_message(file: &File, socket: &Socket, header: u64, flags: u32) -> Result {
+    let [address, _, vector, count, control, control_len, _] = user::read::<[u64; 7]>(header)?;
+    require(count <= UIO_MAXIOV.into(), EMSGSIZE)?;
+    let field = |offset: usize| header + offset as u64;
+    let sender = [address, field(offset_of!(msghdr, msg_namelen))];
+    let mut message = Incoming::new(sender, control, control_len as usize);
+    let len = socket.receive(file, &mut Buffers::vector(vector, count)?, flags, &mut message)?;
+    user::write(field(offset_of!(msghdr, msg_controllen)), message.finish()?)?;
+    user::write(field(offset_of!(msghdr, msg_flags)), message.flags | flags & MSG_CMSG_CLOEXEC)?;
+    Ok(len as u64)
 }
 
 pub fn recvmsg(descriptor: i32, header: u64, flags: u32) -> Result {
-    let [address, _, vector, count, ..] = user::read::<[u64; 7]>(header)?;
-    let field = |offset: usize| header + offset as u64;
-    let len_address = field(offset_of!(msghdr, msg_namelen));
-    let (len, is_cut) =
-        receive(descriptor, Buffers::vector(vector, count)?, flags, address, len_address)?;
-    user::write(field(offset_of!(msghdr, msg_controllen)), 0u64)?;
-    user::write(field(offset_of!(msghdr, msg_flags)), if is_cut { MSG_TRUNC } else { 0 })
-        .and(Ok(len))
+    with_socket(descriptor, |file, socket| receive_message(file, socket, header, flags))
+}
+
+/// Gives `transfer` the index and the address of each `mmsghdr`, and stores the length that it returns.
+/// Returns how many there were before the first error, or that error if there were none.
+fn each_message(headers: u64, count: u32, mut transfer: impl FnMut(u32, u64) -> Result) -> Result {
+    for index in 0..count {
+        let header = headers.wrapping_add(u64::from(index) * size_of::<mmsghdr>() as u64);
+        let len_address = header.wrapping_add(offset_of!(mmsghdr, msg_len) as u64);
+        match transfer(index, header).and_then(|len| user::write(len_address, len as u32)) {
+            Ok(()) => {}
+            Err(errno) if index == 0 => return Err(errno),
+            Err(_) => return Ok(index.into()),
+        }
+    }
+    Ok(count.into())
+}
+
+pub fn sendmmsg(descriptor: i32, headers: u64, count: u32, flags: u32) -> Result {
+    let count = count.min(UIO_MAXIOV);
+    with_socket(descriptor, |file, socket| {
+        internet::in_one_burst(count, || {
+            each_message(headers, count, |_, header| send_message(file, socket, header, flags))
+        })
+    })
+}
+
+/// As on Linux, the time is looked at only between messages.
+pub fn recvmmsg(descriptor: i32, headers: u64, count: u32, flags: u32, timeout: u64) -> Result {
+    let limit = user::read_optional(timeout)?.map(|limit| time::duration(limit, 1)).transpose()?;
+    let deadline = limit.map_or(FOREVER, time::after);
+    let received = with_socket(descriptor, |file, socket| {
+        each_message(headers, count, |index, header| {
+            require(index == 0 || machine::now() < deadline, EAGAIN)?;
+            let has_enough = index > 0 && flags & MSG_WAITFORONE != 0;
+            receive_message(
+                file,
+                socket,
+                header,
+                if has_enough { flags | MSG_DONTWAIT } else { flags },
+            )
+        })
+    })?;
+    let left = time::split(deadline.saturating_sub(machine::now()), 1);
+    user::write_optional(timeout, left).and(Ok(received))
 }
