@@ -33,6 +33,7 @@
 mod doorbell;
 mod error;
 mod packets;
+mod report;
 mod sockets;
 mod storage;
 mod system;

@@ -25,6 +25,19 @@ pub struct Application {
     pub grant: Grant,
     /// Its [root image](crate::root).
     pub root: Span,
+    pub restart: Restart,
+    /// Whether it is there for the others: it starts before them, and is ended after them.
+    pub service: bool,
+}
+
+/// Whether an application that ends by itself is started again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Restart {
+    #[default]
+    Never,
+    OnFailure,
+    Always,
 }
 
 /// Bytes of an image. Offsets have a fixed width, so that an index's size does not depend on them.

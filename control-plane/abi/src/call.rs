@@ -69,6 +69,9 @@ pub const CONSOLE_WRITE: u64 = 0x4106;
 /// console's doorbell rings when it has come.
 pub const CONSOLE_READ: u64 = 0x4107;
 
+/// `() -> handle`: that of the application's [report](crate::report), for a library that a program links.
+pub const REPORT: u64 = 0x4108;
+
 pub const MAX_MESSAGE: usize = 8192;
 pub const MAX_DOORBELLS: usize = 64;
 pub const FOREVER: u64 = u64::MAX;

@@ -111,7 +111,7 @@ pub enum Source {
         vic: Handle,
         queue: u16,
     },
-    /// Standard input has bytes, or has ended.
+    /// Standard input has bytes or has ended, or the operator wants a [report](crate::report).
     Console,
     /// Another application, through a channel, a listener or a named doorbell. While a listener is open,
     /// the channels that came from it ring with it, so one doorbell serves them all.

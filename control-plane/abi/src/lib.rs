@@ -3,8 +3,8 @@
 //! | Module | Between |
 //! |---|---|
 //! | [`call`], [`control`], [`start`] | an application's library and the control plane |
-//! | [`boot`], [`console`] | the `arrakis` command and the kernel |
-//! | [`root`] | the `arrakis` command and the loader |
+//! | [`boot`], [`console`], [`status`] | the `arrakis` command and the kernel |
+//! | [`root`], [`report`] | the `arrakis` command and the library |
 //!
 //! Structured values travel as [postcard], so enums grow only at their end.
 
@@ -21,9 +21,11 @@ pub mod control;
 mod error;
 pub mod filter;
 pub mod grant;
+pub mod report;
 pub mod root;
 pub mod rules;
 pub mod start;
+pub mod status;
 
 pub use error::Error;
 

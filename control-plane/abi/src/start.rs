@@ -6,7 +6,6 @@
 
 use crate::Handle;
 use core::sync::atomic::{AtomicU32, AtomicU64};
-use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -17,8 +16,8 @@ pub struct StartInfo {
     /// A read-only memory object that holds the [root image](crate::root).
     pub root: Handle,
     pub root_len: u64,
-    /// A memory object of one page, which starts with [`Counters`].
-    pub counters: Handle,
+    /// A memory object that holds a [`Report`](crate::report::Report).
+    pub report: Handle,
     /// A read-only memory object of one page, which starts with [`MachinePage`].
     pub machine: Handle,
     /// 1 asks the loader to serve the application's exports and run no program, until SIGTERM.
@@ -37,35 +36,4 @@ pub struct MachinePage {
     /// Threads that could run but have no CPU. Spinning while there are any only delays them.
     pub threads_waiting: AtomicU32,
     pub cpus: u32,
-}
-
-/// What an application says of its own work. Nothing vouches for it.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-)]
-#[repr(C)]
-pub struct Counters {
-    pub packets_received: u64,
-    pub packets_sent: u64,
-    pub packets_malformed: u64,
-    pub packets_dropped: u64,
-    pub log_appends: u64,
-    pub device_reads: u64,
-    pub device_writes: u64,
-    pub device_flushes: u64,
-    pub device_bytes_written: u64,
-    pub sites_rewritten: u64,
-    /// Bytes of the shared arena that have memory behind them.
-    pub arena_resident: u64,
 }

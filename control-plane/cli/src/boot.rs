@@ -86,14 +86,22 @@ pub struct Image {
     pub file: File,
     /// The memory that the machine needs for it and the plan.
     pub machine_memory: u64,
+    pub applications: Vec<boot::Application>,
 }
 
 pub fn write(plan: &mut Plan, roots: &[Root], loader: &Path, options: &Run) -> Result<Image> {
     let loader = Node::file(loader)?.content;
     let mut images = Vec::new();
     for (place, (application, root)) in plan.applications.iter().zip(roots).enumerate() {
+        // Labelled output passes through us, and so is no terminal.
+        let is_alone = plan.applications.len() == 1;
+        let terminals = [
+            place == 0 && io::stdin().is_terminal(),
+            is_alone && io::stdout().is_terminal(),
+            is_alone && io::stderr().is_terminal(),
+        ];
         images.push(Layout::with_index(|layout| {
-            postcard::to_allocvec(&launch(application, root, place == 0, options.trace, layout))
+            postcard::to_allocvec(&launch(application, root, terminals, options.trace, layout))
         })?);
     }
     let files_len = images.iter().map(|(_, layout)| layout.len).sum();
@@ -111,6 +119,8 @@ pub fn write(plan: &mut Plan, roots: &[Root], loader: &Path, options: &Run) -> R
             .map(|(application, (_, root))| boot::Application {
                 grant: application.grant.clone(),
                 root: layout.reserve(root.len),
+                restart: application.restart,
+                service: false,
             })
             .collect();
         postcard::to_allocvec(&Machine {
@@ -129,13 +139,14 @@ pub fn write(plan: &mut Plan, roots: &[Root], loader: &Path, options: &Run) -> R
         root.write(index, &file, start)?;
         start += root.len;
     }
-    Ok(Image { file, machine_memory })
+    let Machine { applications, .. } = postcard::from_bytes(&index)?;
+    Ok(Image { file, machine_memory, applications })
 }
 
 fn launch<'a>(
     application: &Application,
     root: &'a Root,
-    has_input: bool,
+    terminals: [bool; 3],
     trace: bool,
     layout: &mut Layout<'a>,
 ) -> Launch {
@@ -174,11 +185,7 @@ fn launch<'a>(
         imports: grant.imports.iter().zip(&application.imported).map(shared).collect(),
         waiting: application.waiting,
         trace,
-        terminals: [
-            has_input && io::stdin().is_terminal(),
-            io::stdout().is_terminal(),
-            io::stderr().is_terminal(),
-        ],
+        terminals,
         entries: root.tree.nodes().filter(|(path, _)| path.parent().is_some()).map(entry).collect(),
     }
 }

@@ -14,6 +14,7 @@ mod machine;
 mod options;
 mod plan;
 mod rate;
+pub mod remote;
 mod root;
 mod run;
 pub mod size;
@@ -21,8 +22,11 @@ pub mod state;
 pub mod status;
 mod vsa;
 
+use arrakis_abi::console::Order;
 use clap::Parser;
+use remote::Ending;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Runs Linux programs with their own network and storage queues, and no kernel in the I/O path.
@@ -31,19 +35,43 @@ use std::process::ExitCode;
 enum Command {
     /// Boot a machine that runs a program, or the applications of a manifest
     Run(Box<options::Run>),
+    /// Check a manifest, and find its programs and files, without booting
+    Check {
+        #[arg(value_name = "MANIFEST.toml")]
+        manifest: PathBuf,
+    },
     /// Show what a running machine holds and has done
     Status(status::Options),
+    /// Stop one application of a running machine
+    Stop(Ending),
+    /// Start an application that has stopped or exited
+    Start(remote::Target),
+    /// Stop an application, and start it again
+    Restart(Ending),
+    /// Change an application's rates while it runs
+    Rate(remote::Rates),
     /// Manage the storage areas of a stopped machine, and copy files in and out
     Vsa(vsa::Options),
 }
 
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Run(options) => return run::run(&options),
+            Self::Vsa(options) => return vsa::run(&options),
+            Self::Check { manifest } => run::check(manifest)?,
+            Self::Status(options) => status::show(&options)?,
+            Self::Stop(Ending { target, grace }) => target.order(Order::Stop { grace })?,
+            Self::Rate(rates) => rates.set()?,
+            Self::Start(target) => target.order(Order::Start)?,
+            Self::Restart(Ending { target, grace }) => target.order(Order::Restart { grace })?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
 pub fn main() -> ExitCode {
-    let outcome = match Command::try_parse() {
-        Ok(Command::Run(options)) => run::run(&options),
-        Ok(Command::Status(options)) => status::show(&options).map(|()| ExitCode::SUCCESS),
-        Ok(Command::Vsa(options)) => vsa::run(&options),
-        Err(error) => Err(failure::of_usage(error)),
-    };
+    let outcome = Command::try_parse().map_err(failure::of_usage).and_then(Command::run);
     outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
         failure::status(&error)

@@ -37,25 +37,22 @@ impl FromStr for Limit {
             Err(_) => Err(format!("the rate `{text}` is too large")),
         };
         match base.to_ascii_lowercase().as_str() {
-            // Text all in one case says nothing by the case of its `b`.
-            "b" if unit == "mb"
-                || unit == "gb"
-                || unit == "tb"
-                || unit.ends_with("ib")
-                || unit == "kb"
-                || (base == "B" && text.trim_end().ends_with('S')) =>
-            {
-                Err(format!(
-                    "`{text}` could be bits or bytes; write `bit/s` or `B/s`, as in 100Mbit/s"
-                ))
-            }
+            "b" if !shows_case(text) => Err(format!(
+                "`{text}` could be bits or bytes; write `bit/s` or `B/s`, as in 100Mbit/s"
+            )),
             "b" if base == "B" => count(1).map(Self::Bytes),
             "byte" | "bytes" => count(1).map(Self::Bytes),
             "b" | "bit" | "bits" => count(8).map(Self::Bytes),
+            _ if !amount.is_whole_times(scale) => Err(malformed()),
             name if OPERATIONS.contains(&name) => count(1).map(Self::Operations),
             _ => Err(malformed()),
         }
     }
+}
+
+/// Text all in one case says nothing by the case of its `b`.
+fn shows_case(text: &str) -> bool {
+    text.contains(char::is_uppercase) && text.contains(char::is_lowercase)
 }
 
 /// What a unit's prefix multiplies by, and the rest of the unit.
@@ -146,6 +143,8 @@ mod tests {
             (&["100MB/S"], "bits or bytes"),
             (&["100MBPS"], "bits or bytes"),
             (&["1mib/s"], "bits or bytes"),
+            (&["800b/s"], "bits or bytes"),
+            (&["1.5op/s"], "not a rate"),
             (&["100M/s"], "not a rate"),
             (&["100MB"], "not a rate"),
             (&["100"], "not a rate"),

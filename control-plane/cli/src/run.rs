@@ -1,24 +1,43 @@
-//! `arrakis run`. Everything that can be refused is refused before the state folder is touched.
+//! `arrakis run` and `arrakis check`. Everything that can be refused is refused before the state folder is touched.
 
 use crate::boot;
 use crate::machine::{self, Network, Qemu};
 use crate::options::Run;
-use crate::plan::Plan;
+use crate::plan::{Application, Plan};
 use crate::root::{Root, Search};
 use crate::state::{self, State};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use arrakis_abi::console::Exit;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-pub fn run(options: &Run) -> Result<ExitCode> {
+/// Does all that needs neither the machine nor its state.
+fn prepare(options: &Run, search: &Search) -> Result<(Plan, boot::Image)> {
     let mut plan = Plan::new(options)?;
+    let gather = |application: &Application| {
+        let root = Root::gather(application, &plan.applications, search);
+        match plan.applications.len() {
+            1 => root,
+            _ => root.with_context(|| format!("application {:?}", application.grant.name)),
+        }
+    };
+    let roots = plan.applications.iter().map(gather).collect::<Result<Vec<_>>>()?;
+    let image = boot::write(&mut plan, &roots, &part(search, "arrakis-loader")?, options)?;
+    Ok((plan, image))
+}
+
+pub fn check(manifest: PathBuf) -> Result<()> {
+    let options = Run { manifest: Some(manifest), ..Run::default() };
+    let (plan, image) = prepare(&options, &Search::from_environment()?)?;
+    let _ = std::io::stdout().write_all(plan.summary(image.machine_memory).as_bytes());
+    Ok(())
+}
+
+pub fn run(options: &Run) -> Result<ExitCode> {
     let search = Search::from_environment()?;
-    let roots = (plan.applications.iter())
-        .map(|application| Root::gather(application, &plan.applications, &search))
-        .collect::<Result<Vec<_>>>()?;
-    let (kernel, loader) = (part(&search, "arrakis-kernel")?, part(&search, "arrakis-loader")?);
-    let image = boot::write(&mut plan, &roots, &loader, options)?;
+    let (plan, image) = prepare(options, &search)?;
+    let (kernel, applications) = (part(&search, "arrakis-kernel")?, image.applications.clone());
     let mut qemu = Qemu::find()?;
     let network = Network::open(&plan, options)?;
     let state = State::open_or_create(&state::location(plan.state.as_deref())?)?;
@@ -26,7 +45,7 @@ pub fn run(options: &Run) -> Result<ExitCode> {
     qemu.add_board(&plan, &kernel, image, options)?;
     qemu.add_disks(&state, options)?;
     let gateway = network.attach(&mut qemu, options)?;
-    let exit = machine::run(qemu, &plan, &state, options)?;
+    let exit = machine::run(qemu, applications, &state, options)?;
     drop(state);
     if let Some(gateway) = gateway {
         gateway.join().expect("the gateway does not panic");

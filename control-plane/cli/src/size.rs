@@ -22,6 +22,10 @@ impl Amount {
     pub fn times(self, unit: u128) -> u128 {
         self.digits * unit / 10u128.pow(self.decimals)
     }
+
+    pub fn is_whole_times(self, unit: u128) -> bool {
+        (self.digits * unit).is_multiple_of(10u128.pow(self.decimals))
+    }
 }
 
 /// The number that `text` starts with, and the unit after it.

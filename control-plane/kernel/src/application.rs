@@ -3,11 +3,12 @@
 use crate::errno::Errno;
 use crate::holds::Debt;
 use crate::kernel::Kernel;
-use crate::memory::{Account, AddressSpace, MemoryObject, PAGE};
+use crate::memory::{Account, AddressSpace, MemoryObject};
 use crate::task::{Id, Process, Thread};
-use crate::{console, fail};
+use crate::warn;
 use alloc::{collections::VecDeque, rc::Rc, vec::Vec};
-use arrakis_abi::console::{Exit, FromMachine};
+use arrakis_abi::console::Exit;
+use arrakis_abi::report::Report;
 use arrakis_abi::start::StartInfo;
 use arrakis_abi::{Error, grant::Grant};
 use core::cell::RefCell;
@@ -15,6 +16,8 @@ use zerocopy::FromZeros;
 
 /// Ids start again from here, as on Linux.
 const ID_LIMIT: u32 = 1 << 22;
+/// The shell's status for a program that it could not start.
+const CANNOT_RUN: u8 = 126;
 
 pub struct Application {
     pub grant: Grant,
@@ -26,7 +29,7 @@ pub struct Application {
     pub start_info: StartInfo,
     pub streams: Streams,
     /// Present while it runs.
-    pub counters: Option<Rc<MemoryObject>>,
+    pub report: Option<Rc<MemoryObject>>,
     root: Rc<MemoryObject>,
     last_id: u32,
 }
@@ -38,6 +41,8 @@ pub struct Streams {
     pub input_ended: bool,
     /// By [`Stream`](arrakis_abi::console::Stream) number.
     pub closed: [bool; 4],
+    /// Where its last output ends, among all the bytes that the console has been given.
+    pub written_up_to: u64,
 }
 
 impl Application {
@@ -49,7 +54,7 @@ impl Application {
             last_idle_alarm: 0,
             start_info: StartInfo::new_zeroed(),
             streams: Streams::default(),
-            counters: None,
+            report: None,
             root,
             last_id: 1,
         }
@@ -57,31 +62,32 @@ impl Application {
 }
 
 impl Kernel {
-    pub fn start_application(&mut self, app: u16) {
+    pub fn start_application(&mut self, app: u16, standby: bool) {
         let first = Id::first(app);
-        if self.try_start(first).is_err() {
-            let name = &self.application(first).grant.name;
-            fail!("too little memory: the grant of {name} cannot hold even the loader");
+        if let Err(error) = self.try_start(first, standby) {
+            warn!("{} cannot start: {error}", self.application(first).grant.name);
+            self.end_application(app, Exit::Code(CANNOT_RUN));
         }
-        console::send(&FromMachine::Started { app });
     }
 
-    fn try_start(&mut self, first: Id) -> Result<(), Error> {
+    fn try_start(&mut self, first: Id, standby: bool) -> Result<(), Error> {
         let app = self.application(first);
-        let counters = MemoryObject::sparse(PAGE, &app.account)?;
-        let [root, counters_handle, machine] =
-            [app.root.clone(), counters.clone(), self.machine_object.clone()]
+        app.last_id = 1;
+        let report = MemoryObject::sparse(size_of::<Report>() as u64, &app.account)?;
+        report.commit(0).map_err(|_| Error::NoMemory)?;
+        let [root, report_handle, machine] =
+            [app.root.clone(), report.clone(), self.machine_object.clone()]
                 .map(|memory| self.plane.borrow_mut().give(self, first.app, memory));
         let app = &mut self.applications[usize::from(first.app)];
         app.start_info = StartInfo {
             resume: 0,
             root: root?,
             root_len: app.root.len(),
-            counters: counters_handle?,
+            report: report_handle?,
             machine: machine?,
-            standby: 0,
+            standby: standby.into(),
         };
-        app.counters = Some(counters);
+        app.report = Some(report);
         let (space, registers) = self.loader.load(&app.account, app.start_info)?;
         let thread = Thread::new(first, Rc::new(RefCell::new(space)), registers, &app.account)?;
         self.processes.insert(first, Process::new(None, &app.account)?);
@@ -101,10 +107,9 @@ impl Kernel {
         self.plane.borrow_mut().end(self, app);
         self.io.evict(app);
         let application = &mut self.applications[usize::from(app)];
-        application.counters = None;
+        application.report = None;
         application.streams = Streams::default();
-        console::send(&FromMachine::Exited { app, exit });
-        self.halt_if_done();
+        self.note_end(app, exit);
     }
 
     /// Whether the quotas leave room for one more thread, and for its process if that is new too.

@@ -11,6 +11,7 @@ use crate::{clock, console, fail, log};
 use alloc::{rc::Rc, vec::Vec};
 use arrakis_abi::boot::{MAGIC, Machine, Span};
 use arrakis_abi::{console::FromMachine, grant::Grant};
+use arrakis_policy::supervisor::Supervisor;
 
 /// What any boot protocol tells the kernel. Addresses are physical.
 pub struct BootInfo {
@@ -49,11 +50,12 @@ pub fn start(info: BootInfo) -> ! {
     make_room(&grants);
     log!("{cpus} CPUs at {} MHz, {} MiB free", clock::megahertz(), frames::free_bytes() >> 20);
 
+    let supervisor = Supervisor::new(&machine.applications);
     let applications = machine
         .applications
         .into_iter()
         .map(|app| Application::new(app.grant, Rc::new(MemoryObject::image(part(app.root)))));
-    trap::install(Kernel::new(io, loader, applications.collect(), cpus));
+    trap::install(Kernel::new(io, loader, applications.collect(), supervisor, cpus));
     console::send(&FromMachine::Hello);
     trap::idle()
 }

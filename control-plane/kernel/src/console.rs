@@ -4,7 +4,7 @@ use crate::arch::{cpu, power, serial};
 use alloc::{collections::VecDeque, string::ToString, vec::Vec};
 use arrakis_abi::console::{FromMachine, MAX_CHUNK, ToMachine};
 use core::fmt::Arguments;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use spin::mutex::SpinMutex;
 
 /// Applications' writes sleep while this many bytes are unsent.
@@ -19,6 +19,8 @@ const LAST_WORDS_PATIENCE: u64 = 1 << 34;
 
 static UNSENT: SpinMutex<VecDeque<u8>> = SpinMutex::new(VecDeque::new());
 static RECEIVED: SpinMutex<Vec<u8>> = SpinMutex::new(Vec::new());
+/// How many bytes have left since boot.
+static SENT: AtomicU64 = AtomicU64::new(0);
 static VERBOSE: AtomicBool = AtomicBool::new(false);
 
 /// Sends a line of the kernel's log, if the operator asked for it.
@@ -94,8 +96,22 @@ pub fn backlog() -> usize {
     UNSENT.lock().len()
 }
 
-pub fn has_room() -> bool {
-    backlog() < WRITERS_BACKLOG
+/// How many bytes have been given to send since boot.
+pub fn given() -> u64 {
+    SENT.load(Relaxed) + backlog() as u64
+}
+
+/// Whether a writer may go on, whose last output ended when this many bytes had been [`given`]. One with
+/// nothing in the backlog always may, so a neighbour that floods the console cannot shut it out.
+pub fn has_room(written_up_to: u64) -> bool {
+    backlog() < WRITERS_BACKLOG || written_up_to <= SENT.load(Relaxed)
+}
+
+/// Whether writers that found no room should look again.
+pub fn has_progressed() -> bool {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let chunks = SENT.load(Relaxed) / MAX_CHUNK as u64;
+    LAST.swap(chunks, Relaxed) != chunks || backlog() < WRITERS_BACKLOG
 }
 
 /// Whether every byte has left the port.
@@ -116,8 +132,9 @@ pub fn exchange() -> Vec<ToMachine> {
         }
     }
     let mut unsent = UNSENT.lock();
-    let goal = unsent.len().saturating_sub(BURST);
-    while unsent.len() > goal && serial::transmit(&mut unsent) {}
+    let before = unsent.len();
+    while before - unsent.len() < BURST.min(before) && serial::transmit(&mut unsent) {}
+    SENT.fetch_add((before - unsent.len()) as u64, Relaxed);
     serial::rearm(!unsent.is_empty());
     messages
 }

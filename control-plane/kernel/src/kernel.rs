@@ -10,14 +10,18 @@ use crate::memory::{Account, AddressSpace, MemoryObject};
 use crate::task::{Call, Directory, Id, Process, Scheduler, Sleepers, Thread};
 use alloc::{boxed::Box, rc::Rc, vec::Vec};
 use arrakis_abi::PAGE_SIZE;
-use arrakis_abi::console::{KernelEntries, Resources};
 use arrakis_abi::start::MachinePage;
+use arrakis_abi::status::{KernelEntries, Resources};
 use arrakis_policy::plane::Plane;
+use arrakis_policy::supervisor::Supervisor;
 use core::cell::{Ref, RefCell};
 use rand_chacha::{ChaCha20Rng, rand_core::SeedableRng};
 
 pub struct Kernel {
     pub applications: Vec<Application>,
+    pub supervisor: Supervisor,
+    /// When the supervisor's timer is set for.
+    pub supervised_at: Option<u64>,
     pub processes: Directory<Process>,
     pub threads: Directory<Thread>,
     pub scheduler: Scheduler,
@@ -43,7 +47,13 @@ pub struct Kernel {
 struct PaddedPage(MachinePage, [u8; PAGE_SIZE - size_of::<MachinePage>()]);
 
 impl Kernel {
-    pub fn new(io: Io, loader: Loader, applications: Vec<Application>, cpus: usize) -> Self {
+    pub fn new(
+        io: Io,
+        loader: Loader,
+        applications: Vec<Application>,
+        supervisor: Supervisor,
+        cpus: usize,
+    ) -> Self {
         let (tsc_base, tsc_scale) = clock::parameters();
         let machine = MachinePage {
             tsc_base,
@@ -57,6 +67,8 @@ impl Kernel {
         let scheduler = Scheduler::new(cpus, &applications);
         Self {
             applications,
+            supervisor,
+            supervised_at: None,
             processes: Directory::default(),
             threads: Directory::default(),
             scheduler,

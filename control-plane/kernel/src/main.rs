@@ -24,6 +24,7 @@ mod loader;
 mod memory;
 mod operator;
 mod signal;
+mod supervision;
 mod task;
 
 use freestanding as _;

@@ -1,23 +1,23 @@
 //! The kernel's side of its conversation with the `arrakis` command.
 
-use crate::arch::power;
 use crate::kernel::Kernel;
 use crate::memory::frames;
-use crate::signal::{Info, Signal, Target};
-use crate::task::{Id, Key, Timer};
+use crate::task::{Id, Key, Usage};
 use crate::{clock, console};
-use arrakis_abi::console::{ApplicationStatus, FromMachine, Resources, Status, ToMachine};
+use alloc::string::ToString;
+use arrakis_abi::Error;
+use arrakis_abi::console::{Answer, FromMachine, MAX_CHUNK, Question, ToMachine};
+use arrakis_abi::report::Survey;
+use arrakis_abi::status::{ApplicationStatus, MachineStatus, Resources};
 use core::sync::atomic::Ordering::Relaxed;
-
-/// How often a halted kernel looks whether its last bytes have been read.
-const DRAIN_POLL: u64 = clock::SECOND / 500;
+use core::time::Duration;
 
 impl Kernel {
     pub fn serve_operator(&mut self) {
         for message in console::exchange() {
             self.obey(message);
         }
-        if console::has_room() {
+        if console::has_progressed() {
             self.wake_all(Key::ConsoleRoom);
         }
     }
@@ -28,8 +28,7 @@ impl Kernel {
                 self.machine.realtime_offset.store(unix.saturating_sub(clock::now()), Relaxed);
                 if self.at_boot.is_none() {
                     self.at_boot = Some(self.resources());
-                    (0..self.applications.len()).for_each(|app| self.start_application(app as u16));
-                    self.halt_if_done();
+                    self.supervise();
                 }
             }
             ToMachine::Input { app, bytes } if self.is_running(app) => {
@@ -44,21 +43,52 @@ impl Kernel {
                 self.applications[usize::from(app)].streams.closed[stream as usize] = true;
                 self.wake_all(Key::ConsoleRoom);
             }
-            ToMachine::Signal { app, signal } if self.is_running(app) => {
-                if let Ok(signal) = Signal::new(signal.into()) {
-                    let _ = self.post(Target::Process(Id::first(app)), Info::from_user(signal, 0));
-                }
+            ToMachine::Signal(signal) => {
+                self.supervisor.signal(signal);
+                self.supervise();
             }
-            ToMachine::Status => console::report(&FromMachine::Status(self.status())),
-            ToMachine::Input { .. } | ToMachine::Closed { .. } | ToMachine::Signal { .. } => {}
+            ToMachine::Ask { ticket, question } => {
+                let answer = self.reply_to(question).unwrap_or(Answer::Nothing);
+                console::report(&FromMachine::Answer { ticket, answer });
+            }
+            ToMachine::Input { .. } | ToMachine::Closed { .. } => {}
         }
     }
 
-    fn is_running(&self, app: u16) -> bool {
+    fn reply_to(&mut self, question: Question) -> Option<Answer> {
+        Some(match question {
+            Question::Machine => Answer::Machine(MachineStatus {
+                resources: self.resources(),
+                entries: self.entries,
+                dma_faults: self.io.dma_faults(),
+            }),
+            Question::Application(app) => Answer::Application(self.status_of(app)?.into()),
+            Question::Order { app, order } => {
+                let starts = self.supervisor.life(app)?.starts;
+                self.supervisor.obey(app, order, Duration::from_nanos(clock::now()));
+                self.supervise();
+                Answer::Obeyed { starts }
+            }
+            Question::SetRates { .. } => Answer::Refused(Error::Unsupported.to_string()),
+            Question::Survey { app, round } => {
+                let report = self.applications.get(usize::from(app))?.report.as_ref()?;
+                report.poke(Survey { round, ..Survey::default() });
+                self.ring_console(app);
+                Answer::Nothing
+            }
+            Question::Report { app, offset, len } => {
+                let report = self.applications.get(usize::from(app))?.report.as_ref()?;
+                let offsets = u64::from(offset)..u64::from(offset) + u64::from(len);
+                Answer::Bytes(offsets.take(MAX_CHUNK).map(|offset| report.peek(offset)).collect())
+            }
+        })
+    }
+
+    pub fn is_running(&self, app: u16) -> bool {
         self.processes.get(Id::first(app)).is_some()
     }
 
-    fn resources(&self) -> Resources {
+    pub fn resources(&self) -> Resources {
         let mut resources = Resources {
             frames: frames::in_use(),
             handles: self.plane.borrow().all_handles() as u64,
@@ -69,36 +99,20 @@ impl Kernel {
         resources
     }
 
-    fn status(&mut self) -> Status {
-        let running = self.applications.iter().filter_map(|app| {
-            Some(ApplicationStatus {
-                counters: app.counters.as_ref()?.peek().unwrap_or_default(),
-                name: app.grant.name.clone(),
-                memory: app.account.used(),
-            })
-        });
-        Status {
-            applications: running.collect(),
-            resources: self.resources(),
-            entries: self.entries,
-            dma_faults: self.io.dma_faults(),
-        }
-    }
-
-    pub fn halt_if_done(&mut self) {
-        if self.processes.len() == 0 {
-            let (at_boot, at_end) = (self.at_boot.unwrap_or_default(), self.resources());
-            self.io.shutdown();
-            console::send(&FromMachine::Halted { at_boot, at_end });
-            self.power_off_when_drained();
-        }
-    }
-
-    /// Waits for as long as the reader takes, so that no output is lost.
-    pub fn power_off_when_drained(&mut self) {
-        if console::is_drained() {
-            power::off(true);
-        }
-        self.sleepers.timers.insert((clock::now() + DRAIN_POLL, Timer::PowerOff));
+    fn status_of(&mut self, app: u16) -> Option<ApplicationStatus> {
+        let life = self.supervisor.life(app)?;
+        let past = self.processes.of(app).map(|(_, one)| one.past_usage + one.children_usage);
+        let present = self.threads.of(app).map(|(_, thread)| thread.usage);
+        let usage = past.chain(present).fold(Usage::default(), |sum, usage| sum + usage);
+        Some(ApplicationStatus {
+            life,
+            memory: self.applications[usize::from(app)].account.used(),
+            threads: self.threads.of(app).count() as u32,
+            processes: self.processes.of(app).count() as u32,
+            cpu_time: Duration::from_nanos(usage.time),
+            page_faults: usage.faults,
+            dma_faults: self.io.dma_faults_of(app),
+            holdings: self.plane.borrow().holdings(self, app),
+        })
     }
 }

@@ -12,6 +12,7 @@ pub mod filter;
 pub mod grant;
 mod handles;
 pub mod plane;
+pub mod supervisor;
 pub mod vsa;
 
 use core::net::IpAddr;

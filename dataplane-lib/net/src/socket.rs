@@ -128,6 +128,10 @@ impl Sockets {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Socket> + Clone {
+        self.table.iter()
+    }
+
     pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
         self.table.iter().map(|socket| &socket.kind)
     }

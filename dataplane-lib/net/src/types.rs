@@ -145,3 +145,14 @@ pub struct Counters {
     pub backlog_overflows: u64,
     pub retransmissions: u64,
 }
+
+impl Counters {
+    /// Fills in the packet counts that the operator sees.
+    pub fn report(&self, report: &mut arrakis_abi::report::Counters) {
+        report.packets_received = self.frames_received;
+        report.packets_sent = self.frames_sent;
+        report.packets_malformed = self.malformed;
+        report.packets_dropped =
+            self.ignored + self.no_socket + self.no_room + self.backlog_overflows;
+    }
+}

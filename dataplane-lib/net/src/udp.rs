@@ -84,6 +84,10 @@ impl Udp {
         Ok(Received { len, full_len, from: Some(from.into()) })
     }
 
+    pub fn unread(&self) -> usize {
+        self.queue.iter().map(|(_, range)| range.len()).sum()
+    }
+
     pub fn next_len(&self) -> usize {
         self.queue.front().map_or(0, |(_, range)| range.len())
     }

@@ -4,13 +4,13 @@ use crate::edge::{devices::Devices, lock::Lock};
 use crate::file::console::Input;
 use crate::network::Network;
 use crate::process::Processes;
+use crate::reporter::Reporter;
 use crate::vfs::Vfs;
 use crate::wait::Waiter;
 use alloc::collections::BTreeSet;
 use arrakis_abi::Handle;
 use arrakis_abi::grant::Grant;
 use arrakis_abi::root::Launch;
-use core::sync::atomic::AtomicU64;
 
 pub struct Application {
     pub launch: Launch,
@@ -22,13 +22,13 @@ pub struct Application {
     pub network: Network,
     pub vfs: Vfs,
     pub input: Input,
+    pub reporter: Reporter,
     /// Held while one epoll goes into another, so that no two threads close a circle.
     pub epoll_nesting: Lock<()>,
     /// Wakes the keeper.
     pub keeper: Waiter,
     /// The unserved calls that the log has named.
     pub unserved: Lock<BTreeSet<u64>>,
-    pub sites_rewritten: AtomicU64,
 }
 
 impl Application {
@@ -45,10 +45,10 @@ impl Application {
             processes: Lock::default(),
             devices: Devices::default(),
             input: Input::default(),
+            reporter: Reporter::new(),
             epoll_nesting: Lock::default(),
             keeper: Waiter::default(),
             unserved: Lock::default(),
-            sites_rewritten: AtomicU64::new(0),
         }
     }
 }

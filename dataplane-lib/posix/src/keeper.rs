@@ -5,7 +5,7 @@
 //! everything out, and exits with the status of the first. It shares that one's address space, so
 //! switching to it costs no TLB flush.
 
-use crate::edge::arena::{self, application};
+use crate::edge::arena::application;
 use crate::edge::entry::{self, Launcher};
 use crate::edge::frame::{self, Disposition};
 use crate::edge::host;
@@ -17,7 +17,6 @@ use crate::{signal, vfs};
 use alloc::string::String;
 use alloc::sync::Arc;
 use arrakis_abi::call::FOREVER;
-use arrakis_abi::start::Counters;
 use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::*;
 
@@ -115,21 +114,17 @@ fn serve_devices(latest: u64) {
     let app = application();
     app.keeper.reset();
     let now = machine::now();
-    // A part whose lock is busy keeps its last figures.
-    let mut counters = Counters {
-        sites_rewritten: app.sites_rewritten.load(Relaxed),
-        arena_resident: arena::resident(),
-        ..machine::published()
-    };
+    let mut counters = app.reporter.counters();
     let storage_due = app.vfs.keep(now, &mut counters);
     let (network_due, network_doorbell) = app.network.keep(now, &mut counters);
-    machine::publish(counters);
+    let report_due = app.reporter.keep(now, counters);
+    app.input.pump();
 
     let mut doorbells = [app.root_object; 2];
-    let wanted = network_doorbell.into_iter().chain(app.input.pump());
+    let wanted = network_doorbell.into_iter().chain(app.reporter.doorbell());
     let count = doorbells.iter_mut().zip(wanted).map(|(slot, doorbell)| *slot = doorbell).count();
     if !entry::current().attention.load(Relaxed) {
-        let at = latest.min(storage_due).min(network_due);
+        let at = latest.min(storage_due).min(network_due).min(report_due);
         app.keeper.sleep(
             &doorbells[..count],
             host::Deadline { at, watchdog: Some(&app.network.watchdog) },

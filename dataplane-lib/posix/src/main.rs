@@ -18,6 +18,7 @@ mod keeper;
 mod memory;
 mod network;
 mod process;
+mod reporter;
 mod signal;
 mod socket;
 mod table;

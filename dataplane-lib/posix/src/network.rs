@@ -14,7 +14,7 @@ use crate::wait::{Patience, Waiter, Watchers};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::call::FOREVER;
 use arrakis_abi::grant::{EPHEMERAL_PORTS, Grant};
-use arrakis_abi::start::Counters;
+use arrakis_abi::report::Counters;
 use arrakis_abi::{Error, Handle};
 use arrakis_net::{Config, Ipv4Config, SocketId};
 use arrakis_queue::Nic;
@@ -239,7 +239,6 @@ impl Network {
 
     /// The keeper's turn. Returns when it is next due, and a doorbell to sleep on.
     pub fn keep(&self, now: u64, counters: &mut Counters) -> (u64, Option<Handle>) {
-        // However busy the program is, the counters stay fresh.
         let ticking = (now + SECOND / 2, None);
         self.watchdog.store(now + TICK, Relaxed);
         let Some(mut state) = self.state.try_lock() else { return ticking };
@@ -247,12 +246,7 @@ impl Network {
         state.stack.poll(now);
         self.transmit(&mut state, true);
         state.dispatch();
-        let totals = state.stack.counters();
-        counters.packets_received = totals.frames_received;
-        counters.packets_sent = totals.frames_sent;
-        counters.packets_malformed = totals.malformed;
-        counters.packets_dropped =
-            totals.ignored + totals.no_socket + totals.no_room + totals.backlog_overflows;
+        state.stack.counters().report(counters);
 
         self.parked.store(!was_driven, Relaxed);
         if was_driven {
@@ -270,6 +264,11 @@ impl Network {
         } else {
             state.arm().map_or((now, None), |doorbell| (timers, doorbell))
         }
+    }
+
+    /// Looks at the stack, unless it is busy just now.
+    pub fn inspect<T>(&self, look: impl FnOnce(&Stack) -> T) -> Option<T> {
+        self.state.try_lock().map(|state| look(&state.stack))
     }
 
     pub fn is_drained(&self) -> bool {

@@ -56,7 +56,7 @@ const FROM_424: &str = "\
 /// From the start of [`NUMBERS`].
 const OUR_OWN: &str = "\
     arrakis_control arrakis_map arrakis_wait arrakis_ring arrakis_dispatch arrakis_reexec \
-    arrakis_console_write arrakis_console_read";
+    arrakis_console_write arrakis_console_read arrakis_report";
 
 struct Name(u64);
 

@@ -12,11 +12,13 @@ pub struct FilteredNic {
     pub rules: Rules,
     /// Keeps the control plane's side of the rules open.
     filters: Vec<Filter>,
+    /// Frames that the rules stopped, coming or going.
+    pub filtered: u64,
 }
 
 impl FilteredNic {
     pub fn new(nic: Nic, rules: Rules) -> Self {
-        Self { nic, rules, filters: Vec::new() }
+        Self { nic, rules, filters: Vec::new(), filtered: 0 }
     }
 
     /// Follows the assignment of one of a filter's predicates.
@@ -25,8 +27,10 @@ impl FilteredNic {
         self.filters.push(filter.clone());
     }
 
-    pub fn may_send(&self, start: &[u8]) -> bool {
-        self.rules.allow(Direction::Transmit, start)
+    pub fn may_send(&mut self, start: &[u8]) -> bool {
+        let is_allowed = self.rules.allow(Direction::Transmit, start);
+        self.filtered += u64::from(!is_allowed);
+        is_allowed
     }
 }
 
@@ -43,6 +47,7 @@ impl Link for FilteredNic {
             if self.rules.allow(Direction::Receive, &frame) {
                 return Some((frame, checksums));
             }
+            self.filtered += 1;
             self.nic.recycle(frame);
         }
     }

@@ -3,6 +3,7 @@
 use super::link::FilteredNic;
 use crate::doorbell::{Source, Wake};
 use crate::error::Error;
+use crate::report::Published;
 use arrakis_abi::Handle;
 use arrakis_queue::link::{Checksums, Link, MAX_FRAME};
 use arrakis_queue::nic::{self, Frame};
@@ -25,11 +26,13 @@ pub struct Queue {
     pub(crate) link: RefCell<FilteredNic>,
     /// Kept for its capacity.
     parts: Cell<Vec<Frame>>,
+    published: RefCell<Published>,
 }
 
 impl Queue {
     pub(crate) fn new(link: FilteredNic) -> Self {
-        Self { link: RefCell::new(link), parts: Cell::new(Vec::with_capacity(MAX_PARTS)) }
+        let parts = Cell::new(Vec::with_capacity(MAX_PARTS));
+        Self { link: RefCell::new(link), parts, published: RefCell::default() }
     }
 
     fn receive(&self) -> Option<Packet<'_>> {
@@ -38,7 +41,14 @@ impl Queue {
     }
 
     fn flush(&self) {
-        self.link.borrow_mut().flush();
+        let mut link = self.link.borrow_mut();
+        link.flush();
+        let counted = link.nic.counters();
+        self.published.borrow_mut().update(|report| {
+            (report.packets_received, report.packets_sent) = (counted.received, counted.sent);
+            report.packets_malformed = counted.malformed;
+            report.packets_dropped = counted.dropped + link.filtered;
+        });
     }
 
     /// Queues one frame without telling the card.
@@ -78,8 +88,8 @@ impl Wake for Queue {
     }
 
     fn arm(&self) -> (Handle, Option<Duration>) {
+        self.flush();
         let nic = &mut self.link.borrow_mut().nic;
-        nic.flush();
         nic.arm();
         (nic.doorbell(), None)
     }

@@ -4,9 +4,11 @@
 //! follower when that follower's socket has news.
 
 use super::interest::{Interests, Key};
+use super::reporter::Reporter;
 use crate::doorbell::spin_until;
 use crate::packets::link::FilteredNic;
 use crate::system::{Monotonic, wake_all};
+use arrakis_abi::Handle;
 use arrakis_drivers::hal::Clock;
 use arrakis_net::{Config, Nanos};
 use arrakis_queue::{Nic, host};
@@ -54,6 +56,7 @@ type Guard<'a> = MutexGuard<'a, State>;
 
 impl Driver {
     pub fn start(config: Config, link: FilteredNic) -> io::Result<Self> {
+        let reporter = Reporter::new(&link);
         let mut stack = Stack::new(config, arrakis_net::Heap);
         stack.attach(link);
         stack.flush(nanos(Monotonic.now()));
@@ -71,7 +74,7 @@ impl Driver {
         let shared = Arc::new(Shared { state, leader_word, deputy_word });
         let deputy = thread::Builder::new().name("network".into()).spawn({
             let shared = Arc::clone(&shared);
-            move || shared.deputize()
+            move || shared.deputize(reporter)
         })?;
         Ok(Self { shared, deputy: Some(deputy) })
     }
@@ -208,7 +211,7 @@ impl Shared {
     fn lead(&self, mut state: Guard<'_>, key: Key, end: Duration) -> Guard<'_> {
         let until = end.min(state.deadline());
         state.leader_asleep = Some((key, until));
-        sleep_on_link(state, &self.leader_word, until);
+        sleep_on_link(state, &self.leader_word, None, until);
         let mut state = self.enter();
         state.leader_asleep = None;
         state.nic().disarm();
@@ -227,25 +230,30 @@ impl Shared {
 
     /// The deputy's life. It ticks while the program calls, so that a busy program takes no interrupts.
     /// After a tick with no call it sleeps: on the doorbell, unless a leader does.
-    fn deputize(&self) {
+    fn deputize(&self, mut reporter: Reporter) {
         loop {
             let mut state = self.lock();
-            if state.stopping {
-                return;
-            }
             let now = Monotonic.now();
             state.stack.poll(nanos(now));
             state.stack.flush(nanos(now));
             self.spread_news(&mut state);
+            reporter.keep(&mut state);
+            if state.stopping {
+                return;
+            }
             state.deputy_dormant = !mem::take(&mut state.called);
             if state.deputy_dormant && !state.has_leader {
                 let until = state.deadline();
-                sleep_on_link(state, &self.deputy_word, until);
+                sleep_on_link(state, &self.deputy_word, reporter.doorbell(), until);
             } else {
                 let until = (!state.deputy_dormant).then_some(now + TICK);
                 let seen = self.deputy_word.load(Ordering::Acquire);
                 drop(state);
-                let _ = host::wait(&[], Some((&self.deputy_word, seen)), until);
+                let _ = host::wait(
+                    reporter.doorbell().as_slice(),
+                    Some((&self.deputy_word, seen)),
+                    until,
+                );
             }
         }
     }
@@ -267,15 +275,17 @@ impl State {
     }
 }
 
-/// Unlocks, and sleeps until a frame comes, `word` is woken or it is `until`.
-fn sleep_on_link(mut state: Guard<'_>, word: &AtomicU32, until: Duration) {
+/// Unlocks, and sleeps until a frame comes, `word` is woken, `also` rings or it is `until`.
+fn sleep_on_link(mut state: Guard<'_>, word: &AtomicU32, also: Option<Handle>, until: Duration) {
     let nic = state.nic();
     nic.arm();
     if !nic.has_frames() {
-        let (doorbell, seen) = (nic.doorbell(), word.load(Ordering::Acquire));
+        let doorbells = [nic.doorbell(), also.unwrap_or(nic.doorbell())];
+        let seen = word.load(Ordering::Acquire);
         drop(state);
         // Whatever ends the sleep, the caller drives the stack next.
-        let _ = host::wait(&[doorbell], Some((word, seen)), Some(until));
+        let _ =
+            host::wait(&doorbells[..=usize::from(also.is_some())], Some((word, seen)), Some(until));
     }
 }
 

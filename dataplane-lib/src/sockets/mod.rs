@@ -2,6 +2,7 @@
 
 mod driver;
 mod interest;
+mod reporter;
 mod socket;
 mod tcp;
 mod udp;

@@ -4,6 +4,7 @@ use super::contents::check_fits;
 use crate::Enforcer;
 use crate::doorbell::{Source, Wake, create_doorbell};
 use crate::error::{Error, refused};
+use crate::report::Published;
 use crate::system::Monotonic;
 use arrakis_abi::Handle;
 use arrakis_queue::disk::{self, Disk};
@@ -46,7 +47,7 @@ pub fn resize_vsa(vsa: &mut Vsa, size: u64) -> Result<(), Error> {
 /// Lets a VSIC reach a VSA. Dropping the result gives both back.
 pub fn assign_vsa(vsic: Vsic, vsa: Vsa) -> Result<Volume, Error> {
     let disk = Disk::assign(vsic.0, vsa.0, Monotonic).map_err(refused("assign_vsa"))?;
-    Ok(Volume(RefCell::new(disk)))
+    Ok(Volume(RefCell::new(disk), Published::default()))
 }
 
 impl Vsa {
@@ -72,7 +73,7 @@ impl Vsa {
 /// ```
 ///
 /// [`Storage`]: crate::Storage
-pub struct Volume(RefCell<Disk<Monotonic>>);
+pub struct Volume(RefCell<Disk<Monotonic>>, Published);
 
 impl Volume {
     /// Who keeps requests within the VSA's size.
@@ -115,7 +116,14 @@ impl Device for Volume {
     }
 
     fn poll(&mut self) -> Option<Completion<'_>> {
-        self.0.get_mut().poll()
+        let disk = self.0.get_mut();
+        let counted = disk.counters();
+        self.1.update(|report| {
+            (report.device_reads, report.device_writes) = (counted.reads, counted.writes);
+            report.device_flushes = counted.flushes;
+            report.device_bytes_written = counted.bytes_written;
+        });
+        disk.poll()
     }
 
     fn wait(&mut self) {

@@ -84,7 +84,7 @@ fn a_state_folder_in_use_is_left_to_its_user() {
     let first = sandbox.run(&["--", "sh", "-c", "echo ready; read line; echo done >file"]).start();
     first.wait_for("ready");
     sandbox.run(&["--", "true"]).finish().refused(&[&sandbox.state(), "in use"]);
-    assert_eq!(sandbox.status().kernel.applications.len(), 1);
+    assert_eq!(sandbox.status().applications.len(), 1);
     first.finish().succeeded();
 }
 

@@ -141,9 +141,9 @@ fn status_describes_a_running_machine_and_no_other() {
     status().refused(&["no machine is running"]);
     let running = idle(&sandbox);
     let report = sandbox.status();
-    assert_eq!((report.kernel.applications.len(), report.disks.len()), (1, 9));
-    assert!(report.kernel.entries.calls > 0 && report.kernel.applications[0].memory > 0);
-    assert!(status().succeeded().contains("application sh\n"));
+    assert_eq!((report.applications.len(), report.disks.len()), (1, 9));
+    assert!(report.machine.entries.calls > 0 && report.applications[0].memory.used > 0);
+    assert!(status().succeeded().contains("application sh: running\n"));
     running.kill();
     status().refused(&["no machine is running"]);
 }
@@ -175,7 +175,7 @@ fn a_manifest_runs_each_application_with_its_own_settings() {
     let finished = sandbox.arrakis(&["run", &manifest]).finish();
     assert_eq!(
         (finished.status.code(), &*finished.stdout),
-        (Some(7), "hello world\n"),
+        (Some(7), "first | hello world\n"),
         "{finished}"
     );
     assert!(finished.stderr.contains("arrakis: second exited with status 7\n"), "{finished}");

@@ -1,6 +1,6 @@
 //! What the control plane hands out, refuses and takes back. The guest's side is `control-probe`.
 
-use arrakis_abi::console::Resources;
+use arrakis_abi::status::Resources;
 use arrakis_tests::{Finished, Launch, Running, Sandbox, Signal, eventually, staged};
 use std::io::Write;
 
@@ -88,7 +88,7 @@ fn a_stray_dma_changes_nothing_and_is_reported() {
         });
         let (access, address) = line.strip_prefix("at ").unwrap().split_once(' ').unwrap();
         machine.wait_for(&format!("probe: the IOMMU blocked a DMA {access} at {address} "));
-        assert!(sandbox.status().kernel.dma_faults > step as u64);
+        assert!(sandbox.status().machine.dma_faults > step as u64);
         writeln!(input).unwrap();
     }
     assert!(finish(&sandbox, machine).succeeded().ends_with("stray passed\n"));
@@ -118,11 +118,11 @@ fn doorbells_wake_a_waiter_and_polling_causes_no_interrupts() {
     let sandbox = Sandbox::new();
     let mut machine = start(&sandbox, "doorbells");
     machine.wait_for("at polling");
-    let before = sandbox.status().kernel.entries.interrupts;
+    let before = sandbox.status().machine.entries.interrupts;
     let mut input = machine.take_stdin();
     writeln!(input).unwrap();
     machine.wait_for("at polled");
-    let interrupts = sandbox.status().kernel.entries.interrupts - before;
+    let interrupts = sandbox.status().machine.entries.interrupts - before;
     drop(input);
     // The queues had 400 events; the console accounts for a few interrupts.
     assert!(before >= 20 && interrupts < 100, "{before} while waiting, {interrupts} while polling");
@@ -137,7 +137,7 @@ fn live_queues_are_taken_back_however_the_application_ends() {
         let sandbox = Sandbox::new();
         let mut machine = start(&sandbox, scenario);
         machine.wait_for("at live");
-        let held = sandbox.status().kernel.resources;
+        let held = sandbox.status().machine;
         assert_eq!((held.nic_functions, held.storage_functions, held.iommu_domains), (1, 1, 2));
         let mut input = machine.take_stdin();
         match signal {

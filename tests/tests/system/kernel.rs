@@ -1,6 +1,6 @@
 //! The calls that the kernel takes from Linux, with Linux as the oracle, and the memory grant.
 
-use arrakis_abi::console::Resources;
+use arrakis_abi::status::Resources;
 use arrakis_tests::{Launch, Sandbox, same_as_linux};
 
 fn same_on(name: &str, cpus: &[&str]) {

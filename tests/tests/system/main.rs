@@ -1,5 +1,6 @@
 //! Tests of the whole system, as its users meet it. Each module is one topic.
 
+mod applications;
 mod bad_input;
 mod command;
 mod corners;

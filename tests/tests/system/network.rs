@@ -127,7 +127,8 @@ fn malformed_frames_are_counted_and_dropped() {
     let sound = b"\x01only this one is answered";
     neighbour.send(&neighbour.datagram(sound, |_| {}));
     neighbour.expect(sound);
-    let counted = || sandbox.status().kernel.applications[0].counters.packets_malformed;
+    let counted =
+        || sandbox.status().applications.remove(0).reported.unwrap().counters.packets_malformed;
     eventually("the count", || (counted() >= frames.len() as u64).then_some(()));
     assert_eq!(counted(), frames.len() as u64);
 }

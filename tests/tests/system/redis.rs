@@ -106,7 +106,7 @@ fn each_acknowledged_set_has_a_flush_that_reached_the_hosts_disk() {
     let machine = run.arg(workspace().join("examples/redis.toml")).start();
     let mut client = Client::connect(machine.published("6379/tcp"));
     let flushes = || -> u64 {
-        let report = arrakis::status::query(sandbox.state().as_ref()).unwrap();
+        let report = arrakis::remote::Remote::new(sandbox.state()).status().unwrap();
         report.disks.iter().filter(|disk| disk.name != "table").map(|disk| disk.flushes).sum()
     };
     let syncs = || fs::metadata(&log).unwrap().len();

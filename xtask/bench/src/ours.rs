@@ -50,11 +50,10 @@ pub struct Counts {
 
 impl Counts {
     pub fn read(testbed: &Testbed) -> Result<Self> {
-        // The library publishes its counters when the program pauses.
-        std::thread::sleep(std::time::Duration::from_millis(30));
-        let report = arrakis::status::query(&testbed.state(System::Arrakis))?;
-        let entries = report.kernel.entries;
-        let own = &report.kernel.applications.first().context("the program has ended")?.counters;
+        let report = arrakis::remote::Remote::new(testbed.state(System::Arrakis)).status()?;
+        let entries = report.machine.entries;
+        let own =
+            &report.applications[0].reported.as_ref().context("the program has ended")?.counters;
         let disks = |count: fn(&_) -> u64| report.disks.iter().map(count).sum::<u64>() as f64;
         Ok(Self {
             kernel_entries: (entries.calls + entries.bounces + entries.faults + entries.interrupts)

@@ -4,19 +4,21 @@ mod console;
 mod log;
 mod monitor;
 mod network;
+mod output;
 mod process;
 mod qemu;
 
 pub use console::Console;
-pub use monitor::Monitor;
 pub use network::Network;
 pub use process::die_by;
 pub use qemu::{Qemu, path_of};
 
-use crate::{options::Run, plan::Plan, state::State, status};
+use crate::{options::Run, remote::Server, state::State};
 use anyhow::{Context, Result, anyhow, bail};
-use arrakis_abi::console::{Exit, FromMachine, ToMachine};
+use arrakis_abi::boot::Application;
+use arrakis_abi::console::{Exit, FromMachine, Phase, Question, ToMachine};
 use log::Log;
+use monitor::Monitor;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
@@ -42,30 +44,26 @@ enum Event {
     Disconnected,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Life {
-    Waiting,
-    Running,
-    Ended(Exit),
-}
-
 struct Machine<'a> {
-    plan: &'a Plan,
     options: &'a Run,
     qemu: Child,
     log: Arc<Log>,
     console: Arc<Console>,
     events: Sender<Event>,
-    lives: Vec<Life>,
     interrupted: Option<Instant>,
 }
 
 /// Runs the machine to its end, which is that of the first application that failed.
 ///
 /// QEMU dies with the calling thread.
-pub fn run(qemu: Qemu, plan: &Plan, state: &State, options: &Run) -> Result<Exit> {
+pub fn run(
+    qemu: Qemu,
+    applications: Vec<Application>,
+    state: &State,
+    options: &Run,
+) -> Result<Exit> {
     let (events, inbox) = mpsc::channel();
-    let server = status::Server::bind(state)?;
+    let server = Server::bind(state)?;
     catch_signals(events.clone())?;
     let (mut qemu, monitor) = qemu.start(options)?;
     let (Some(to), Some(from), Some(log)) =
@@ -73,32 +71,29 @@ pub fn run(qemu: Qemu, plan: &Plan, state: &State, options: &Run) -> Result<Exit
     else {
         unreachable!("QEMU's streams are piped");
     };
-    let console = Console::start(to, from, events.clone());
+    let console = Console::start(to, from, applications, events.clone());
     let log = Log::follow(log, options.verbose)?;
-    let lives = vec![Life::Waiting; plan.applications.len()];
-    let mut machine =
-        Machine { plan, options, qemu, log, console, events, lives, interrupted: None };
-    server.serve(machine.console.clone(), Monitor::new(monitor, machine.log.clone())?)?;
+    let mut machine = Machine { options, qemu, log, console, events, interrupted: None };
+    let mut monitor = Monitor::new(monitor, machine.log.clone())?;
+    server.serve(machine.console.clone(), Box::new(move || monitor.disks()))?;
     machine.watch(&inbox)
 }
 
 impl Machine<'_> {
     fn watch(&mut self, inbox: &Receiver<Event>) -> Result<Exit> {
         loop {
-            let patience =
-                if self.is_booting() && !self.options.gdb { BOOT_TIME } else { Duration::MAX };
-            let Ok(event) = inbox.recv_timeout(patience) else {
-                bail!("the kernel started nothing in {BOOT_TIME:?}; -v shows its log");
+            let event = match inbox.recv_timeout(BOOT_TIME) {
+                Ok(event) => event,
+                Err(_) if self.options.gdb || !self.is_booting() => continue,
+                Err(_) => bail!("the kernel started nothing in {BOOT_TIME:?}; -v shows its log"),
             };
             match event {
-                Event::Said(FromMachine::Started { app }) => self.note(app, Life::Running),
-                Event::Said(FromMachine::Exited { app, exit }) => self.note(app, Life::Ended(exit)),
                 Event::Said(FromMachine::Halted { at_boot, at_end }) => {
                     if let Some(path) = &self.options.testing.resources {
                         std::fs::write(path, serde_json::to_vec(&(at_boot, at_end))?)
                             .with_context(|| format!("cannot write {}", path.display()))?;
                     }
-                    return self.outcome();
+                    return Ok(self.outcome());
                 }
                 Event::Said(FromMachine::Failed(cause)) => {
                     bail!("the kernel stopped: {}", cause.trim_end())
@@ -119,31 +114,14 @@ impl Machine<'_> {
     }
 
     fn is_booting(&self) -> bool {
-        self.lives.iter().all(|&life| life == Life::Waiting)
+        self.console.lives().iter().all(|life| life.starts == 0)
     }
 
-    fn note(&mut self, app: u16, life: Life) {
-        let Some(application) = self.plan.applications.get(usize::from(app)) else { return };
-        self.lives[usize::from(app)] = life;
-        let name = &application.grant.name;
-        match life {
-            _ if self.lives.len() == 1 => {}
-            Life::Ended(Exit::Code(code @ 1..)) => {
-                crate::say(format_args!("{name} exited with status {code}"))
-            }
-            Life::Ended(Exit::Signal(signal)) => {
-                crate::say(format_args!("{name} died of signal {signal}"))
-            }
-            _ => {}
-        }
-    }
-
-    fn outcome(&self) -> Result<Exit> {
-        match self.lives.iter().find(|&&life| life != Life::Ended(Exit::Code(0))) {
-            None => Ok(Exit::Code(0)),
-            Some(&Life::Ended(exit)) => Ok(exit),
-            Some(_) => bail!("the kernel halted before every application had ended"),
-        }
+    /// An application that the operator stopped has not failed.
+    fn outcome(&self) -> Exit {
+        let ended = self.console.lives().into_iter().filter(|life| life.phase == Phase::Exited);
+        let failure = ended.filter_map(|life| life.last_exit).find(|&exit| exit != Exit::Code(0));
+        failure.unwrap_or(Exit::Code(0))
     }
 
     /// Whether this is a second Ctrl-C, with no input read since the first.
@@ -155,15 +133,11 @@ impl Machine<'_> {
         if signal == SIGINT && self.interrupted.replace(Instant::now()).is_some() {
             return;
         }
-        for (app, _) in
-            self.lives.iter().enumerate().filter(|(_, life)| !matches!(life, Life::Ended(_)))
-        {
-            self.console.send(&ToMachine::Signal { app: app as u16, signal: signal as u8 });
-        }
+        self.console.send(&ToMachine::Signal(signal as u8));
         if [SIGINT, SIGTERM, SIGQUIT].contains(&signal) {
             let (console, events) = (self.console.clone(), self.events.clone());
             thread::spawn(move || {
-                if console.status(ANSWER_TIME).is_none() {
+                if console.ask_within(ANSWER_TIME, Question::Machine).is_err() {
                     let _ = events.send(Event::Unanswered(signal));
                 }
             });
@@ -192,6 +166,7 @@ impl Machine<'_> {
 /// Whatever the guest flushed is on the host's disk already, so QEMU has nothing to finish.
 impl Drop for Machine<'_> {
     fn drop(&mut self) {
+        self.console.close();
         let _ = self.qemu.kill();
         let _ = self.qemu.wait();
     }

@@ -5,7 +5,8 @@ use super::{
 };
 use crate::size::Size;
 use crate::state::{AREA_LEN, AREAS};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
@@ -21,12 +22,12 @@ pub fn plan(plan: &Plan) -> Result<()> {
         "a machine runs {MOST_APPLICATIONS} applications at most"
     );
     arrakis_policy::grant::check(all.iter().map(|application| &application.grant))?;
-    for (place, one) in all.iter().enumerate() {
+    for one in all {
         application(one)
             .and_then(|()| cpus(one, plan.cpus))
             .with_context(|| format!("application {:?}", one.grant.name))?;
-        all[..place].iter().try_for_each(|earlier| apart(earlier, one))?;
     }
+    host_ports(all)?;
     let vsas: usize = all.iter().map(|application| application.grant.vsas.len()).sum();
     ensure!(vsas <= AREAS as usize, "there are {vsas} VSAs, and a state folder holds {AREAS}");
     Ok(())
@@ -110,12 +111,17 @@ fn exports(application: &Application) -> Result<()> {
     Ok(())
 }
 
-fn apart(one: &Application, other: &Application) -> Result<()> {
-    let both = format!("both `{}` and `{}`", one.grant.name, other.grant.name);
-    for ours in one.published.iter().filter(|publish| publish.host_port != 0) {
-        let is_shared = (other.published.iter())
-            .any(|theirs| (theirs.protocol, theirs.host_port) == (ours.protocol, ours.host_port));
-        ensure!(!is_shared, "{both} publish on port {}", ours.host_port);
+fn host_ports(all: &[Application]) -> Result<()> {
+    let mut taken = HashMap::new();
+    for Application { grant, published, .. } in all {
+        for publish in published.iter().filter(|publish| publish.host_port != 0) {
+            let (name, port) = (&grant.name, publish.host_port);
+            match taken.insert((protocol_name(publish.protocol), port), name) {
+                None => {}
+                Some(other) if other == name => bail!("`{name}` publishes twice on port {port}"),
+                Some(other) => bail!("both `{other}` and `{name}` publish on port {port}"),
+            }
+        }
     }
     Ok(())
 }

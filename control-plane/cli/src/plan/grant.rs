@@ -30,7 +30,7 @@ pub fn of(app: &App, place: usize) -> Grant {
             })
             .collect(),
         memory: app.memory.map_or(GIB, |memory| memory.0),
-        cpus: app.cpus.clone().unwrap_or_default(),
+        cpus: app.cpus.clone().map_or(Vec::new(), |cpus| cpus.0),
         quotas: Quotas {
             threads: app.quota.threads.unwrap_or(usual.threads),
             processes: app.quota.processes.unwrap_or(usual.processes),

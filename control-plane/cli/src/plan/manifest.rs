@@ -1,14 +1,25 @@
 //! A manifest, as written. docs/manifests.md describes each key.
 
-use super::values::{Accelerator, Copied, Interface, Ports, Publish};
+use super::values::{Accelerator, Copied, Cpus, Interface, Ports, Publish};
 use crate::rate::Limits;
 use crate::size::Size;
 use anyhow::{Context, Result, anyhow};
+use arrakis_abi::boot::Restart;
 use arrakis_abi::root::Waiting;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+
+/// serde speaks of Rust's types, and the reader has written TOML.
+const PLAIN_WORDS: [(&str, &str); 6] = [
+    ("unknown field", "unknown key"),
+    ("missing field", "missing key"),
+    ("unknown variant", "unknown value"),
+    ("expected a sequence", "expected a list, in [ ] or [[ ]]"),
+    ("expected u32", "expected a whole number below 2^32, without quotes"),
+    ("expected struct ", "expected a table, in { } or [ ], for "),
+];
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,6 +50,8 @@ pub struct App {
     #[serde(default)]
     pub copy: Vec<Copied>,
     pub directory: Option<PathBuf>,
+    #[serde(default)]
+    pub restart: Restart,
     pub address: Option<Interface>,
     pub gateway: Option<Ipv4Addr>,
     pub ports: Option<Vec<Ports>>,
@@ -48,7 +61,7 @@ pub struct App {
     pub waiting: Option<Waiting>,
     #[serde(default)]
     pub vsa: Vec<Vsa>,
-    pub cpus: Option<Vec<u16>>,
+    pub cpus: Option<Cpus>,
     #[serde(default)]
     pub quota: Quota,
     #[serde(default)]
@@ -128,10 +141,19 @@ impl Manifest {
     pub fn parse(text: &str) -> Result<Self, (usize, String)> {
         toml::from_str(text).map_err(|error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-            let cause = error.message().replace("unknown field", "unknown key");
-            let cause = cause.replace("missing field", "missing key");
-            let cause = cause.replace("expected a sequence", "expected a list, in [ ] or [[ ]]");
-            (before.filter(|&byte| byte == b'\n').count() + 1, cause)
+            let line = before.filter(|&byte| byte == b'\n').count();
+            let plain = |cause: String, (theirs, ours): &(&str, &str)| cause.replace(theirs, ours);
+            let mut cause = PLAIN_WORDS.iter().fold(error.message().into(), plain);
+            let is_unseen = |c: &char| !c.is_ascii() && c.is_whitespace() || *c == '\u{200b}';
+            if let Some(space) =
+                text.lines().nth(line).and_then(|line| line.chars().find(is_unseen))
+            {
+                cause += &format!(
+                    "; the line has U+{:04X}, which is not a plain space",
+                    u32::from(space)
+                );
+            }
+            (line + 1, cause)
         })
     }
 }

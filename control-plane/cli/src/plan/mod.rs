@@ -3,6 +3,7 @@
 mod check;
 mod grant;
 mod manifest;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -12,6 +13,7 @@ pub use values::{Accelerator, Copied, Publish, parse_scalar, parse_waiting, prot
 use crate::options::Run;
 use crate::size::{GIB, MIB, Size};
 use anyhow::{Context, Result, bail, ensure};
+use arrakis_abi::boot::Restart;
 use arrakis_abi::filter::{PortRange, Protocol};
 use arrakis_abi::grant::Grant;
 use arrakis_abi::root::Waiting;
@@ -62,6 +64,7 @@ pub struct Application {
     pub exported: Vec<PathBuf>,
     /// Where the grant's imports are mounted, in their order.
     pub imported: Vec<PathBuf>,
+    pub restart: Restart,
     pub waiting: Waiting,
     pub published: Vec<Publish>,
 }
@@ -200,6 +203,7 @@ impl Application {
             copies: copies.chain(options.copy.clone()).collect(),
             directory: app.directory.or(first_mount).unwrap_or("/".into()),
             mounts,
+            restart: app.restart,
             waiting: options.waiting.or(app.waiting).unwrap_or_default(),
             published: app.publish,
         }

@@ -25,6 +25,7 @@ fn other_spellings_of_a_manifest_read_as_the_clean_one() {
         CACHE.replace("1GiB", "1 gib").replace("256MiB", "0.25G"),
         CACHE.replace("\"6379/tcp\"", "6379"),
         CACHE.replace("6379/tcp", "6379 - 6379 / TCP"),
+        format!("{CACHE}restart = 'never'\nrate = {{ network = 'none', storage = [] }}"),
     ] {
         assert_eq!(Manifest::parse(&variant).as_ref(), Ok(&clean), "{variant}");
     }
@@ -59,6 +60,9 @@ fn each_mistake_is_named_in_one_line() {
         (second("name = 'b'\nvsa = [{ name = 'cache', size = '1G' }]"), "already granted"),
         (second("name = 'b'\nvsa = [{ name = 'cache', writable = false }]"), "already granted"),
         (second("name = 'b'\ncpus = [1]"), "names CPU 1"),
+        (second("name = 'b'\ncpus = []"), "line 11: an application's `cpus` lists"),
+        (second("name = 'b'\ncpus = 2"), "line 11: an application's `cpus` lists"),
+        (second("name = 'b'\npublish = ['80:1', '80:2']"), "`b` publishes twice on port 80"),
         (second("name = 'b'\nquota.threads = 0"), "quota of threads"),
         (second("name = 'b'\nrate.network = '10mb/s'"), "line 11: `10mb/s` could be bits or bytes"),
         (second("name = 'b'\ndoorbells.ring = ['jobs']"), "no application waits"),
@@ -67,6 +71,12 @@ fn each_mistake_is_named_in_one_line() {
             "no other application exports",
         ),
         (second("name = 'b'\nexport = [{ name = 'x', path = '/x' }]"), "none of its mounted VSAs"),
+        (second("name = 'b'\nquota.threads = '8'"), "a whole number below 2^32, without quotes"),
+        (
+            second("name = 'b'\nrate = '1MB/s'"),
+            "line 11: invalid type: string \"1MB/s\", expected a table",
+        ),
+        (second("name =\u{a0}'b'"), "the line has U+00A0"),
         (String::new(), "no [[app]]"),
     ] {
         let error = plan(&text, &Run::default()).unwrap_err();

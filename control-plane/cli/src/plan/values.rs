@@ -102,6 +102,18 @@ impl FromStr for Interface {
     }
 }
 
+/// The CPUs that an application may run on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cpus(pub Vec<u16>);
+
+impl<'de> Deserialize<'de> for Cpus {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let cpus = Vec::deserialize(input).ok().filter(|cpus| !cpus.is_empty());
+        let advice = "an application's `cpus` lists the ones that it may run on, as in [0, 1]";
+        cpus.map(Self).ok_or_else(|| de::Error::custom(advice))
+    }
+}
+
 /// `PATH[:INSIDE]`
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Copied {

@@ -92,6 +92,7 @@ impl Kernel {
             call::REEXEC => self.reexec(id, a),
             call::CONSOLE_WRITE => self.console_write(id, a, b, c),
             call::CONSOLE_READ => self.console_read(id, a, b),
+            call::REPORT => Ok(self.application(id).start_info.report.0),
             _ => Err(Error::Unsupported.into()),
         }
     }

@@ -20,7 +20,7 @@ impl Kernel {
         if len == 0 {
             return Ok(0);
         }
-        if !console::has_room() {
+        if !console::has_room(self.application(id).streams.written_up_to) {
             return Err(self.sleep(id, [(Key::ConsoleRoom, 0)], FOREVER, OnSignal::Refuse));
         }
         let len = len.min(MAX_CHUNK as u64);
@@ -28,6 +28,7 @@ impl Kernel {
         let mut bytes = vec![0; len as usize];
         self.space(id).read_bytes(address, &mut bytes)?;
         console::send(&FromMachine::Output { app: id.app, stream, bytes });
+        self.application(id).streams.written_up_to = console::given();
         Ok(len)
     }
 

@@ -14,8 +14,8 @@ use crate::acpi::Acpi;
 use crate::memory::{Account, Pinned};
 use alloc::{string::String, vec::Vec};
 use arrakis_abi::Error;
-use arrakis_abi::console::Resources;
 use arrakis_abi::grant::Grant;
+use arrakis_abi::status::Resources;
 use arrakis_drivers::platform;
 use arrakis_drivers::vtd::Fault;
 use arrakis_policy::plane::Line;
@@ -100,6 +100,11 @@ impl Io {
     pub fn dma_faults(&mut self) -> u64 {
         self.collect_faults();
         self.stray_faults + self.tenants.iter().map(|tenant| tenant.faults).sum::<u64>()
+    }
+
+    pub fn dma_faults_of(&mut self, app: u16) -> u64 {
+        self.collect_faults();
+        self.tenants[usize::from(app)].faults
     }
 
     pub fn shutdown(&mut self) {

@@ -10,7 +10,7 @@ use arrakis_drivers::hal::Mmio;
 use core::cell::{Cell, RefCell};
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
-use zerocopy::FromBytes;
+use zerocopy::{Immutable, IntoBytes};
 
 pub struct MemoryObject {
     /// In whole pages. Revoking the object makes it 0.
@@ -99,9 +99,17 @@ impl MemoryObject {
         }
     }
 
-    /// The value at its start, if that page has been touched.
-    pub fn peek<T: FromBytes>(&self) -> Option<T> {
-        self.resident(0).map(|address| frames::window(address).read(0))
+    /// One byte, without touching its page.
+    pub fn peek(&self, offset: u64) -> u8 {
+        let within = offset % PAGE;
+        self.resident(offset - within).map_or(0, |page| frames::window(page).read(within as usize))
+    }
+
+    /// Writes a value at its start, if that page has been touched.
+    pub fn poke(&self, value: impl IntoBytes + Immutable) {
+        if let Some(page) = self.resident(0) {
+            frames::window(page).write(0, value);
+        }
     }
 
     /// The frame behind a page.

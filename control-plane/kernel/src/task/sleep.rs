@@ -34,6 +34,7 @@ pub enum Key {
 pub enum Timer {
     Thread(Id),
     Alarm(Id),
+    Supervisor,
     PowerOff,
 }
 
@@ -199,6 +200,7 @@ impl Kernel {
             self.sleepers.timers.pop_first();
             match timer {
                 Timer::Thread(id) => self.wake(id),
+                Timer::Supervisor => self.supervise(),
                 Timer::PowerOff => self.power_off_when_drained(),
                 Timer::Alarm(process) => self.sound_alarm(process, deadline, now),
             }

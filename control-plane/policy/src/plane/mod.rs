@@ -5,6 +5,7 @@
 mod batch;
 mod channels;
 mod doorbells;
+mod holdings;
 mod host;
 mod memory;
 mod network;

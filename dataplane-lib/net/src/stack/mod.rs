@@ -5,6 +5,7 @@ mod connections;
 mod datagrams;
 mod input;
 mod lifecycle;
+mod listing;
 mod transfer;
 
 use core::net::IpAddr;

@@ -124,7 +124,7 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn state(&self) -> State {
+    pub fn state(&self) -> State {
         self.stream.socket().state()
     }
 

@@ -23,6 +23,10 @@ impl Listener {
         self.capacity = backlog.min(MAX_BACKLOG) + 1;
     }
 
+    pub fn backlog(&self) -> usize {
+        self.capacity.saturating_sub(1)
+    }
+
     pub fn is_full(&self) -> bool {
         self.handshaking.len() + self.ready.len() >= self.capacity
     }

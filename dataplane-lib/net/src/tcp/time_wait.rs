@@ -41,6 +41,14 @@ impl TimeWait {
         self.oldest_first.push_back((flow, seq));
     }
 
+    pub fn flows(&self, now: Nanos) -> impl Iterator<Item = Flow> + Clone {
+        let is_current = move |&&(flow, seq): &&(Flow, TcpSeqNumber)| {
+            let record = self.records.get(&flow.key());
+            record.is_some_and(|record| record.seq == seq && record.expires_at > now)
+        };
+        self.oldest_first.iter().filter(is_current).map(|&(flow, _)| flow)
+    }
+
     pub fn forget(&mut self, flow: Flow) {
         self.records.remove(&flow.key());
     }

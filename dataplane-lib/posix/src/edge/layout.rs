@@ -11,8 +11,8 @@ pub const BREAK: Range<u64> = 0x5f00_0000_0000..0x5f80_0000_0000;
 /// The loader's own segments; `build.rs` links it here.
 pub const IMAGE: Range<u64> = 0x6000_0000_0000..0x6000_1000_0000;
 pub const MACHINE_PAGE: u64 = IMAGE.end;
-pub const COUNTERS_PAGE: u64 = MACHINE_PAGE + 0x1000;
 pub const VDSO_PAGE: u64 = MACHINE_PAGE + 0x2000;
+pub const REPORT: u64 = MACHINE_PAGE + 0x10_0000;
 pub const ROOT_IMAGE: u64 = 0x6001_0000_0000;
 pub const ARENA: Range<u64> = 0x6100_0000_0000..0x6110_0000_0000;
 /// Registers and DMA memory.

@@ -7,10 +7,7 @@ use crate::edge::host::{self, Signals};
 use crate::edge::{lock::Lock, user};
 use crate::errno::{EAGAIN, Errno, Result};
 use alloc::sync::Arc;
-use arrakis_abi::Handle;
 use arrakis_abi::console::{MAX_CHUNK, Stream};
-use arrakis_abi::control::Source;
-use arrakis_queue::host::{OwnedHandle, create_doorbell};
 use linux_raw_sys::general::*;
 
 /// The `termios` of a terminal that edits and echoes lines, which the operator's does.
@@ -29,38 +26,28 @@ pub const LINE_MODE: [u32; 9] = [
 /// Standard input is a pipe that the keeper fills, but only once the program has found it empty. So input
 /// that the program never asks for stays with the operator.
 #[derive(Default)]
-pub struct Input(Lock<Option<Feed>>);
-
-struct Feed {
-    end: Arc<File>,
-    doorbell: Option<OwnedHandle>,
-}
+pub struct Input(Lock<Option<Arc<File>>>);
 
 impl Input {
     pub fn open(&self) -> Arc<File> {
         let [reader, end] = pipe::new(0, pipe::Writer::Keeper);
-        *self.0.lock() = Some(Feed { end, doorbell: None });
+        *self.0.lock() = Some(end);
         reader
     }
 
-    /// Feeds a waiting reader. Returns the doorbell to sleep on if there is nothing to give it yet.
-    pub fn pump(&self) -> Option<Handle> {
+    /// Feeds a waiting reader. If there is nothing to give it yet, the console's doorbell rings later.
+    pub fn pump(&self) {
         let mut slot = self.0.lock();
-        let feed = slot.as_mut()?;
-        let Object::Pipe(end) = &feed.end.object else { return None };
+        let Some(Object::Pipe(end)) = slot.as_ref().map(|file| &file.object) else { return };
         if !end.is_starved() {
-            return None;
-        }
-        if feed.doorbell.is_none() {
-            feed.doorbell = create_doorbell(Source::Console).ok();
+            return;
         }
         let mut chunk = [0; MAX_CHUNK];
         match host::console_read(&mut chunk) {
-            Err(EAGAIN) => return feed.doorbell.as_ref().map(OwnedHandle::handle),
+            Err(EAGAIN) => {}
             Ok(0) | Err(_) => *slot = None,
             Ok(len) => end.feed(&chunk[..len]),
         }
-        None
     }
 }
 

@@ -7,7 +7,6 @@
 //! Where the landing page is taken, the site keeps going through the host.
 
 use super::around;
-use crate::edge::arena::application;
 use crate::edge::entry::ENTRY_OFFSET;
 use crate::edge::layout::PAGE;
 use crate::edge::pages::{self, Backing};
@@ -17,7 +16,6 @@ use crate::process;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::ops::Range;
-use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
@@ -121,8 +119,8 @@ pub fn trapped(site: u64) {
     }
     let is_due = code.seen.get(&site) == Some(&false);
     code.seen.entry(site).and_modify(|tried| *tried = true).or_insert(false);
-    if is_due && code.rewrite(site).is_ok() {
-        application().sites_rewritten.fetch_add(1, Relaxed);
+    if is_due {
+        _ = code.rewrite(site);
     }
 }
 
