@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MachineStatus {
     pub resources: Resources,
+    /// The bytes of the control plane's own records.
+    pub heap: u64,
     pub entries: KernelEntries,
     pub dma_faults: u64,
 }

@@ -4,8 +4,9 @@
 //! polls causes no entry into the kernel and none can cause a storm.
 
 use crate::calls::Outcome;
+use crate::clock;
 use crate::kernel::Kernel;
-use crate::task::{Id, Key, OnSignal, Sleep};
+use crate::task::{Id, Key, OnSignal, Sleep, Timer};
 use arrakis_abi::call::MAX_DOORBELLS;
 use arrakis_abi::{Error, Handle};
 use arrakis_policy::plane::{App, Doorbells, Event};
@@ -13,6 +14,8 @@ use zerocopy::IntoBytes;
 
 /// Every error code has more bits set than this.
 const MAX_RINGS: u32 = 51;
+/// The IOMMU is silent until its records are read, so reading them no more often than this stops a storm.
+const FAULT_PACE: u64 = 2_000_000;
 
 pub struct Doorbell {
     is_rung: bool,
@@ -44,8 +47,12 @@ impl Kernel {
     }
 
     pub fn device_interrupt(&mut self, vector: u8) {
-        if let Some(app) = self.io.interrupt(vector.into()) {
-            self.plane.borrow_mut().raise(self, app, Event::Interrupt(vector.into()));
+        match self.io.interrupt(vector.into()) {
+            Some(app) => self.plane.borrow_mut().raise(self, app, Event::Interrupt(vector.into())),
+            None => {
+                let due = clock::now().next_multiple_of(FAULT_PACE);
+                self.sleepers.timers.insert((due, Timer::DmaFaults));
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! The kernel's side of its conversation with the `arrakis` command.
 
 use crate::kernel::Kernel;
-use crate::memory::frames;
+use crate::memory::{frames, heap};
 use crate::task::{Id, Key, Usage};
 use crate::{clock, console};
 use alloc::string::ToString;
@@ -59,6 +59,7 @@ impl Kernel {
         Some(match question {
             Question::Machine => Answer::Machine(MachineStatus {
                 resources: self.resources(),
+                heap: heap::used(),
                 entries: self.entries,
                 dma_faults: self.io.dma_faults(),
             }),

@@ -17,6 +17,7 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     pub memory: u64,
+    pub heap: u64,
     pub threads: u64,
     pub handles: u64,
     pub nic_functions: u64,

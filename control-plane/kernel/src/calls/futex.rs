@@ -108,7 +108,8 @@ impl Kernel {
     }
 
     /// Marks the robust futexes of a thread that has ended, and clears the word that joins it.
-    pub fn abandon_futexes(&mut self, id: Id, space: &AddressSpace, robust_list: u64, word: u64) {
+    /// Each entry of its list takes one from `budget`.
+    pub fn abandon_futexes(&mut self, id: Id, space: &AddressSpace, robust_list: u64, word: u64, budget: &mut u32) {
         let mut wake_one = |word| {
             if let Ok(key) = key_in(space, word, false) {
                 self.wake_futex(key, ANY, 1);
@@ -122,7 +123,8 @@ impl Kernel {
                 Some(space.read::<u64>(entry).ok()? & !1)
             })
             .take_while(|&entry| entry != robust_list)
-            .take(ROBUST_LIST_LIMIT as usize)
+            .take(ROBUST_LIST_LIMIT.min(*budget) as usize)
+            .inspect(|_| *budget -= 1)
             .filter(|&entry| entry != changing & !1);
             let entries = listed.map(|entry| (entry, false));
             for (entry, is_changing) in

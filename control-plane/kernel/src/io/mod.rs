@@ -74,14 +74,9 @@ impl Io {
         self.lease_of(line).into_iter().for_each(|lease| lease.set_armed(true));
     }
 
-    /// Serves a device's interrupt. If it is a queue's, returns whose.
-    pub fn interrupt(&mut self, line: Line) -> Option<u16> {
-        let app =
-            self.lease_of(line).inspect(|lease| lease.set_armed(false)).map(|lease| lease.app);
-        if app.is_none() {
-            self.collect_faults();
-        }
-        app
+    /// If an interrupt is a queue's, masks it and returns whose it is.
+    pub fn interrupt(&self, line: Line) -> Option<u16> {
+        self.lease_of(line).inspect(|lease| lease.set_armed(false)).map(|lease| lease.app)
     }
 
     fn lease_of(&self, line: Line) -> Option<&Lease> {
@@ -108,13 +103,14 @@ impl Io {
     }
 
     pub fn shutdown(&mut self) {
+        self.collect_faults();
         if let Some(storage) = &mut self.devices.storage {
             storage.shut_down();
         }
     }
 
     /// A fault is put down to whoever holds the function when the record is read.
-    fn collect_faults(&mut self) {
+    pub fn collect_faults(&mut self) {
         let mut faults = Vec::new();
         if let Some(iommu) = &mut self.devices.iommu {
             iommu.take_faults(|fault| faults.push(fault));

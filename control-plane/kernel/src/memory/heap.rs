@@ -7,7 +7,8 @@
 
 use super::{Ram, frames, physical};
 use core::alloc::{GlobalAlloc, Layout};
-use core::ptr::{NonNull, null_mut};
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use spin::mutex::SpinMutex;
 use talc::base::{Talc, binning::DefaultBinning};
 use talc::source::Manual;
@@ -21,6 +22,12 @@ struct Heap(SpinMutex<Talc<Manual, DefaultBinning>>);
 
 #[global_allocator]
 static HEAP: Heap = Heap(SpinMutex::new(Talc::new(Manual)));
+static USED: AtomicU64 = AtomicU64::new(0);
+
+/// The bytes that are allocated.
+pub fn used() -> u64 {
+    USED.load(Relaxed)
+}
 
 /// How much of a memory grant may be records on the heap.
 pub(super) fn allowance(grant: u64) -> u64 {
@@ -51,10 +58,13 @@ fn claim(start: u64, len: u64) {
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller promises a size that is not zero.
-        unsafe { self.0.lock().allocate(layout) }.map_or(null_mut(), NonNull::as_ptr)
+        let Some(block) = (unsafe { self.0.lock().allocate(layout) }) else { return null_mut() };
+        USED.fetch_add(layout.size() as u64, Relaxed);
+        block.as_ptr()
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        USED.fetch_sub(layout.size() as u64, Relaxed);
         // SAFETY: the caller promises that `alloc` returned it for this layout.
         unsafe { self.0.lock().deallocate(pointer, layout) }
     }

@@ -7,6 +7,9 @@ use alloc::vec::Vec;
 use arrakis_abi::console::Exit;
 use linux_raw_sys::general::{SA_NOCLDSTOP, SA_NOCLDWAIT};
 
+/// For all the threads that end together, which bounds the time that circular lists can take.
+const MAX_ROBUST_FUTEXES: u32 = 1 << 14;
+
 impl Kernel {
     pub fn exit_thread(&mut self, id: Id, code: u8) {
         let process = self.threads[id].process;
@@ -23,8 +26,9 @@ impl Kernel {
             let thread = self.remove_thread(id);
             (id, thread.space, thread.robust_list, thread.clear_on_exit)
         };
+        let mut budget = MAX_ROBUST_FUTEXES;
         for (id, space, robust_list, word) in ids.iter().map(remove).collect::<Vec<_>>() {
-            self.abandon_futexes(id, &space.borrow(), robust_list, word);
+            self.abandon_futexes(id, &space.borrow(), robust_list, word, &mut budget);
         }
     }
 

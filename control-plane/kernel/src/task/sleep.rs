@@ -36,6 +36,7 @@ pub enum Timer {
     Alarm(Id),
     Supervisor,
     PowerOff,
+    DmaFaults,
 }
 
 /// What becomes of a sleeping call when a signal's handler is to run.
@@ -202,6 +203,7 @@ impl Kernel {
                 Timer::Thread(id) => self.wake(id),
                 Timer::Supervisor => self.supervise(),
                 Timer::PowerOff => self.power_off_when_drained(),
+                Timer::DmaFaults => self.io.collect_faults(),
                 Timer::Alarm(process) => self.sound_alarm(process, deadline, now),
             }
         }
