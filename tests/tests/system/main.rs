@@ -11,6 +11,7 @@ mod kernel;
 mod native;
 mod network;
 mod power_cut;
+mod protection;
 mod publish;
 mod redis;
 mod sqlite;

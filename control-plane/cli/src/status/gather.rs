@@ -23,7 +23,7 @@ pub fn gather(
     round: u32,
     disks: impl FnOnce() -> Result<Vec<Disk>>,
 ) -> Result<Report> {
-    let Answer::Machine(MachineStatus { resources, entries, dma_faults }) =
+    let Answer::Machine(MachineStatus { resources, heap, entries, dma_faults }) =
         console.ask(Question::Machine)?
     else {
         bail!("the machine does not describe itself");
@@ -32,6 +32,7 @@ pub fn gather(
         memory: resources.frames * arrakis_abi::PAGE_SIZE as u64,
         threads: resources.threads,
         handles: resources.handles,
+        heap,
         nic_functions: resources.nic_functions,
         storage_functions: resources.storage_functions,
         iommu_domains: resources.iommu_domains,

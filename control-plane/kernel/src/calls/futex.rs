@@ -109,7 +109,14 @@ impl Kernel {
 
     /// Marks the robust futexes of a thread that has ended, and clears the word that joins it.
     /// Each entry of its list takes one from `budget`.
-    pub fn abandon_futexes(&mut self, id: Id, space: &AddressSpace, robust_list: u64, word: u64, budget: &mut u32) {
+    pub fn abandon_futexes(
+        &mut self,
+        id: Id,
+        space: &AddressSpace,
+        robust_list: u64,
+        word: u64,
+        budget: &mut u32,
+    ) {
         let mut wake_one = |word| {
             if let Ok(key) = key_in(space, word, false) {
                 self.wake_futex(key, ANY, 1);

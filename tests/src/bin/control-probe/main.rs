@@ -1,7 +1,9 @@
 //! Runs inside the machine for the tests in `tests/system/devices.rs`, which grant it an address, port
 //! 7/udp, and the VSAs `a` and `b` of 1 MiB. Each scenario panics at the first surprise.
 
+mod intruder;
 mod raw;
+mod witness;
 
 use arrakis_abi::control::{Enforcer, Request, Source};
 use arrakis_abi::filter::{Endpoint, Filter, PortRange, Protocol};
@@ -34,6 +36,8 @@ fn main() {
         "neighbour" => neighbour(),
         "exit" => with_live_queues(|| std::process::exit(0)),
         "abort" => with_live_queues(|| std::process::abort()),
+        "intruder" => intruder::run(),
+        "witness" => witness::run(),
         "revoked" => revoked(),
         unknown => panic!("no scenario {unknown}"),
     }

@@ -23,6 +23,17 @@ fn map_at(handle: Handle, offset: usize, len: usize) -> Result<Window, Error> {
     unsafe { Ok(Window::new(host::map(0, len, READ_WRITE, SHARED, handle, offset as u64)?, len)) }
 }
 
+/// Where a new, shared mapping of a handle is.
+pub fn address_of(handle: Handle, len: usize) -> u64 {
+    // SAFETY: the kernel picks the place.
+    unsafe { host::map(0, len, READ_WRITE, SHARED, handle, 0) }.unwrap().as_ptr() as u64
+}
+
+pub fn cpu() -> u16 {
+    // SAFETY: it has no arguments.
+    unsafe { libc::sched_getcpu() as u16 }
+}
+
 pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(100);
     loop {
@@ -142,6 +153,11 @@ const HEAD: usize = 0x10;
 pub const TAIL: usize = 0x18;
 const CONTROL: usize = 0x28;
 
+const MAILBOX: usize = 0x800;
+const MAILBOX_CONTROL: usize = 0xc40;
+const MAILBOX_REQUEST: u32 = 1;
+const MAILBOX_TAKE: u32 = 4;
+
 const ENTRIES: usize = 256;
 const FRAME_LEN: u64 = 64;
 /// An advanced data descriptor that ends its frame.
@@ -205,9 +221,30 @@ impl Vnic {
         });
     }
 
+    /// Points the next receive descriptor at any device address.
+    pub fn receive_next_at(&self, address: u64) {
+        self.pages[0].window.write(16 * self.arrivals(), address);
+    }
+
+    /// Sends the physical function a message.
+    pub fn post(&self, message: [u32; 3]) {
+        self.registers.write(MAILBOX_CONTROL, MAILBOX_TAKE);
+        (MAILBOX..).step_by(4).zip(message).for_each(|(at, word)| self.registers.write(at, word));
+        self.registers.write(MAILBOX_CONTROL, MAILBOX_REQUEST);
+    }
+
+    /// How many frames have come, up to a ringful.
+    pub fn arrivals(&self) -> usize {
+        self.registers.read::<u32>(RECEIVE + HEAD) as usize
+    }
+
+    pub fn latest_destination(&self) -> [u8; 6] {
+        self.pages[3].window.read(0)
+    }
+
     /// The word in the latest frame, if any has come since the last call.
     pub fn latest(&mut self) -> Option<u64> {
-        let head = self.registers.read::<u32>(RECEIVE + HEAD) as usize;
+        let head = self.arrivals();
         (std::mem::replace(&mut self.received, head) != head).then(|| self.pages[3].window.read(16))
     }
 }
