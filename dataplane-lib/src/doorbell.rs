@@ -43,8 +43,8 @@ pub(crate) fn spin_until(start: Duration) -> Duration {
     }
 }
 
-/// What a doorbell can belong to: a [`Queue`](crate::Queue), a [`Volume`](crate::Volume) or a
-/// [`Storage`](crate::Storage).
+/// What a doorbell can belong to: a [`Queue`](crate::Queue), a [`Volume`](crate::Volume), a
+/// [`Storage`](crate::Storage) or a [`NamedDoorbell`](crate::NamedDoorbell).
 pub trait Source: Wake {}
 
 /// Cannot be named outside the crate, which seals [`Source`].
@@ -53,6 +53,9 @@ pub trait Wake {
 
     /// Makes later work ring the doorbell. Returns that, and a time by which to look in any case.
     fn arm(&self) -> (Handle, Option<Duration>);
+
+    /// A sleep has taken a ring of the armed doorbell.
+    fn rang(&self) {}
 
     fn disarm(&self) {}
 }
@@ -123,7 +126,10 @@ fn sleep(doorbells: &[Doorbell<'_>], end: Duration) -> Option<usize> {
     }
     if !doorbells.iter().any(|doorbell| doorbell.0.has_work()) {
         // Whatever ends the sleep, the rings and the clock say what to do next.
-        let _ = host::wait(&handles[..doorbells.len()], None, Some(first.0));
+        let rung = host::wait(&handles[..doorbells.len()], None, Some(first.0)).unwrap_or(0);
+        for index in (0..doorbells.len()).filter(|index| rung >> index & 1 != 0) {
+            doorbells[index].0.rang();
+        }
     }
     doorbells.iter().for_each(|doorbell| doorbell.0.disarm());
     first.1.filter(|_| Monotonic.now() >= first.0)

@@ -10,6 +10,7 @@
 //! | speak UDP and TCP | [`Network`] |
 //! | read and write storage at any offset | [`acquire_vsa`], [`assign_vsa`], [`Storage`] |
 //! | keep a durable log or queue | [`caladan`], on a [`Volume`] |
+//! | wake another application, or be woken | [`open_ringer`], [`open_doorbell`] |
 //! | wait for any of these | [`create_doorbell`], [`set_wait_mode`] |
 //!
 //! ```no_run
@@ -32,6 +33,7 @@
 
 mod doorbell;
 mod error;
+mod named;
 mod packets;
 mod report;
 mod sockets;
@@ -43,6 +45,7 @@ pub use arrakis_abi::control::Enforcer;
 pub use caladan_log as caladan;
 pub use doorbell::{Doorbell, Source, WaitMode, create_doorbell, set_wait_mode, wait_any};
 pub use error::Error;
+pub use named::{NamedDoorbell, Ringer, open_doorbell, open_ringer};
 pub use packets::batch::{Batch, Pending, Results};
 pub use packets::filter::{Endpoint, Filter, Flags, Traffic, assign_filter, create_filter};
 pub use packets::queue::{

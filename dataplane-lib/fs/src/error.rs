@@ -32,6 +32,8 @@ pub enum Error {
     TooLarge,
     #[error("no space left")]
     NoSpace,
+    #[error("the file system is read-only")]
+    ReadOnly,
     #[error("stored data is damaged")]
     Damaged,
     /// After a failed write or flush, every change and sync fails until the next mount.
@@ -45,6 +47,8 @@ pub enum Error {
 pub enum MountError {
     #[error("the storage area holds something that is not an Arrakis file system")]
     Foreign,
+    #[error("the storage area is empty, and is read-only")]
+    Blank,
     #[error("the file system has format version {0}, which is newer than this program")]
     Newer(u32),
     #[error("the file system is truncated: it needs {needed} bytes and has {size}")]

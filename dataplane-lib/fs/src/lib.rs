@@ -55,6 +55,7 @@ mod writeback;
 mod check;
 mod error;
 mod mount;
+pub mod remote;
 mod types;
 
 pub use check::{Report, check};

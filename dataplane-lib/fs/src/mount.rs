@@ -53,6 +53,13 @@ impl<D: Device> FileSystem<D> {
         Self::start(fs, found.stale, now)
     }
 
+    /// Recovers the file system in memory alone. Every change and sync gives [`Error::ReadOnly`]. Blocks.
+    pub fn mount_read_only(mut device: D, options: Options) -> Result<Self, MountError> {
+        let found = find_superblock(&mut device)?.ok_or(MountError::Blank)?;
+        let (fs, _) = Self::recover(device, found.superblock, options)?;
+        if fs.totals.next_ino == ROOT { Err(MountError::Blank) } else { Ok(fs) }
+    }
+
     /// Formats a device that the caller knows to hold only zeros, without reading it all. Blocks.
     pub fn format(device: D, options: Options, now: Time) -> Result<Self, MountError> {
         if device.size() < MIN_DEVICE_SIZE {
@@ -95,7 +102,7 @@ impl<D: Device> FileSystem<D> {
             store: Store::new(superblock.tree()),
             totals: Totals::decode(superblock.totals).ok_or(MountError::Damaged("superblock"))?,
             limits: Limits::new(space.capacity(), superblock.journal().len, cache_pages),
-            failure: Some(Error::NotPermitted),
+            failure: Some(Error::ReadOnly),
             phase: Phase::Idle,
             disk,
             space,

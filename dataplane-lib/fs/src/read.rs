@@ -48,7 +48,11 @@ impl<D: Device> FileSystem<D> {
     /// May be short anywhere; only 0 means the end of the file.
     pub fn read(&mut self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         self.attempt(|fs| {
-            let size = fs.regular(ino)?.size;
+            // Nothing finishes a truncation in a read-only file system, so its pages count as holes.
+            let (size, cut) = match fs.regular(ino) {
+                Err(Error::ReadOnly) => fs.inode(ino).map(|inode| (inode.size, inode.trim))?,
+                inode => (inode?.size, 0..0),
+            };
             let end = size.min(offset.saturating_add(buffer.len() as u64));
             if offset >= end {
                 return Ok(0);
@@ -57,8 +61,8 @@ impl<D: Device> FileSystem<D> {
             let result = pieces(offset..end).try_for_each(|(index, range)| {
                 let into = &mut buffer[done..done + range.len()];
                 match fs.page(ino, index, &mut last)? {
-                    Some(page) => into.copy_from_slice(&page[range]),
-                    None => into.fill(0),
+                    Some(page) if !cut.contains(&index) => into.copy_from_slice(&page[range]),
+                    _ => into.fill(0),
                 }
                 done += into.len();
                 Ok(())

@@ -2,6 +2,8 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
+
 /// An inode number. None is ever used twice, so a stale one gives [`Error::NotFound`](crate::Error).
 pub type Ino = u64;
 
@@ -17,20 +19,20 @@ pub const MAX_LINKS: u32 = 65_000;
 pub const MIN_DEVICE_SIZE: u64 = 1 << 20;
 
 /// Wall time since 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Time {
     pub seconds: i64,
     pub nanos: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     File,
     Directory,
     Symlink,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stat {
     pub ino: Ino,
     pub kind: Kind,
@@ -57,7 +59,7 @@ pub enum New<'a> {
 }
 
 /// The permissions and owner of a new inode.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Access {
     pub mode: u16,
     pub uid: u32,
@@ -65,7 +67,7 @@ pub struct Access {
 }
 
 /// Attributes to change; `None` leaves one as it is.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Attributes {
     pub mode: Option<u16>,
     pub uid: Option<u32>,
@@ -75,14 +77,14 @@ pub struct Attributes {
 }
 
 /// What a rename does if the new name exists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rename {
     Replace,
     NoReplace,
 }
 
 /// The modes of `fallocate`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Allocate {
     /// Reserves the range and grows the file to cover it.
     Extend,
@@ -92,7 +94,7 @@ pub enum Allocate {
     PunchHole,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DirEntry {
     pub name: Vec<u8>,
     pub ino: Ino,
@@ -102,7 +104,7 @@ pub struct DirEntry {
 }
 
 /// Space, in blocks of [`BLOCK_SIZE`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StatFs {
     pub blocks: u64,
     pub free_blocks: u64,

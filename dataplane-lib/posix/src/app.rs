@@ -1,7 +1,7 @@
 //! What an application's processes share.
 
-use crate::edge::{devices::Devices, lock::Lock};
-use crate::file::console::Input;
+use crate::edge::{channel, devices::Devices, lock::Lock};
+use crate::file::{console::Input, doorbell::Doorbells};
 use crate::network::Network;
 use crate::process::Processes;
 use crate::reporter::Reporter;
@@ -19,6 +19,8 @@ pub struct Application {
     pub root_object: Handle,
     pub processes: Lock<Processes>,
     pub devices: Devices,
+    pub channels: channel::Slots,
+    pub doorbells: Doorbells,
     pub network: Network,
     pub vfs: Vfs,
     pub input: Input,
@@ -37,13 +39,15 @@ impl Application {
         let grant = arrakis_queue::host::grant().expect("an application has a grant");
         let entries = core::mem::take(&mut launch.entries);
         Self {
-            vfs: Vfs::new(root, entries, &launch.mounts, grant.memory),
+            vfs: Vfs::new(root, entries, &launch, &grant),
             network: Network::new(&grant),
             launch,
             grant,
             root_object,
             processes: Lock::default(),
             devices: Devices::default(),
+            channels: channel::Slots::default(),
+            doorbells: Doorbells::default(),
             input: Input::default(),
             reporter: Reporter::new(),
             epoll_nesting: Lock::default(),

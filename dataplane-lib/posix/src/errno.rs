@@ -16,7 +16,7 @@ macro_rules! errnos {
 errnos! {
     E2BIG EACCES EADDRINUSE EADDRNOTAVAIL EAFNOSUPPORT EAGAIN EALREADY EBADF EBUSY ECHILD ECONNABORTED
     ECONNREFUSED ECONNRESET EDESTADDRREQ EEXIST EFAULT EFBIG EHOSTUNREACH EINPROGRESS EINTR EINVAL
-    EIO EISCONN EISDIR ELOOP EMFILE EMLINK EMSGSIZE ENAMETOOLONG ENETUNREACH ENOBUFS ENODEV ENOENT ENOEXEC
+    EIO EISCONN EISDIR ELOOP EMFILE EMLINK EMSGSIZE ENAMETOOLONG ENETUNREACH ENOBUFS ENFILE ENODEV ENOLCK ENOENT ENOEXEC
     ENOMEM ENOPROTOOPT ENOSPC ENOSYS ENOTCONN ENOTDIR ENOTEMPTY ENOTSOCK ENOTTY ENXIO EOPNOTSUPP EPERM EPIPE
     EPROTONOSUPPORT ERANGE EROFS ESOCKTNOSUPPORT ESPIPE ESRCH ETIMEDOUT EXDEV
 }
@@ -36,6 +36,14 @@ impl Errno {
             code @ 1..4096 => Err(Errno(code as u16)),
             _ => Ok(register),
         }
+    }
+
+    /// A number from another application, which must not pass for one of the library's own signs.
+    pub fn from_peer(code: u16) -> Self {
+        let is_real = (1..=errno::EHWPOISON as u16).contains(&code);
+        Some(Self(code))
+            .filter(|errno| is_real && ![EINTR, EAGAIN, EPIPE].contains(errno))
+            .unwrap_or(EIO)
     }
 
     /// For a call that Linux restarts after a handler with `SA_RESTART`.

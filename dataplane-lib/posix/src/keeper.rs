@@ -16,7 +16,8 @@ use crate::time::{MILLISECOND, SECOND};
 use crate::{signal, vfs};
 use alloc::string::String;
 use alloc::sync::Arc;
-use arrakis_abi::call::FOREVER;
+use arrakis_abi::call::{FOREVER, MAX_DOORBELLS};
+use arrayvec::ArrayVec;
 use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::*;
 
@@ -37,17 +38,37 @@ pub fn create() -> Result<Launcher> {
     process.add_thread(process::Start::default())
 }
 
-pub extern "C" fn run() -> ! {
+fn begin() {
     for signal in PASSED_ON.into_iter().chain([SIGCHLD, SIGSEGV, SIGBUS]) {
         frame::set_disposition(signal, Disposition::Catch, 0);
     }
+    if let Err(errno) = application().vfs.server.start() {
+        log(format_args!("cannot serve the exports: errno {}", errno.0));
+        host::exit_process(CANNOT_RUN);
+    }
+}
+
+/// Serves the exports of an application whose program is not running, until it is signalled.
+pub extern "C" fn stand_by() -> ! {
+    begin();
+    while signal::take_held().is_none() {
+        serve_devices(FOREVER);
+    }
+    finish(0)
+}
+
+pub extern "C" fn run() -> ! {
+    begin();
     let first = start_program().unwrap_or_else(|errno| {
         let program = String::from_utf8_lossy(&application().launch.program);
         log(format_args!("cannot run {program}: errno {}", errno.0));
         host::exit_process(if errno == errno::ENOENT { NOT_FOUND } else { CANNOT_RUN })
     });
-    let status = keep(first);
+    finish(keep(first))
+}
 
+/// Writes everything out, and ends the application with a wait status.
+fn finish(status: u32) -> ! {
     let stored = application().vfs.close();
     let give_up = machine::now() + LINGER;
     while !application().network.is_drained() && machine::now() < give_up {
@@ -120,14 +141,16 @@ fn serve_devices(latest: u64) {
     let report_due = app.reporter.keep(now, counters);
     app.input.pump();
 
-    let mut doorbells = [app.root_object; 2];
-    let wanted = network_doorbell.into_iter().chain(app.reporter.doorbell());
-    let count = doorbells.iter_mut().zip(wanted).map(|(slot, doorbell)| *slot = doorbell).count();
+    let mut doorbells: ArrayVec<_, MAX_DOORBELLS> =
+        network_doorbell.into_iter().chain(app.reporter.doorbell()).collect();
+    let first_named = doorbells.len();
+    app.doorbells.awaited(&mut doorbells);
     if !entry::current().attention.load(Relaxed) {
         let at = latest.min(storage_due).min(network_due).min(report_due);
-        app.keeper.sleep(
-            &doorbells[..count],
-            host::Deadline { at, watchdog: Some(&app.network.watchdog) },
-        );
+        let deadline = host::Deadline { at, watchdog: Some(&app.network.watchdog) };
+        let rung = app.keeper.sleep(&doorbells, deadline);
+        for index in (first_named..doorbells.len()).filter(|index| rung >> index & 1 != 0) {
+            app.doorbells.announce(doorbells[index]);
+        }
     }
 }

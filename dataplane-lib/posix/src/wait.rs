@@ -40,12 +40,14 @@ impl Waiter {
         }
     }
 
-    /// Sleeps until woken, a doorbell, a signal or the deadline.
-    pub fn sleep(&self, doorbells: &[Handle], deadline: Deadline) {
-        if self.0.compare_exchange(WATCHING, ASLEEP, SeqCst, SeqCst).is_ok() {
-            host::wait(doorbells, &self.0, ASLEEP, deadline, Signals::Interrupt);
-            _ = self.0.compare_exchange(ASLEEP, WATCHING, SeqCst, SeqCst);
+    /// Sleeps until woken, a doorbell, a signal or the deadline. Returns a bit for each doorbell that rang.
+    pub fn sleep(&self, doorbells: &[Handle], deadline: Deadline) -> u64 {
+        if self.0.compare_exchange(WATCHING, ASLEEP, SeqCst, SeqCst).is_err() {
+            return 0;
         }
+        let rung = host::wait(doorbells, &self.0, ASLEEP, deadline, Signals::Interrupt);
+        _ = self.0.compare_exchange(ASLEEP, WATCHING, SeqCst, SeqCst);
+        rung
     }
 }
 

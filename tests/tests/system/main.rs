@@ -14,4 +14,5 @@ mod power_cut;
 mod protection;
 mod publish;
 mod redis;
+mod sharing;
 mod sqlite;

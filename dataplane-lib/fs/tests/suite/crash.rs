@@ -53,11 +53,22 @@ fn requests_of(workload: &Workload) -> u64 {
     disk.counts().requests() - before
 }
 
+fn read_only_state(disk: &SimDisk, workload: &Workload) -> Result<State> {
+    let before = disk.counts();
+    let mut fs = FileSystem::mount_read_only(disk.clone(), workload.options()).unwrap();
+    let state = State::of(&mut fs);
+    assert_eq!(fs.make(ROOT, "new", New::File), Err(Error::ReadOnly));
+    settle(&mut fs);
+    assert_eq!((disk.counts().writes, disk.counts().flushes), (before.writes, before.flushes));
+    state
+}
+
 /// Mounts, compares with the model, and expects the same again after more work and another cut.
 fn verify(disk: &SimDisk, workload: &Workload, outcome: &Outcome) -> Result<(), String> {
     let remount = || {
         FileSystem::mount(disk.clone(), workload.options(), NOW).map_err(|error| error.to_string())
     };
+    let untouched = outcome.reached.is_multiple_of(3).then(|| read_only_state(disk, workload));
     let mut fs = remount()?;
     let damage = check(disk.clone()).map_err(|error| error.to_string())?.damage;
     if !damage.is_empty() {
@@ -65,6 +76,9 @@ fn verify(disk: &SimDisk, workload: &Workload, outcome: &Outcome) -> Result<(), 
     }
     let found = State::of(&mut fs).map_err(|error| error.to_string())?;
     outcome.floors.allow(&workload.history[..=outcome.reached], &found)?;
+    if untouched.is_some_and(|state| state.as_ref() != Ok(&found)) {
+        return Err("a read-only mount differs from the recovery".into());
+    }
 
     fs.file("scratch", &pattern(0, 50_000));
     fs.blocking(|fs| fs.unlink(ROOT, b"scratch", NOW)).unwrap();

@@ -26,6 +26,8 @@ fn foreign_data_is_never_formatted_over() {
         assert_eq!(refusal(&image), MountError::Foreign);
         assert_eq!(probe(&mut SimDisk::from_image(&image, 0)), Ok(false));
     }
+    let blank = FileSystem::mount_read_only(SimDisk::new(MIB, 0), TINY);
+    assert_eq!(blank.err(), Some(MountError::Blank));
     assert_eq!(refusal(&[]), MountError::TooSmall(0));
     assert_eq!(refusal(&[0; 4096]), MountError::TooSmall(4096));
 }

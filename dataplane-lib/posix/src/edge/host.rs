@@ -97,24 +97,25 @@ impl From<u64> for Deadline<'_> {
 }
 
 /// Sleeps while `word` is `expected`, no doorbell rings and `deadline` has not passed. It may also return
-/// for no reason, so callers look again at everything.
+/// for no reason, so callers look again at everything. Returns a bit for each doorbell that rang.
 pub fn wait(
     doorbells: &[Handle],
     word: &AtomicU32,
     expected: u32,
     deadline: Deadline,
     signals: Signals,
-) {
+) -> u64 {
     let (count, watchdog) = (doorbells.len() as u64, deadline.watchdog.map_or(0, address_of));
     let arguments =
         [address_of(doorbells), count, address_of(word), expected.into(), deadline.at, watchdog];
     // SAFETY: only reads `doorbells`, `word` and the watchdog.
-    unsafe {
+    let result = unsafe {
         match signals {
-            Signals::Interrupt => _ = entry::interruptible_call(call::WAIT, arguments),
-            Signals::Wait => _ = raw(call::WAIT, arguments),
+            Signals::Interrupt => entry::interruptible_call(call::WAIT, arguments),
+            Signals::Wait => Some(raw(call::WAIT, arguments)),
         }
-    }
+    };
+    result.and_then(|result| Error::decode(result).ok()).unwrap_or(0)
 }
 
 pub fn console_write(stream: Stream, bytes: &[u8], signals: Signals) -> Result<usize> {

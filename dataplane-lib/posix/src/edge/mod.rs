@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 pub mod arena;
+pub mod channel;
 pub mod devices;
 pub mod entry;
 pub mod frame;

@@ -32,7 +32,8 @@ fn set_up(start: &StartInfo) -> Result<(Launcher, extern "C" fn() -> !)> {
     arena::attach(object)?;
     // SAFETY: this is the application's first code, and `Application::new` only builds a value.
     unsafe { arena::create(object, || Application::new(root, start.root)) }?;
-    Ok((crate::keeper::create()?, crate::keeper::run))
+    let work = if start.standby == 0 { crate::keeper::run } else { crate::keeper::stand_by };
+    Ok((crate::keeper::create()?, work))
 }
 
 /// The one control call that is made before there is a heap.

@@ -17,6 +17,7 @@ fn read_from(file: &File, mut to: Buffers, at: Option<u64>) -> Result {
         Object::Socket(socket) => socket.read(file, &mut to),
         Object::Pipe(end) => file.blocking(READABLE, || end.read(&mut to)),
         Object::Event(counter) => file.blocking(READABLE, || counter.read(file, &mut to)),
+        Object::Doorbell(doorbell) => file.blocking(READABLE, || doorbell.read(&mut to)),
         Object::Epoll(_) | Object::Console(_) => Err(EINVAL),
     };
     Ok(read? as u64)
@@ -32,6 +33,7 @@ fn write_to(file: &File, mut from: Buffers, at: Option<u64>) -> Result {
         Object::Socket(socket) => socket.write(file, &mut from),
         Object::Pipe(end) => from.drain(|from| file.blocking(WRITABLE, || end.write(from))),
         Object::Event(counter) => file.blocking(WRITABLE, || counter.write(file, from.clone())),
+        Object::Doorbell(doorbell) => doorbell.write(&from),
         Object::Console(stream) => from.drain(|from| console::write(*stream, from)),
         Object::Epoll(_) => Err(EINVAL),
     };

@@ -4,6 +4,7 @@ pub mod buffers;
 pub mod console;
 pub mod control;
 pub mod device;
+pub mod doorbell;
 pub mod epoll;
 pub mod event;
 pub mod io;
@@ -39,6 +40,7 @@ pub enum Object {
     Pipe(pipe::End),
     Epoll(Arc<epoll::Epoll>),
     Event(event::Counter),
+    Doorbell(doorbell::Open),
     Console(arrakis_abi::console::Stream),
     Device(device::Device),
 }
@@ -68,6 +70,7 @@ impl File {
             Object::Pipe(end) => end.readiness(),
             Object::Epoll(epoll) => epoll.readiness(),
             Object::Event(counter) => counter.readiness(),
+            Object::Doorbell(doorbell) => doorbell.readiness(),
             Object::Console(_) => WRITABLE,
             Object::Node(_) | Object::Device(_) => READABLE | WRITABLE,
         }

@@ -48,7 +48,7 @@ pub fn clone(flags: u64, stack: u64, parent_tid: u64, child_tid: u64, tls: u64) 
         name: thread().name.get(),
         signal_mask: thread().signals.mask.get(),
         signal_stack: if is_thread { (0, 0) } else { thread().signals.stack.get() },
-        plan: None,
+        ..Start::default()
     };
     signal::block_all()?;
     let launch = |process: &Arc<Process>| {
@@ -77,6 +77,15 @@ pub fn spawn_first(plan: Plan) -> Result<u32> {
     let pid = new_process(flags, |process| process.add_thread(start)?.spawn(flags.into(), 0, 0, 0));
     signal::unblock();
     Ok(pid? as u32)
+}
+
+/// Starts a thread of the keeper's that runs no program and takes no signal.
+pub fn spawn_library_thread(task: fn() -> !) -> Result<()> {
+    let launcher = thread().process.add_thread(Start { task: Some(task), ..Start::default() })?;
+    crate::edge::host::set_signal_mask(!0);
+    let spawned = launcher.spawn(THREAD.into(), 0, 0, 0);
+    signal::unblock();
+    spawned.map(drop)
 }
 
 fn new_process(flags: u32, launch: impl FnOnce(&Arc<Process>) -> Result) -> Result {

@@ -73,6 +73,8 @@ pub struct Thread {
     pub replies_due: Cell<u32>,
     /// The program to load before the thread next leaves the library.
     plan: Cell<Option<Box<exec::Plan>>>,
+    /// What it runs in place of a program.
+    task: Option<fn() -> !>,
 }
 
 #[inline]
@@ -158,6 +160,7 @@ impl Process {
             name: Cell::new(start.name),
             replies_due: Cell::new(0),
             plan: Cell::new(start.plan),
+            task: start.task,
         };
         thread.signals.mask.set(start.signal_mask);
         thread.signals.stack.set(start.signal_stack);
@@ -194,6 +197,7 @@ pub struct Start {
     signal_mask: u64,
     signal_stack: (u64, u64),
     plan: Option<Box<exec::Plan>>,
+    task: Option<fn() -> !>,
 }
 
 /// Lists a new process. Its parent and itself both call this, since either may run first.
@@ -222,6 +226,9 @@ pub fn select(wanted: impl Fn(&Process) -> bool) -> Vec<u32> {
 /// The first thing that a new thread does. Its signals are blocked.
 pub fn begin() {
     host::set_signal_mask(!signal::PAGE_FAULTS);
+    if let Some(task) = thread().task {
+        task();
+    }
     if current().pid() == 0 {
         register(&thread().process, host::getpid());
     }

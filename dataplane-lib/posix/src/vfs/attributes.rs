@@ -88,6 +88,7 @@ impl Subject {
                 let (mode, ino) = match &file.object {
                     Object::Device(which) => return Ok(device(*which)),
                     _ if console::is_terminal(file) => (S_IFCHR | 0o620, 0),
+                    Object::Doorbell(_) => (S_IFCHR | 0o666, 0),
                     Object::Socket(_) => (S_IFSOCK | 0o777, Arc::as_ptr(file).addr() as u64),
                     Object::Pipe(end) => (S_IFIFO | 0o600, end.id()),
                     Object::Console(stream) => (S_IFIFO | 0o600, *stream as u64),
@@ -128,7 +129,9 @@ impl Subject {
 
 pub(super) fn type_bits(node: Node, kind: Kind) -> u32 {
     match kind {
-        Kind::File if matches!(node.special(), Some(Special::Device(_))) => S_IFCHR,
+        Kind::File if matches!(node.special(), Some(Special::Device(_) | Special::Doorbell(_))) => {
+            S_IFCHR
+        }
         Kind::File => S_IFREG,
         Kind::Directory => S_IFDIR,
         Kind::Symlink => S_IFLNK,

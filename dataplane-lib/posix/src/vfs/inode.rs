@@ -75,6 +75,11 @@ impl Inode {
         Ok(read)
     }
 
+    /// One step of [`Volume::write`](super::Volume::write).
+    pub fn write(&self, offset: Option<u64>, data: &[u8]) -> Result<(usize, u64)> {
+        self.pages.lock().write(self.node, offset, data)
+    }
+
     pub fn truncate(&self, size: u64) -> Result<()> {
         let pages = self.pages.lock();
         self.node.volume().truncate(self.node.ino, size)?;

@@ -100,8 +100,14 @@ impl Locks {
     }
 }
 
+/// A lock on an imported file would bind neither its owner nor its other importers.
+fn check_lockable(open: &OpenNode) -> Result<()> {
+    require(open.inode.node().import().is_none(), ENOLCK)
+}
+
 pub fn flock(descriptor: i32, operation: u32) -> Result {
     with_open(descriptor, EINVAL, |_, open| {
+        check_lockable(open)?;
         let (locks, owner, kind) =
             (&open.inode.locks, Owner::Whole(open.id()), operation & !LOCK_NB);
         require(matches!(kind, LOCK_SH | LOCK_EX | LOCK_UN), EINVAL)?;
@@ -151,6 +157,7 @@ impl Request {
 
 pub fn fcntl(file: &File, command: u32, address: u64) -> Result {
     let Object::Node(open) = &file.object else { return Err(EINVAL) };
+    check_lockable(open)?;
     let (request, locks) = (user::read::<Request>(address)?, &open.inode.locks);
     let owner = match command {
         F_GETLK | F_SETLK | F_SETLKW => Owner::Process(process::current().pid()),

@@ -1,4 +1,5 @@
-//! The directory tree: the root image and the writable directories in memory, with a store at each mount.
+//! The directory tree: the root image and the writable directories in memory, with a store or an import at
+//! each mount.
 
 pub mod attributes;
 pub mod calls;
@@ -9,6 +10,7 @@ pub mod open;
 pub mod path;
 mod proc;
 pub mod shared;
+mod sharing;
 mod store;
 mod system;
 
@@ -22,11 +24,13 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Weak;
 use alloc::vec::Vec;
 use arrakis_abi::call::FOREVER;
+use arrakis_abi::grant::Grant;
 use arrakis_abi::report::Counters;
-use arrakis_abi::root::{Entry, Mount};
+use arrakis_abi::root::{Entry, Launch};
 use arrakis_fs::{Access, Allocate, Attributes, DirEntry, New, ROOT, Rename, StatFs};
 use arrakis_queue::disk;
 use memory::MemoryVolume;
+use sharing::{import::Import, server::Server};
 use store::Store;
 
 /// A file system, by inode number. Its calls wait for the device as they need to.
@@ -60,14 +64,23 @@ pub trait Volume {
 pub struct Vfs {
     memory: MemoryVolume,
     stores: Vec<Store>,
+    imports: Vec<Import>,
+    /// Of the stores and then the imports.
+    mount_points: Vec<Node>,
+    pub server: Server,
     /// The inodes that are open, mapped or a working directory.
     inodes: Lock<BTreeMap<Node, Weak<Inode>>>,
+}
+
+enum Mounted {
+    Store(&'static Store),
+    Import(&'static Import),
 }
 
 /// An inode, which may be gone by the time it is used.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Node {
-    /// 0 is the memory volume, and the stores follow.
+    /// 0 is the memory volume, and the stores and then the imports follow.
     pub volume: usize,
     pub ino: Ino,
 }
@@ -79,57 +92,78 @@ fn vfs() -> &'static Vfs {
 impl Node {
     const ROOT: Self = Self { volume: 0, ino: ROOT };
 
-    fn store(self) -> Option<&'static Store> {
-        vfs().stores.get(self.volume.checked_sub(1)?)
+    #[inline]
+    fn mounted(self) -> Option<Mounted> {
+        let (index, Vfs { stores, imports, .. }) = (self.volume.checked_sub(1)?, vfs());
+        match stores.get(index) {
+            Some(store) => Some(Mounted::Store(store)),
+            None => imports.get(index - stores.len()).map(Mounted::Import),
+        }
     }
 
+    fn import(self) -> Option<&'static Import> {
+        if let Mounted::Import(import) = self.mounted()? { Some(import) } else { None }
+    }
+
+    #[inline]
     fn volume(self) -> &'static dyn Volume {
-        self.store().map_or(&vfs().memory, |store| store)
+        match self.mounted() {
+            None => &vfs().memory,
+            Some(Mounted::Store(store)) => store,
+            Some(Mounted::Import(import)) => import,
+        }
     }
 
     pub fn stat(self) -> Result<Stat> {
         self.volume().stat(self.ino)
     }
 
-    /// The root of the store mounted here, or else itself.
-    fn enter(self) -> Self {
-        let covering = vfs().stores.iter().position(|store| self == store.mount_point);
-        covering.map_or(self, |index| Self { volume: index + 1, ino: ROOT })
+    /// The root of what is mounted here.
+    fn enter(self) -> Option<Self> {
+        let index = vfs().mount_points.iter().position(|&point| point == self)?;
+        Some(Self { volume: index + 1, ino: ROOT })
     }
 
-    /// The directory under a store's root, or else itself.
+    /// The directory under a mount's root, or else itself.
     fn leave(self) -> Self {
-        self.store().filter(|_| self.ino == ROOT).map_or(self, |store| store.mount_point)
+        if self.volume > 0 && self.ino == ROOT { vfs().mount_points[self.volume - 1] } else { self }
     }
 }
 
 impl Vfs {
-    pub fn new(
-        image: &'static [u8],
-        entries: Vec<Entry>,
-        mounts: &[Mount],
-        granted_memory: u64,
-    ) -> Self {
-        let mut tree = system::tree(image, entries, granted_memory);
-        let mut store = |mount: &Mount| {
-            Store::new(&mount.vsa, Node { volume: 0, ino: tree.mount_point(&mount.path) })
-        };
-        let stores = mounts.iter().map(&mut store).collect();
-        Self { memory: MemoryVolume::new(tree), stores, inodes: Lock::default() }
+    pub fn new(image: &'static [u8], entries: Vec<Entry>, launch: &Launch, grant: &Grant) -> Self {
+        let mut tree = system::tree(image, entries, grant);
+        let paths = launch.mounts.iter().map(|mount| &mount.path);
+        let paths = paths.chain(launch.imports.iter().map(|import| &import.path));
+        Self {
+            mount_points: paths
+                .map(|path| Node { volume: 0, ino: tree.mount_point(path) })
+                .collect(),
+            memory: MemoryVolume::new(tree),
+            stores: launch.mounts.iter().map(Store::new).collect(),
+            imports: launch.imports.iter().map(Import::new).collect(),
+            server: Server::default(),
+            inodes: Lock::default(),
+        }
     }
 
-    /// Makes everything durable, in the stores that have been used.
+    /// Makes everything durable, in the stores and imports that have been used.
     pub fn sync_all(&self) -> Result<()> {
         let inodes: Vec<_> = self.inodes.lock().values().filter_map(Weak::upgrade).collect();
         let written = inodes.iter().map(|inode| inode.write_back());
         let synced =
             self.stores.iter().filter(|store| store.is_mounted()).map(|store| store.sync(None));
-        written.chain(synced).fold(Ok(()), Result::and)
+        written
+            .chain(synced)
+            .chain(self.imports.iter().map(Import::sync_changes))
+            .fold(Ok(()), Result::and)
     }
 
     /// The last use of the stores.
     pub fn close(&self) -> Result<()> {
-        self.stores.iter().map(Store::unmount).fold(self.sync_all(), Result::and)
+        // Two applications may import from each other, so this one serves while it waits.
+        let synced = self.sync_all();
+        self.server.stop(|| self.stores.iter().map(Store::unmount).fold(synced, Result::and))
     }
 
     /// The keeper's turn. Returns when it is next due.

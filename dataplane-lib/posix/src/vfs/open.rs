@@ -2,8 +2,8 @@
 
 use super::memory::tree::Special;
 use super::path::{self, Follow, Found};
-use super::{Inode, Kind, Node, vfs};
-use crate::edge::{lock::Lock, user};
+use super::{Inode, Kind, Mounted, Node, vfs};
+use crate::edge::{arena::application, lock::Lock, user};
 use crate::errno::*;
 use crate::file::buffers::Buffers;
 use crate::file::{self, File, Object};
@@ -73,15 +73,11 @@ impl OpenNode {
                     let data = user::readable(address, len)?;
                     let mut done = 0;
                     while done < len {
-                        let (written, end) = match node.volume().write(
-                            node.ino,
-                            (!appends).then_some(*offset),
-                            &data[done..],
-                        ) {
-                            Err(_) if done > 0 => break,
-                            outcome => outcome?,
-                        };
-                        pages.update(end - written as u64, &data[done..][..written]);
+                        let (written, end) =
+                            match pages.write(node, (!appends).then_some(*offset), &data[done..]) {
+                                Err(_) if done > 0 => break,
+                                outcome => outcome?,
+                            };
                         (*offset, done) = (end, done + written);
                     }
                     Ok(done)
@@ -138,7 +134,11 @@ impl Node {
     }
 
     pub(super) fn check_writable(self) -> Result<()> {
-        if self.volume == 0 { vfs().memory.check_writable(self.ino) } else { Ok(()) }
+        match self.mounted() {
+            None => vfs().memory.check_writable(self.ino),
+            Some(Mounted::Store(store)) => require(!store.read_only, EROFS),
+            Some(Mounted::Import(import)) => require(import.writable, EROFS),
+        }
     }
 }
 
@@ -215,8 +215,11 @@ pub fn openat(directory: i32, name: u64, flags: u32, mode: u32) -> Result {
             Some(Special::Device(device)) => {
                 return Ok(File::new(Object::Device(device), status, Arc::default()));
             }
+            Some(Special::Doorbell(index)) if flags & O_PATH == 0 => {
+                return application().doorbells.open(index, status);
+            }
             Some(Special::Generated(generate)) => Some(generate()),
-            None => None,
+            _ => None,
         };
         if writes {
             node.check_writable()?;

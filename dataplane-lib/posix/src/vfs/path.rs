@@ -1,6 +1,7 @@
 //! Walking a path, and naming a directory.
 
-use super::{Inode, Kind, Node};
+use super::sharing::import::Import;
+use super::{Inode, Kind, Mounted, Node, Volume};
 use crate::edge::user;
 use crate::errno::*;
 use crate::file::{self, Object};
@@ -11,6 +12,8 @@ use linux_raw_sys::general::AT_FDCWD;
 /// Linux's limits.
 pub const MAX_PATH: usize = 4096;
 const MAX_SYMLINKS: u32 = 40;
+/// An import's owner has nothing under the exported name. Unlike a missing name, it cannot be created.
+const NOT_EXPORTED: Errno = Errno(514);
 
 /// Whether a symbolic link at the end of the path is followed.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +44,8 @@ impl Found {
     /// `None` if the file has gone since it was found. Its name may lead to another by now.
     pub fn open(&self) -> Result<Option<Arc<Inode>>> {
         let inode = self.node()?.open();
-        let may_go = !self.is_fixed();
+        // An imported file is mounted, and yet its owner can replace it.
+        let may_go = !self.is_fixed() || matches!(self.target, Some((_, Kind::File)));
         Ok((!may_go || inode.node().stat().err() != Some(ENOENT)).then_some(inode))
     }
 
@@ -125,6 +129,7 @@ fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
             }
             Ok((child, Kind::Directory)) if !is_last => (parent, at) = (child, end),
             Ok(_) if !is_last => return Err(ENOTDIR),
+            Err(NOT_EXPORTED) => return Err(ENOENT),
             Err(errno) if !is_last || errno != ENOENT => return Err(errno),
             target => {
                 return Ok(Found {
@@ -138,6 +143,27 @@ fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
     }
 }
 
+/// The steps of an export's path, which follows no symbolic link.
+fn steps(path: &[u8]) -> impl Iterator<Item = Result<(Node, Kind)>> {
+    path.split(|&byte| byte == b'/').scan(Node::ROOT, |at, name| {
+        Some(at.child(name).and_then(|(node, kind)| {
+            *at = node;
+            require(kind != Kind::Symlink, ELOOP).and(Ok((node, kind)))
+        }))
+    })
+}
+
+pub(super) fn resolve_in_store(path: &[u8]) -> Result<(Node, Kind)> {
+    let (node, kind) = steps(path).try_fold((Node::ROOT, Kind::Directory), |_, step| step)?;
+    require(matches!(node.mounted(), Some(Mounted::Store(_))), ENOENT).and(Ok((node, kind)))
+}
+
+/// The store that an export's path leads into, even if nothing is at its end.
+pub(super) fn store_of(path: &[u8]) -> Result<&'static dyn Volume> {
+    let last = steps(path).map_while(Result::ok).last();
+    last.filter(|(node, _)| node.volume > 0).map(|(node, _)| node.volume()).ok_or(ENOENT)
+}
+
 impl Node {
     fn child(self, name: &[u8]) -> Result<(Node, Kind)> {
         let directory = match name {
@@ -146,7 +172,13 @@ impl Node {
             _ => self,
         };
         let stat = directory.volume().lookup(directory.ino, name)?;
-        Ok((Node { ino: stat.ino, ..directory }.enter(), stat.kind))
+        let child = Node { ino: stat.ino, ..directory };
+        let Some(root) = child.enter() else { return Ok((child, stat.kind)) };
+        match root.import().map(Import::top) {
+            None => Ok((root, Kind::Directory)),
+            Some(Err(ENOENT)) => Err(NOT_EXPORTED),
+            Some(top) => top.map(|top| (Node { ino: top.ino, ..root }, top.kind)),
+        }
     }
 
     /// A directory's absolute path.

@@ -8,7 +8,7 @@ use super::{Inode, Node};
 use crate::edge::arena::Region;
 use crate::edge::layout::PAGE;
 use crate::edge::{pages, start::log};
-use crate::errno::{EIO, Errno, Result, require};
+use crate::errno::{EIO, ENODEV, Errno, Result, require};
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 use core::ops::Range;
 use linux_raw_sys::general::{MAP_FIXED, MAP_SHARED};
@@ -43,15 +43,18 @@ impl Pages {
         }
     }
 
-    /// Shows mappings the bytes that were written to the file.
+    /// Writes some of `data` to the file, and shows it to the mappings.
     #[inline]
-    pub fn update(&self, offset: u64, data: &[u8]) {
-        for (region, start, part) in self.within(offset..offset + data.len() as u64) {
+    pub fn write(&self, node: Node, offset: Option<u64>, data: &[u8]) -> Result<(usize, u64)> {
+        let (written, end) = node.volume().write(node.ino, offset, data)?;
+        let offset = end - written as u64;
+        for (region, start, part) in self.within(offset..end) {
             region.write(
                 part.start - start,
                 &data[(part.start - offset) as usize..(part.end - offset) as usize],
             );
         }
+        Ok((written, end))
     }
 
     pub fn clear(&self, range: Range<u64>) {
@@ -121,6 +124,8 @@ pub struct View {
 
 impl View {
     pub fn new(inode: Arc<Inode>, range: Range<u64>, may_write: bool) -> Result<Self> {
+        // The pages would not show what the owner writes.
+        require(inode.node().import().is_none(), ENODEV)?;
         crate::edge::arena::has_room()?;
         let view = Self { inode, range, may_write };
         let mut pages = view.inode.pages.lock();

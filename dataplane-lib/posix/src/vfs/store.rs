@@ -3,7 +3,7 @@
 //! The file system never blocks, so its lock is free while the device works. A thread that must wait polls
 //! the completion queue, then sleeps on the doorbell; whoever takes a completion wakes the others.
 
-use super::{Ino, Node, Stat, Volume};
+use super::{Ino, Stat, Volume};
 use crate::edge::arena::{application, has_room};
 use crate::edge::devices::{Clock, Mapped, Mapper};
 use crate::edge::host::{self, Signals};
@@ -14,6 +14,7 @@ use crate::wait::Patience;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use arrakis_abi::call::FOREVER;
+use arrakis_abi::root::Mount;
 use arrakis_fs::{Access, Allocate, Attributes, DirEntry, Error, New, Options, Rename, StatFs};
 use arrakis_queue::disk::{self, Disk};
 use caladan_log::device::{Device, DeviceError};
@@ -23,7 +24,7 @@ type FileSystem = arrakis_fs::FileSystem<Disk<Clock>>;
 
 pub struct Store {
     vsa: String,
-    pub mount_point: Node,
+    pub read_only: bool,
     /// `None` until first use, and then for good an error or the file system.
     state: Mapped<Option<Result<FileSystem>>>,
     /// Changes when a completion is taken.
@@ -39,10 +40,10 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(vsa: &str, mount_point: Node) -> Self {
+    pub fn new(mount: &Mount) -> Self {
         Self {
-            vsa: vsa.into(),
-            mount_point,
+            vsa: mount.vsa.clone(),
+            read_only: mount.read_only,
             state: Mapped::new(None),
             progress: AtomicU32::new(0),
             waiters: AtomicU32::new(0),
@@ -61,7 +62,7 @@ impl Store {
     /// Empties the journal, so that the next start has nothing to recover.
     pub fn unmount(&self) -> Result<()> {
         let Some(Ok(files)) = self.state.lock().take() else { return Ok(()) };
-        Ok(files.unmount().map(drop)?)
+        if self.read_only { Ok(()) } else { Ok(files.unmount().map(drop)?) }
     }
 
     #[cold]
@@ -88,8 +89,12 @@ impl Store {
             open().map_err(|error: arrakis_abi::Error| refuse(error.to_string(), error.into()))?;
         let options =
             Options { cache_bytes: (grant.memory as usize / 16).clamp(1 << 20, 64 << 20) };
-        let start = if is_new { FileSystem::format } else { FileSystem::mount };
-        start(disk, options, file_time()).map_err(|error| refuse(error.to_string(), EIO))
+        let mounted = match (self.read_only, is_new) {
+            (true, _) => FileSystem::mount_read_only(disk, options),
+            (false, true) => FileSystem::format(disk, options, file_time()),
+            (false, false) => FileSystem::mount(disk, options, file_time()),
+        };
+        mounted.map_err(|error| refuse(error.to_string(), EIO))
     }
 
     /// Repeats `operation` until it is no longer pending.
@@ -285,6 +290,9 @@ impl Volume for Store {
     }
 
     fn sync(&self, ino: Option<Ino>) -> Result<()> {
+        if self.read_only {
+            return Ok(());
+        }
         let ticket = self.run(|files| files.sync(ino))?;
         self.run(|files| files.require_durable(ticket))
     }
@@ -305,6 +313,7 @@ impl From<Error> for Errno {
             Error::NameTooLong => ENAMETOOLONG,
             Error::Invalid => EINVAL,
             Error::NotPermitted => EPERM,
+            Error::ReadOnly => EROFS,
             Error::TooManyLinks => EMLINK,
             Error::TooLarge => EFBIG,
             Error::NoSpace | Error::Device(DeviceError::NoSpace) => ENOSPC,

@@ -3,8 +3,9 @@
 use super::memory::data::Data;
 use super::memory::tree::{Content, Directory, Item, Special, Tree};
 use super::{memory, proc};
-use crate::file::device::Device;
+use crate::file::{device::Device, doorbell};
 use alloc::vec::Vec;
+use arrakis_abi::grant::Grant;
 use arrakis_abi::root::{self, Entry};
 use arrakis_fs::{Access, Ino, ROOT, Time};
 
@@ -56,8 +57,8 @@ impl Tree {
     }
 }
 
-pub fn tree(image: &'static [u8], entries: Vec<Entry>, granted_memory: u64) -> Tree {
-    let mut tree = Tree::new(memory::capacity(granted_memory));
+pub fn tree(image: &'static [u8], entries: Vec<Entry>, grant: &Grant) -> Tree {
+    let mut tree = Tree::new(memory::capacity(grant.memory));
     for (path, mode) in WRITABLE {
         if let Some(item) = tree.put(path.as_bytes(), directory(), mode) {
             item.writable = true;
@@ -65,6 +66,10 @@ pub fn tree(image: &'static [u8], entries: Vec<Entry>, granted_memory: u64) -> T
     }
     for (path, special) in DEVICES {
         tree.put(path.as_bytes(), Content::Special(special), 0o666);
+    }
+    for (index, name) in doorbell::names(grant).enumerate() {
+        let path = [b"/dev/doorbell/", name.as_bytes()].concat();
+        tree.put(&path, Content::Special(Special::Doorbell(index)), 0o666);
     }
     for (path, generate) in proc::FILES {
         tree.put(path.as_bytes(), Content::Special(Special::Generated(*generate)), 0o444);

@@ -4,6 +4,8 @@
 //!
 //! A scenario that ends prints `passed`; one that serves prints `serving`.
 
+mod agent;
+mod intruder;
 mod packets;
 mod sockets;
 mod storage;
@@ -22,6 +24,7 @@ fn main() -> Outcome {
         _ => return Err("unknown mode".into()),
     });
     match scenario.as_str() {
+        "obey" => agent::obey()?,
         "packets" => packets::send_to_self()?,
         "echo" => sockets::echo()?,
         "write-and-doze" => sockets::write_and_doze()?,

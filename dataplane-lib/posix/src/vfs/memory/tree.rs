@@ -38,6 +38,8 @@ pub enum Special {
     Device(Device),
     Generated(Generator),
     Descriptor(i32),
+    /// By its place in [`names`](crate::file::doorbell::names).
+    Doorbell(usize),
 }
 
 #[derive(Default)]
