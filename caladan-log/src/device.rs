@@ -53,6 +53,8 @@ pub enum DeviceError {
     NoSpace,
     #[error("the device did not answer in time")]
     TimedOut,
+    #[error("the device is read-only")]
+    ReadOnly,
 }
 
 impl<D: Device + ?Sized> Device for &mut D {

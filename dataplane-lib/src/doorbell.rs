@@ -1,6 +1,6 @@
 //! Waiting: poll briefly, then sleep.
 
-use crate::system::Monotonic;
+use crate::system::{Monotonic, cpu_is_wanted};
 use arrakis_abi::Handle;
 use arrakis_abi::call::MAX_DOORBELLS;
 use arrakis_drivers::hal::Clock;
@@ -18,7 +18,7 @@ const LOOKS_PER_CLOCK_READ: usize = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WaitMode {
-    /// Polls for 200 µs, then sleeps until an interrupt.
+    /// Polls for 200 µs, or until another thread wants the CPU, then sleeps until an interrupt.
     #[default]
     Adaptive,
     /// Never sleeps: the least latency, for a whole core.
@@ -34,12 +34,12 @@ pub fn set_wait_mode(mode: WaitMode) {
     MODE.store(mode as u8, Ordering::Relaxed);
 }
 
-/// When a wait that began at `start` stops polling.
-pub(crate) fn spin_until(start: Duration) -> Duration {
+/// Whether a wait that has lasted this long should still poll.
+pub(crate) fn spins(waited: Duration) -> bool {
     match MODE.load(Ordering::Relaxed) {
-        mode if mode == WaitMode::Poll as u8 => Duration::MAX,
-        mode if mode == WaitMode::Interrupt as u8 => start,
-        _ => start + SPIN,
+        mode if mode == WaitMode::Poll as u8 => true,
+        mode if mode == WaitMode::Interrupt as u8 => false,
+        _ => waited < SPIN && !cpu_is_wanted(),
     }
 }
 
@@ -96,7 +96,6 @@ pub fn wait_any(doorbells: &[Doorbell<'_>], timeout: Option<Duration>) -> Option
     }
     let start = Monotonic.now();
     let end = timeout.map_or(Duration::MAX, |timeout| start.saturating_add(timeout));
-    let spin_end = spin_until(start).min(end);
     loop {
         let now = Monotonic.now();
         if let found @ Some(_) = (0..LOOKS_PER_CLOCK_READ).find_map(|_| ringing()) {
@@ -105,7 +104,7 @@ pub fn wait_any(doorbells: &[Doorbell<'_>], timeout: Option<Duration>) -> Option
         if now >= end {
             return None;
         }
-        if now >= spin_end
+        if !spins(now - start)
             && let overdue @ Some(_) = sleep(doorbells, end)
         {
             return overdue;

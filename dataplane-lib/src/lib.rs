@@ -11,6 +11,7 @@
 //! | read and write storage at any offset | [`acquire_vsa`], [`assign_vsa`], [`Storage`] |
 //! | keep a durable log or queue | [`caladan`], on a [`Volume`] |
 //! | wake another application, or be woken | [`open_ringer`], [`open_doorbell`] |
+//! | limit a VIC's traffic | [`set_rate`] |
 //! | wait for any of these | [`create_doorbell`], [`set_wait_mode`] |
 //!
 //! ```no_run
@@ -35,6 +36,7 @@ mod doorbell;
 mod error;
 mod named;
 mod packets;
+mod rate;
 mod report;
 mod sockets;
 mod storage;
@@ -53,6 +55,7 @@ pub use packets::queue::{
     receive_packets, send_packet, send_packets,
 };
 pub use packets::vnic::{Vnic, create_vnic, create_vnic_at};
+pub use rate::{Rate, Vic, set_rate};
 pub use sockets::{Event, Network, TcpListener, TcpStream, UdpSocket};
 pub use storage::volume::{Volume, Vsa, Vsic, acquire_vsa, assign_vsa, create_vsic, resize_vsa};
 pub use storage::{Completion, RequestId, Storage};

@@ -1,14 +1,18 @@
-//! The three things that the library needs of the C library and that `std` does not offer.
+//! What the library needs of its host that `std` does not offer.
 
 #![allow(unsafe_code)]
 
+use arrakis_abi::start::MachinePage;
+use arrakis_abi::{Error, Handle, PAGE_SIZE, call};
 use arrakis_drivers::hal::Clock;
+use arrakis_queue::host;
 use std::io;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 /// The clock of the control plane's deadlines.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Monotonic;
 
 impl Clock for Monotonic {
@@ -18,6 +22,21 @@ impl Clock for Monotonic {
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
+}
+
+/// Whether some thread could run but has no CPU.
+#[inline]
+pub fn cpu_is_wanted() -> bool {
+    static PAGE: LazyLock<Option<&MachinePage>> = LazyLock::new(|| {
+        let (protection, flags) = (libc::PROT_READ as u32, libc::MAP_SHARED as u32);
+        // SAFETY: the first call touches no memory, and the second replaces none. The mapping stays for
+        // good, and the fields that change are atomic.
+        unsafe {
+            let handle = Handle(Error::decode(host::syscall(call::MACHINE, [0; 6])).ok()?);
+            Some(host::map(0, PAGE_SIZE, protection, flags, handle, 0).ok()?.cast().as_ref())
+        }
+    });
+    PAGE.is_some_and(|page| page.threads_waiting.load(Ordering::Relaxed) != 0)
 }
 
 pub fn random_seed() -> io::Result<[u8; 16]> {

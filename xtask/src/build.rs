@@ -10,7 +10,7 @@ use std::path::Path;
 
 /// The packages that run with no operating system below them. Each is built alone: in one build
 /// with others it would share their features, `std` among them.
-pub const BARE: [&str; 2] = ["arrakis-kernel", "arrakis-posix"];
+pub const BARE: [&str; 3] = ["arrakis-kernel", "arrakis-mediator", "arrakis-posix"];
 
 pub fn all() -> Result<()> {
     for package in BARE {

@@ -49,10 +49,10 @@ fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
 fn clippy() -> Result<()> {
     let clippy =
         |selection: &[&str]| cargo("clippy").args(selection).args(["--", "-Dwarnings"]).run();
-    let [kernel, loader] = build::BARE;
-    let hosted = ["--workspace", "--exclude", kernel, "--exclude", loader];
+    let [kernel, mediator, loader] = build::BARE;
+    let hosted = ["--workspace", "--exclude", kernel, "--exclude", mediator, "--exclude", loader];
     clippy(&[&hosted[..], &["--all-targets", "--all-features"]].concat())?;
-    clippy(&["-p", kernel, "-p", loader, "--all-targets"])?;
+    clippy(&["-p", kernel, "-p", mediator, "-p", loader, "--all-targets"])?;
     build::BARE.into_iter().try_for_each(|package| clippy(&["-p", package, "--all-features"]))
 }
 

@@ -23,7 +23,8 @@ pub struct Machine {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Application {
     pub grant: Grant,
-    /// Its [root image](crate::root).
+    /// Its [root image](crate::root). A service has none, and this is the ELF file that it runs in place of
+    /// the loader.
     pub root: Span,
     pub restart: Restart,
     /// Whether it is there for the others: it starts before them, and is ended after them.

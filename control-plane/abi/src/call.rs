@@ -72,6 +72,9 @@ pub const CONSOLE_READ: u64 = 0x4107;
 /// `() -> handle`: that of the application's [report](crate::report), for a library that a program links.
 pub const REPORT: u64 = 0x4108;
 
+/// `() -> handle`: that of the [machine's page](crate::start::MachinePage), likewise.
+pub const MACHINE: u64 = 0x4109;
+
 pub const MAX_MESSAGE: usize = 8192;
 pub const MAX_DOORBELLS: usize = 64;
 pub const FOREVER: u64 = u64::MAX;

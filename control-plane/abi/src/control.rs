@@ -9,6 +9,7 @@ use crate::Handle;
 use crate::channel::{ChannelInfo, Name};
 use crate::filter::Filter;
 use crate::grant::{Grant, Rate};
+use crate::mediator::{Answer, Ask};
 use alloc::{boxed::Box, string::String, vec::Vec};
 use core::net::IpAddr;
 use serde::{Deserialize, Serialize};
@@ -27,38 +28,64 @@ pub enum Request {
     /// Replies [`Reply::Grant`].
     Grant,
     /// Makes zeroed, demand-paged memory, charged as it is touched. Replies [`Reply::Handle`].
-    CreateMemory { len: u64 },
+    CreateMemory {
+        len: u64,
+    },
     /// Commits a whole memory object and lets the application's devices reach it, until its handle
     /// is closed. Replies [`Reply::Pinned`].
     PinMemory(Handle),
     /// Takes a NIC function for one of the grant's addresses, which has one holder at a time. It
     /// receives nothing until a receive filter is assigned. Replies [`Reply::Vnic`].
-    CreateVnic { address: IpAddr },
+    CreateVnic {
+        address: IpAddr,
+    },
     /// Makes a capability for traffic that the grant covers. Replies [`Reply::Handle`].
     CreateFilter(Filter),
     /// Lets a queue carry a filter's traffic until the filter is closed. A receive filter is `InUse` if a
     /// packet could match both it and another of the VNIC's. Replies [`Reply::Enforcer`].
-    AssignFilter { vnic: Handle, queue: u16, filter: Handle },
+    AssignFilter {
+        vnic: Handle,
+        queue: u16,
+        filter: Handle,
+    },
     /// Takes a storage function. Replies [`Reply::Vsic`].
     CreateVsic,
     /// Gives a direct VSIC its queue pair of `depth` entries, once; until then it cannot be mapped or
     /// assigned to. `rings` is pinned memory. For NVMe it starts with the submissions, and the completions
     /// follow on the next page. Replies [`Reply::Vsic`].
-    StartVsic { vsic: Handle, rings: Handle, depth: u16 },
+    StartVsic {
+        vsic: Handle,
+        rings: Handle,
+        depth: u16,
+    },
     /// Takes a VSA that the grant names, making it with size 0 if it is new. It has one holder at a
     /// time. Replies [`Reply::Vsa`].
-    AcquireVsa { name: String },
+    AcquireVsa {
+        name: String,
+    },
     /// Durably sets a VSA's size, rounded up to whole sectors. New space reads as zeros. Replies
     /// [`Reply::Vsa`].
-    ResizeVsa { vsa: Handle, size: u64 },
+    ResizeVsa {
+        vsa: Handle,
+        size: u64,
+    },
     /// Lets a VSIC reach a VSA until either is closed. Replies [`Reply::Enforcer`], for the size.
-    AssignVsa { vsic: Handle, vsa: Handle },
+    AssignVsa {
+        vsic: Handle,
+        vsa: Handle,
+    },
     /// Makes a doorbell. It starts rung if its source rang while it had none. Replies [`Reply::Handle`].
     CreateDoorbell(Source),
     /// Lets one more source ring a doorbell, until either is closed. Replies [`Reply::Done`].
-    AddSource { doorbell: Handle, source: Source },
+    AddSource {
+        doorbell: Handle,
+        source: Source,
+    },
     /// Limits a VIC, to no more than the grant's rate. Replies [`Reply::Enforcer`].
-    SetRate { vic: Handle, rate: Rate },
+    SetRate {
+        vic: Handle,
+        rate: Rate,
+    },
     /// Takes a name on which others can [`Connect`](Self::Connect). It has one holder at a time. Replies
     /// [`Reply::Handle`].
     Listen(Name),
@@ -68,10 +95,19 @@ pub enum Request {
     /// Makes a [channel](crate::channel) of `len` bytes at the caller's cost, which is usable at once.
     /// `Closed` says that nobody listens just now, and `Denied` that asking again is of no use.
     /// Replies [`Reply::Channel`].
-    Connect { name: Name, len: u64 },
+    Connect {
+        name: Name,
+        len: u64,
+    },
     /// Takes one of the grant's named doorbells, for [`RING`](crate::call::RING) and [`Source::Peer`].
     /// Replies [`Reply::Handle`].
-    OpenDoorbell { name: String },
+    OpenDoorbell {
+        name: String,
+    },
+    /// Gives a page with the [meters](crate::meter) of the grant's rates, by which the library holds direct
+    /// VICs to them. The control plane keeps their limits current. Replies [`Reply::Handle`].
+    OpenMeters,
+    Mediator(Ask),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +122,7 @@ pub enum Reply {
     Vsa(VsaInfo),
     Enforcer(Enforcer),
     Channel(ChannelInfo),
+    Mediator(Answer),
 }
 
 impl Reply {
@@ -131,6 +168,8 @@ pub enum Enforcer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NicModel {
     Intel82576,
+    /// The handle maps a transmit ring and a receive ring, with the mediator at their other ends.
+    Mediated,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,13 +190,15 @@ pub struct VsicInfo {
     pub completion_doorbell: u32,
     /// The most bytes that one command may move.
     pub max_transfer: u32,
+    /// For a mediated VSIC, which needs no start, the length of the ring that its handle maps.
+    pub ring_len: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VsaInfo {
     pub handle: Handle,
     pub sector_size: u32,
-    /// The VSA's bytes, in order.
+    /// The VSA's bytes, in order. Through the mediator they are one extent, from 0.
     pub extents: Vec<Extent>,
 }
 
@@ -171,6 +212,6 @@ pub struct Extent {
 
 impl VsaInfo {
     pub fn size(&self) -> u64 {
-        self.extents.iter().map(|extent| extent.len).sum()
+        crate::extents::size(&self.extents)
     }
 }

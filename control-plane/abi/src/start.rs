@@ -37,3 +37,11 @@ pub struct MachinePage {
     pub threads_waiting: AtomicU32,
     pub cpus: u32,
 }
+
+impl MachinePage {
+    /// The monotonic nanoseconds for a reading of the time-stamp counter.
+    #[inline]
+    pub fn time_at(&self, tsc: u64) -> u64 {
+        ((u128::from(tsc.wrapping_sub(self.tsc_base)) * u128::from(self.tsc_scale)) >> 32) as u64
+    }
+}

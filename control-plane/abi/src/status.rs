@@ -73,6 +73,8 @@ pub struct VnicStatus {
     pub address: IpAddr,
     pub mac: [u8; 6],
     pub mediated: bool,
+    /// How much of its work the mediator has refused.
+    pub refused: u64,
     pub rate: Option<(Rate, Enforcer)>,
     pub filters: Vec<FilterStatus>,
 }
@@ -87,6 +89,8 @@ pub struct FilterStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VsicStatus {
     pub mediated: bool,
+    /// How much of its work the mediator has refused.
+    pub refused: u64,
     pub rate: Option<(Rate, Enforcer)>,
     /// The names of the VSAs that are assigned to it.
     pub vsas: Vec<String>,

@@ -5,8 +5,8 @@ use crate::plan::{Application, Plan};
 use crate::root::{Content, Node, Root};
 use crate::size::{GIB, Size};
 use anyhow::{Context, Result, ensure};
-use arrakis_abi::boot::{self, MAGIC, Machine, Span};
-use arrakis_abi::grant::Share;
+use arrakis_abi::boot::{self, MAGIC, Machine, Restart, Span};
+use arrakis_abi::grant::{Grant, Share};
 use arrakis_abi::root::{self, Entry, Launch, Mount, Shared};
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -89,7 +89,16 @@ pub struct Image {
     pub applications: Vec<boot::Application>,
 }
 
-pub fn write(plan: &mut Plan, roots: &[Root], loader: &Path, options: &Run) -> Result<Image> {
+pub fn write(
+    plan: &mut Plan,
+    roots: &[Root],
+    loader: &Path,
+    mediator: Option<(Grant, PathBuf)>,
+    options: &Run,
+) -> Result<Image> {
+    let mediator = mediator
+        .map(|(grant, path)| anyhow::Ok((grant, Node::file(&path)?.content)))
+        .transpose()?;
     let loader = Node::file(loader)?.content;
     let mut images = Vec::new();
     for (place, (application, root)) in plan.applications.iter().zip(roots).enumerate() {
@@ -111,10 +120,17 @@ pub fn write(plan: &mut Plan, roots: &[Root], loader: &Path, options: &Run) -> R
         Size(files_len),
         Size(MOST_LEN)
     );
-    let machine_memory = plan.settle_memory(files_len)?;
+    let machine_memory =
+        plan.settle_memory(files_len, mediator.as_ref().map(|(grant, _)| grant))?;
 
     let (index, layout) = Layout::with_index(|layout| {
         let loader = layout.store(&loader);
+        let mediator = mediator.as_ref().map(|(grant, program)| boot::Application {
+            grant: grant.clone(),
+            root: layout.store(program),
+            restart: Restart::Always,
+            service: true,
+        });
         let applications = (plan.applications.iter().zip(&images))
             .map(|(application, (_, root))| boot::Application {
                 grant: application.grant.clone(),
@@ -122,6 +138,7 @@ pub fn write(plan: &mut Plan, roots: &[Root], loader: &Path, options: &Run) -> R
                 restart: application.restart,
                 service: false,
             })
+            .chain(mediator)
             .collect();
         postcard::to_allocvec(&Machine {
             magic: MAGIC,

@@ -17,6 +17,10 @@ pub const BOARD: [&str; 9] = [
 /// It must come before the devices that it guards.
 pub const IOMMU: &str = "intel-iommu,intremap=on";
 
+/// The virtual functions that the kernel finds on [`DEVICES`].
+pub const NIC_FUNCTIONS: usize = 7;
+pub const STORAGE_FUNCTIONS: usize = 8;
+
 /// The network card needs a backend named `wire`.
 pub const DEVICES: [&str; 6] = [
     "isa-debug-exit,iobase=0xf4,iosize=4",

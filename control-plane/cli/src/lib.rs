@@ -11,6 +11,7 @@ mod failure;
 mod gateway;
 pub mod hardware;
 mod machine;
+mod mediation;
 mod options;
 mod plan;
 mod rate;

@@ -12,7 +12,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Does all that needs neither the machine nor its state.
+/// Does all that needs no machine, and changes no state.
 fn prepare(options: &Run, search: &Search) -> Result<(Plan, boot::Image)> {
     let mut plan = Plan::new(options)?;
     let gather = |application: &Application| {
@@ -23,7 +23,12 @@ fn prepare(options: &Run, search: &Search) -> Result<(Plan, boot::Image)> {
         }
     };
     let roots = plan.applications.iter().map(gather).collect::<Result<Vec<_>>>()?;
-    let image = boot::write(&mut plan, &roots, &part(search, "arrakis-loader")?, options)?;
+    let mediator = match crate::mediation::grant(&plan)? {
+        Some(grant) => Some((grant, part(search, "arrakis-mediator")?)),
+        None => None,
+    };
+    let image =
+        boot::write(&mut plan, &roots, &part(search, "arrakis-loader")?, mediator, options)?;
     Ok((plan, image))
 }
 

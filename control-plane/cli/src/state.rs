@@ -13,9 +13,11 @@ use std::time::{Duration, Instant};
 
 pub const TABLE_NAMESPACE: u32 = 1;
 pub const TABLE_LEN: u64 = MIB;
-/// How many namespaces follow the table's.
+/// How many namespaces follow the table's, each for a VSA to own.
 pub const AREAS: u32 = 8;
 pub const AREA_LEN: u64 = 64 * GIB;
+/// The last namespace, which mediated VSAs share.
+pub const SHARED_LEN: u64 = 1024 * GIB;
 
 const VERSION: u32 = 1;
 const SIGNATURE: &str = "arrakis state folder, format ";
@@ -60,11 +62,11 @@ pub fn location(named: Option<&Path>) -> Result<PathBuf> {
 
 /// The images of the state folder at `path`, by namespace.
 pub fn images(path: &Path) -> impl Iterator<Item = Image> {
-    (0..=AREAS).map(move |area| {
-        let (name, len) = if area == 0 {
-            ("table".into(), TABLE_LEN)
-        } else {
-            (format!("area-{area}"), AREA_LEN)
+    (0..=AREAS + 1).map(move |area| {
+        let (name, len) = match area {
+            0 => ("table".into(), TABLE_LEN),
+            1..=AREAS => (format!("area-{area}"), AREA_LEN),
+            _ => ("shared".into(), SHARED_LEN),
         };
         Image {
             namespace: TABLE_NAMESPACE + area,
@@ -92,10 +94,6 @@ impl State {
 
     pub fn images(&self) -> impl Iterator<Item = Image> {
         images(&self.path)
-    }
-
-    pub fn image(&self, namespace: u32) -> Option<Image> {
-        self.images().find(|image| image.namespace == namespace)
     }
 
     pub(crate) fn folder(&self) -> &File {
@@ -221,7 +219,7 @@ mod tests {
 
     #[test]
     fn creation_is_finished_wherever_it_was_cut_short() {
-        for made in 0..=AREAS as usize + 1 {
+        for made in 0..=AREAS as usize + 2 {
             let folder = tempfile::tempdir().unwrap();
             fs::write(folder.path().join(UNFINISHED), &SIGNATURE[..made]).unwrap();
             images(folder.path()).take(made).for_each(|image| fs::write(image.path, "").unwrap());

@@ -107,11 +107,13 @@ fn tree(path: &Path) -> BTreeMap<PathBuf, String> {
 #[test]
 fn areas_are_created_resized_and_removed() {
     let host = Host::with_vsa();
-    host.ok("create cache 1000B");
+    host.ok("create cache 1000B --shared");
     host.ok("resize data 1GiB");
     assert_eq!(
         host.ok("list"),
-        "NAME         SIZE  HOLDS\ndata        1 GiB  nothing\ncache       1 KiB  nothing\n"
+        "NAME         SIZE  NAMESPACE  HOLDS\n\
+         data        1 GiB  its own    nothing\n\
+         cache       1 KiB  shared     nothing\n"
     );
     host.ok("remove data");
     assert_eq!(host.ok("check"), "the VSA table: sound\ncache: empty\n");
@@ -122,7 +124,7 @@ fn bad_requests_change_nothing() {
     let host = Host::new();
     host.refused("list", "state folder state");
     host.refused("create a/b 1MiB", "name is 1 to");
-    host.refused("create big 65GiB", "at most 64 GiB");
+    host.refused("create big 2TiB", "at most 1 TiB");
     host.refused("create data 100", "needs a unit");
     assert!(!host.path("state").exists());
 
@@ -142,8 +144,25 @@ fn bad_requests_change_nothing() {
     drop(running);
     assert!(host.stored() == before);
 
-    (1..8).for_each(|number| drop(host.ok(&format!("create more{number} 1MiB"))));
-    host.refused("create ninth 1MiB", "already holds a VSA");
+    (1..9).for_each(|number| drop(host.ok(&format!("create more{number} 1MiB"))));
+    host.refused("create vast 1TiB", "too little free space");
+    assert!(host.ok("list").ends_with("more8       1 MiB  shared     nothing\n"));
+}
+
+#[test]
+fn a_vsa_in_several_extents_keeps_its_files_and_leaves_none_to_the_next() {
+    let host = Host::new();
+    let bytes = host.file("file", 20 * MIB);
+    for words in
+        ["create a 4MiB --shared", "create b 4MiB --shared", "resize a 32MiB", "put a file"]
+    {
+        host.ok(words);
+    }
+    assert!(host.ok("check").ends_with("a: sound file system\nb: empty\n"));
+    host.ok("get a file back");
+    assert!(fs::read(host.path("back")).unwrap() == bytes);
+    host.ok("remove a --force");
+    assert!(host.start_of("shared", 64 * MIB) == vec![0; 64 * MIB]);
 }
 
 #[test]
@@ -310,6 +329,8 @@ fn a_version_1_table_still_opens() {
     }
     assert_eq!(
         host.ok("list"),
-        "NAME           SIZE  HOLDS\ncache         1 GiB  nothing\nv1.logs      12 KiB  nothing\n"
+        "NAME           SIZE  NAMESPACE  HOLDS\n\
+         cache         1 GiB  its own    nothing\n\
+         v1.logs      12 KiB  its own    nothing\n"
     );
 }

@@ -3,6 +3,7 @@
 use crate::errno::Errno;
 use crate::holds::Debt;
 use crate::kernel::Kernel;
+use crate::loader::Loader;
 use crate::memory::{Account, AddressSpace, MemoryObject};
 use crate::task::{Id, Process, Thread};
 use crate::warn;
@@ -30,6 +31,7 @@ pub struct Application {
     pub streams: Streams,
     /// Present while it runs.
     pub report: Option<Rc<MemoryObject>>,
+    pub loader: Rc<Loader>,
     root: Rc<MemoryObject>,
     last_id: u32,
 }
@@ -46,7 +48,7 @@ pub struct Streams {
 }
 
 impl Application {
-    pub fn new(grant: Grant, root: Rc<MemoryObject>) -> Self {
+    pub fn new(grant: Grant, loader: Rc<Loader>, root: Rc<MemoryObject>) -> Self {
         Self {
             account: Account::new(grant.memory),
             grant,
@@ -55,6 +57,7 @@ impl Application {
             start_info: StartInfo::new_zeroed(),
             streams: Streams::default(),
             report: None,
+            loader,
             root,
             last_id: 1,
         }
@@ -88,7 +91,7 @@ impl Kernel {
             standby: standby.into(),
         };
         app.report = Some(report);
-        let (space, registers) = self.loader.load(&app.account, app.start_info)?;
+        let (space, registers) = app.loader.load(&app.account, app.start_info)?;
         let thread = Thread::new(first, Rc::new(RefCell::new(space)), registers, &app.account)?;
         self.processes.insert(first, Process::new(None, &app.account)?);
         self.add_thread(first, thread);

@@ -41,8 +41,11 @@ pub fn start(info: BootInfo) -> ! {
             .filter(|bytes| (bytes.as_ptr() as u64).is_multiple_of(PAGE))
             .unwrap_or_else(|| fail!("the boot image is cut short or misaligned"))
     };
-    let loader = Loader::parse(part(machine.loader))
-        .unwrap_or_else(|| fail!("the loader is not a static x86-64 ELF program"));
+    let program = |span, name: &str| match Loader::parse(part(span)) {
+        Some(loader) => Rc::new(loader),
+        None => fail!("the {name} is not a static x86-64 ELF program"),
+    };
+    let loader = program(machine.loader, "loader");
 
     let grants: Vec<_> = machine.applications.iter().map(|app| &app.grant).collect();
     let io = Io::new(&acpi, &grants);
@@ -51,11 +54,11 @@ pub fn start(info: BootInfo) -> ! {
     log!("{cpus} CPUs at {} MHz, {} MiB free", clock::megahertz(), frames::free_bytes() >> 20);
 
     let supervisor = Supervisor::new(&machine.applications);
-    let applications = machine
-        .applications
-        .into_iter()
-        .map(|app| Application::new(app.grant, Rc::new(MemoryObject::image(part(app.root)))));
-    trap::install(Kernel::new(io, loader, applications.collect(), supervisor, cpus));
+    let applications = machine.applications.into_iter().map(|app| {
+        let loader = if app.service { program(app.root, &app.grant.name) } else { loader.clone() };
+        Application::new(app.grant, loader, Rc::new(MemoryObject::image(part(app.root))))
+    });
+    trap::install(Kernel::new(io, applications.collect(), supervisor, cpus));
     console::send(&FromMachine::Hello);
     trap::idle()
 }

@@ -43,7 +43,10 @@ impl Kernel {
         {
             let app = &mut self.applications[usize::from(app)];
             crate::log!("{} held the kernel for {} ms", app.grant.name, (now - began) / 1_000_000);
-            app.debt.add(began, now);
+            // The mediator's calls are short, and putting one off would hold up all of its clients.
+            if app.grant.name != arrakis_abi::mediator::NAME {
+                app.debt.add(began, now);
+            }
         }
     }
 

@@ -5,7 +5,6 @@ use crate::arch::trap::{Cause, Registers};
 use crate::arch::{cpu, tlb, vector};
 use crate::clock;
 use crate::io::Io;
-use crate::loader::Loader;
 use crate::memory::{Account, AddressSpace, MemoryObject};
 use crate::task::{Call, Directory, Id, Process, Scheduler, Sleepers, Thread};
 use alloc::{boxed::Box, rc::Rc, vec::Vec};
@@ -33,7 +32,6 @@ pub struct Kernel {
     /// What applications hold. It stands apart because the rest of the kernel is its host.
     pub plane: &'static RefCell<Plane<Self>>,
     pub io: Io,
-    pub loader: Loader,
     pub machine: &'static MachinePage,
     pub machine_object: Rc<MemoryObject>,
     pub random: ChaCha20Rng,
@@ -49,7 +47,6 @@ struct PaddedPage(MachinePage, [u8; PAGE_SIZE - size_of::<MachinePage>()]);
 impl Kernel {
     pub fn new(
         io: Io,
-        loader: Loader,
         applications: Vec<Application>,
         supervisor: Supervisor,
         cpus: usize,
@@ -63,7 +60,8 @@ impl Kernel {
             cpus: cpus as u32,
         };
         let page: &PaddedPage = Box::leak(Box::new(PaddedPage(machine, [0; _])));
-        let plane = Plane::new(applications.iter().map(|app| app.grant.clone()));
+        let mut plane = Plane::new(applications.iter().map(|app| app.grant.clone()));
+        io.placements.iter().for_each(|placements| plane.mediate(placements));
         let scheduler = Scheduler::new(cpus, &applications);
         Self {
             applications,
@@ -77,7 +75,6 @@ impl Kernel {
             sleepers: Sleepers::default(),
             plane: Box::leak(Box::new(RefCell::new(plane))),
             io,
-            loader,
             machine: &page.0,
             machine_object: Rc::new(MemoryObject::image(page)),
             random: ChaCha20Rng::from_seed(cpu::random_seed()),

@@ -1,4 +1,4 @@
-//! Putting the loader, the one program that the kernel knows, into a fresh address space.
+//! Putting the loader or the mediator, the only programs that the kernel knows, into a fresh address space.
 
 use crate::arch::trap::Registers;
 use crate::errno::Errno;

@@ -5,8 +5,8 @@ use crate::memory::{frames, heap};
 use crate::task::{Id, Key, Usage};
 use crate::{clock, console};
 use alloc::string::ToString;
-use arrakis_abi::Error;
 use arrakis_abi::console::{Answer, FromMachine, MAX_CHUNK, Question, ToMachine};
+use arrakis_abi::grant::Rates;
 use arrakis_abi::report::Survey;
 use arrakis_abi::status::{ApplicationStatus, MachineStatus, Resources};
 use core::sync::atomic::Ordering::Relaxed;
@@ -70,7 +70,16 @@ impl Kernel {
                 self.supervise();
                 Answer::Obeyed { starts }
             }
-            Question::SetRates { .. } => Answer::Refused(Error::Unsupported.to_string()),
+            Question::SetRates { app, network, storage } => {
+                self.applications.get(usize::from(app))?;
+                let mut plane = self.plane.borrow_mut();
+                let old = plane.grant(app).rates;
+                let (network, storage) =
+                    (network.unwrap_or(old.network), storage.unwrap_or(old.storage));
+                let outcome = plane.set_rates(self, app, Rates { network, storage });
+                outcome
+                    .map_or_else(|error| Answer::Refused(error.to_string()), |()| Answer::Nothing)
+            }
             Question::Survey { app, round } => {
                 let report = self.applications.get(usize::from(app))?.report.as_ref()?;
                 report.poke(Survey { round, ..Survey::default() });

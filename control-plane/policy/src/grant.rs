@@ -26,6 +26,8 @@ pub enum Fault {
     Name(String),
     #[error("another application has the same name")]
     SameName,
+    #[error("that name is kept for the mediator")]
+    Reserved,
     #[error("a grant holds at most {limit} {what}")]
     TooMany { what: &'static str, limit: usize },
     #[error("its grant is too long: name fewer ports, VSAs, doorbells, exports or imports")]
@@ -128,6 +130,9 @@ fn check_uses(grant: &Grant, all: &[&Grant]) -> Result<(), Fault> {
 }
 
 fn check_alone(grant: &Grant) -> Result<(), Fault> {
+    if grant.name == arrakis_abi::mediator::NAME {
+        return Err(Fault::Reserved);
+    }
     let mut names = (grant.vsas.iter().map(|vsa| &vsa.name))
         .chain(grant.exports.iter().chain(&grant.imports).map(|share| &share.name))
         .chain(grant.doorbells.wait.iter().chain(&grant.doorbells.ring))

@@ -11,6 +11,7 @@ extern crate std;
 pub mod filter;
 pub mod grant;
 mod handles;
+pub mod placement;
 pub mod plane;
 pub mod supervisor;
 pub mod vsa;

@@ -17,6 +17,7 @@ pub mod ring;
 mod staging;
 #[cfg(test)]
 mod testing;
+mod throttle;
 
 pub use disk::Disk;
 pub use nic::Nic;

@@ -21,6 +21,11 @@ pub trait Link {
     /// Whether the next [`transmit`](Link::transmit) has room.
     fn can_transmit(&mut self) -> bool;
 
+    /// When to ask again whether there is room, in monotonic nanoseconds, if a rate is what leaves none.
+    fn held_until(&self) -> Option<u64> {
+        None
+    }
+
     /// Queues a frame of `len` bytes, which `fill` writes in place. Without room it is dropped.
     ///
     /// The link fills in the checksums of the IPv4 header, and of TCP and UDP unless the packet is a

@@ -108,6 +108,19 @@ impl Pinned {
         Ok(Self { mapping: Mapping::new(OwnedHandle::new(object), len, mapper)?, device_address })
     }
 
+    /// Memory for a backend that copies, which no device reaches. Its device addresses are offsets.
+    pub fn without_device(len: usize, mapper: &mut impl Mapper) -> Result<Self, Error> {
+        const MADVISE: u64 = 28;
+        const POPULATE_WRITE: u64 = 23;
+        let mapping = Mapping::new(host::create_memory(len as u64)?, len, mapper)?;
+        let arguments = [mapping.base.as_ptr() as u64, len as u64, POPULATE_WRITE, 0, 0, 0];
+        // SAFETY: this only reserves the pages, so that the data path cannot run out of them.
+        match unsafe { host::syscall(MADVISE, arguments) } {
+            0 => Ok(Self { mapping, device_address: 0 }),
+            _ => Err(Error::NoMemory),
+        }
+    }
+
     /// # Safety
     /// As for [`Mapping::window`].
     pub unsafe fn region(&self, offset: usize, len: usize) -> Region {

@@ -60,6 +60,10 @@ impl Link for FilteredNic {
         self.nic.can_transmit()
     }
 
+    fn held_until(&self) -> Option<u64> {
+        self.nic.held_until()
+    }
+
     fn transmit<R>(&mut self, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         let Some(mut frame) = self.nic.allocate(len) else {
             return fill(&mut [0; MAX_FRAME][..len]);

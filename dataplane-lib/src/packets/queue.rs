@@ -3,8 +3,11 @@
 use super::link::FilteredNic;
 use crate::doorbell::{Source, Wake};
 use crate::error::Error;
+use crate::rate::Limit;
 use crate::report::Published;
+use crate::{Enforcer, Refusal};
 use arrakis_abi::Handle;
+use arrakis_abi::grant::Rate;
 use arrakis_queue::link::{Checksums, Link, MAX_FRAME};
 use arrakis_queue::nic::{self, Frame};
 use std::cell::{Cell, RefCell};
@@ -77,6 +80,12 @@ impl Queue {
         frames.drain(..).for_each(|frame| link.recycle(frame));
         self.parts.set(frames);
         result
+    }
+}
+
+impl Limit for Queue {
+    fn limit(&self, rate: Rate) -> Result<Enforcer, Refusal> {
+        self.link.borrow_mut().nic.set_rate(rate)
     }
 }
 

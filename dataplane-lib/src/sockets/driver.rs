@@ -5,7 +5,7 @@
 
 use super::interest::{Interests, Key};
 use super::reporter::Reporter;
-use crate::doorbell::spin_until;
+use crate::doorbell::spins;
 use crate::packets::link::FilteredNic;
 use crate::system::{Monotonic, wake_all};
 use arrakis_abi::Handle;
@@ -109,7 +109,7 @@ impl Driver {
 
         let mut now = Monotonic.now();
         let end = timeout.map_or(Duration::MAX, |timeout| now.saturating_add(timeout));
-        let (spin_end, mut leads) = (spin_until(now), false);
+        let (start, mut leads) = (now, false);
         let result = loop {
             state.stack.poll(nanos(now));
             shared.spread_news(&mut state);
@@ -122,7 +122,7 @@ impl Driver {
                 break result;
             }
             leads |= !mem::replace(&mut state.has_leader, true);
-            state = match (leads, now < spin_end) {
+            state = match (leads, spins(now - start)) {
                 (true, true) => shared.let_others_in(state),
                 (true, false) => shared.lead(state, key, end),
                 (false, _) => shared.follow(state, key, end - now),

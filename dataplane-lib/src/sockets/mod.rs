@@ -12,7 +12,10 @@ pub use udp::UdpSocket;
 
 use crate::error::Error;
 use crate::packets::queue::Queue;
+use crate::rate::Limit;
 use crate::system::random_seed;
+use crate::{Enforcer, Refusal};
+use arrakis_abi::grant::Rate;
 use arrakis_net::{Config, Ipv4Config, Readiness};
 use driver::Driver;
 use interest::Key;
@@ -85,6 +88,12 @@ impl Network {
             readable: ended || readiness.intersects(Readiness::READABLE | Readiness::READ_CLOSED),
             writable: ended || readiness.contains(Readiness::WRITABLE),
         })
+    }
+}
+
+impl Limit for Network {
+    fn limit(&self, rate: Rate) -> Result<Enforcer, Refusal> {
+        self.0.call(|state| state.link().nic.set_rate(rate))
     }
 }
 

@@ -8,7 +8,10 @@ pub mod volume;
 pub use request::{Completion, RequestId};
 
 use crate::doorbell::{Source, Wake};
+use crate::rate::Limit;
+use crate::{Enforcer, Refusal};
 use arrakis_abi::Handle;
+use arrakis_abi::grant::Rate;
 use caladan_log::device::{Device, DeviceError};
 use request::{Kind, Requests};
 use std::time::Duration;
@@ -199,6 +202,12 @@ impl<D: Device> Storage<D> {
         }
         self.due = true;
         true
+    }
+}
+
+impl Limit for Storage<Volume> {
+    fn limit(&self, rate: Rate) -> Result<Enforcer, Refusal> {
+        self.device.limit(rate)
     }
 }
 

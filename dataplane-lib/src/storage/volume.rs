@@ -1,12 +1,14 @@
 //! Virtual storage areas, and the cards that reach them.
 
 use super::contents::check_fits;
-use crate::Enforcer;
 use crate::doorbell::{Source, Wake, create_doorbell};
 use crate::error::{Error, refused};
+use crate::rate::Limit;
 use crate::report::Published;
 use crate::system::Monotonic;
+use crate::{Enforcer, Refusal};
 use arrakis_abi::Handle;
+use arrakis_abi::grant::Rate;
 use arrakis_queue::disk::{self, Disk};
 use arrakis_queue::memory::PlainMapper;
 use caladan_log::device::{Busy, Completion, Device};
@@ -130,6 +132,12 @@ impl Device for Volume {
         if self.0.get_mut().in_flight() > 0 {
             create_doorbell(self).wait(None);
         }
+    }
+}
+
+impl Limit for Volume {
+    fn limit(&self, rate: Rate) -> Result<Enforcer, Refusal> {
+        self.0.borrow_mut().set_rate(rate)
     }
 }
 

@@ -6,7 +6,12 @@ use crate::hal::Dma;
 /// The controller's memory page size, as the control plane configures it.
 pub const PAGE: usize = 4096;
 
+/// In one command.
+pub const MAX_BLOCKS: u64 = 1 << 16;
+
 const FLUSH: u8 = 0;
+const WRITE_ZEROES: u8 = 8;
+const DEALLOCATE: u32 = 1 << 25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -32,6 +37,14 @@ pub fn transfer(id: u16, direction: Direction, blocks: Blocks, prp: [u64; 2]) ->
         dwords: [blocks.first as u32, (blocks.first >> 32) as u32, blocks.count - 1, 0, 0, 0],
         ..Command::default()
     }
+}
+
+/// Makes blocks read as zeros, and lets the drive reclaim them.
+pub fn zero(id: u16, blocks: Blocks) -> Command {
+    let mut command =
+        Command { opcode: WRITE_ZEROES, ..transfer(id, Direction::Write, blocks, [0; 2]) };
+    command.dwords[2] |= DEALLOCATE;
+    command
 }
 
 pub fn flush(id: u16, namespace: u32) -> Command {

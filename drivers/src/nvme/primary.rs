@@ -2,8 +2,7 @@
 //! controllers, and does the little block I/O that the control plane needs for itself.
 
 use super::controller::{BlockingQueue, Controller, Rings};
-use super::io::{self, Blocks, Direction};
-use super::queue::Command;
+use super::io::{self, Blocks, Direction, MAX_BLOCKS};
 use crate::hal::{Clock, Dma, Mmio};
 use crate::platform::{Error, PAGE};
 use alloc::{collections::BTreeMap, vec::Vec};
@@ -15,7 +14,6 @@ pub const CLASS: u32 = 0x01_08_02;
 const IDENTIFY: u8 = 0x06;
 const NAMESPACE_ATTACHMENT: u8 = 0x15;
 const VIRTUALIZATION: u8 = 0x1c;
-const WRITE_ZEROES: u8 = 0x08;
 
 // What to identify.
 const CONTROLLER: u32 = 0x01;
@@ -36,8 +34,6 @@ const ONLINE: u32 = 9;
 const QUEUES_PER_SECONDARY: u32 = 2;
 
 const HAS_WRITE_ZEROES: u16 = 1 << 3;
-const DEALLOCATE: u32 = 1 << 25;
-const MAX_BLOCKS: u64 = 1 << 16;
 /// What a command's 16-bit count can reach with the smallest sectors.
 const MAX_TRANSFER_SHIFT: u8 = 13;
 
@@ -211,8 +207,7 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
     pub fn zero(&mut self, namespace: u32, sectors: Range<u64>) -> Result<(), Error> {
         let commands = sectors.clone().step_by(MAX_BLOCKS as usize).map(|first| {
             let count = MAX_BLOCKS.min(sectors.end - first) as u32;
-            let dwords = [first as u32, (first >> 32) as u32, (count - 1) | DEALLOCATE, 0, 0, 0];
-            Command { opcode: WRITE_ZEROES, namespace, dwords, ..Command::default() }
+            io::zero(0, Blocks { namespace, first, count })
         });
         self.io.run(&self.clock, commands)
     }

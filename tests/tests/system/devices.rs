@@ -156,14 +156,6 @@ fn a_closed_vnic_s_registers_are_gone() {
     assert_eq!(shell_status(&finished), 128 + Signal::BUS.as_raw(), "{finished}");
 }
 
-#[test]
-fn more_addresses_than_functions_are_refused_at_boot() {
-    let sandbox = Sandbox::new();
-    let manifest: String =
-        (10..18).map(|n| application(&format!("n{n}"), "filters", n, &[])).collect();
-    boot(&sandbox, &manifest).finish().refused(&["8 addresses", "7"]);
-}
-
 fn shell_status(finished: &Finished) -> i32 {
     use std::os::unix::process::ExitStatusExt;
     finished.status.code().or(finished.status.signal().map(|signal| 128 + signal)).unwrap()

@@ -1,5 +1,6 @@
 //! Measures Arrakis beside a tuned Linux guest; `docs/performance.md` gives the method.
 
+mod isolation;
 mod linux;
 mod machine;
 mod ours;
@@ -20,6 +21,8 @@ enum Benchmark {
     Redis(redis::Options),
     /// Caladan, the file system and fork
     Storage(storage::Options),
+    /// Rates, fairness, and what the mediator costs
+    Isolation(isolation::Options),
 }
 
 #[derive(Args)]
@@ -54,6 +57,9 @@ fn main() -> ExitCode {
         }
         Benchmark::Storage(options) => {
             Testbed::enter(&options.plan).and_then(|testbed| storage::run(&testbed, &options))
+        }
+        Benchmark::Isolation(options) => {
+            Testbed::enter(&options.plan).and_then(|testbed| isolation::run(&testbed, &options))
         }
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -4,8 +4,9 @@ use super::{
     Application, GATEWAY, LEAST_GRANT, NAME_SERVER, Plan, protocol_name, values::Interface,
 };
 use crate::size::Size;
-use crate::state::{AREA_LEN, AREAS};
+use crate::state::SHARED_LEN;
 use anyhow::{Context, Result, bail, ensure};
+use arrakis_policy::vsa::MAX_AREAS;
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
@@ -29,7 +30,7 @@ pub fn plan(plan: &Plan) -> Result<()> {
     }
     host_ports(all)?;
     let vsas: usize = all.iter().map(|application| application.grant.vsas.len()).sum();
-    ensure!(vsas <= AREAS as usize, "there are {vsas} VSAs, and a state folder holds {AREAS}");
+    ensure!(vsas <= MAX_AREAS, "there are {vsas} VSAs, and a state folder holds {MAX_AREAS}");
     Ok(())
 }
 
@@ -52,8 +53,8 @@ fn application(application: &Application) -> Result<()> {
         Size(LEAST_GRANT)
     );
     for vsa in grant.vsas.iter().filter(|vsa| !vsa.read_only) {
-        let fits = (1..=AREA_LEN).contains(&vsa.size);
-        ensure!(fits, "the VSA `{}` needs a size above 0 and up to {}", vsa.name, Size(AREA_LEN));
+        let fits = (1..=SHARED_LEN).contains(&vsa.size);
+        ensure!(fits, "the VSA `{}` needs a size above 0 and up to {}", vsa.name, Size(SHARED_LEN));
     }
     inside_path(&application.directory)?;
     mounts(application)?;

@@ -33,6 +33,8 @@ pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 3);
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 const KERNEL_MEMORY: u64 = 64 * MIB;
+/// For each application after the first.
+const KERNEL_MEMORY_EACH: u64 = 3 * MIB;
 const LEAST_GRANT: u64 = 16 * MIB;
 const MOST_MEMORY: u64 = 256 * GIB;
 
@@ -129,9 +131,12 @@ impl Plan {
     }
 
     /// Returns the machine's memory, which covers the grants, the kernel and the boot image's files.
-    pub fn settle_memory(&mut self, files_len: u64) -> Result<u64> {
+    pub fn settle_memory(&mut self, files_len: u64, mediator: Option<&Grant>) -> Result<u64> {
         // The kernel's records of memory grow with it, by less than one part in 30.
-        let fixed = KERNEL_MEMORY + files_len;
+        let fixed = KERNEL_MEMORY
+            + KERNEL_MEMORY_EACH * (self.applications.len() as u64 - 1)
+            + mediator.map_or(0, |grant| KERNEL_MEMORY_EACH + grant.memory + grant.memory / 30)
+            + files_len;
         if let (true, Some(Size(memory))) = (self.elastic, self.memory) {
             let spare = memory.saturating_sub(fixed) / 31 * 30;
             self.applications[0].grant.memory = (spare / MIB * MIB).max(LEAST_GRANT);

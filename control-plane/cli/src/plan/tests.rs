@@ -48,7 +48,7 @@ fn each_mistake_is_named_in_one_line() {
         (CACHE.replace("6379/tcp", "70000"), "line 5: `70000` is not a port"),
         (CACHE.replace("6379/tcp", "9-7"), "run backwards"),
         (CACHE.replace("tcp", "sctp"), "neither tcp nor udp"),
-        (CACHE.replace("1GiB", "65GiB"), "up to 64 GiB"),
+        (CACHE.replace("1GiB", "2TiB"), "up to 1 TiB"),
         (CACHE.replace("\"/data\" }", "\"data\" }"), "must start with /"),
         (CACHE.replace("\"/data\" }", "\"/\" }"), "cannot be mounted at /"),
         (format!("{CACHE}gateway = '10.0.3.1'"), "gateway 10.0.3.1"),
@@ -109,7 +109,7 @@ fn the_machine_covers_the_grants_or_is_refused() {
     let with = |memory| Run { command: vec!["a b".into()], memory, ..Run::default() };
     let settled = |options: Run| {
         let mut plan = Plan::new(&options).unwrap();
-        plan.settle_memory(10 * MIB)
+        plan.settle_memory(10 * MIB, None)
             .map(|machine| (machine / MIB, plan.applications[0].grant.memory / MIB))
     };
     assert_eq!(settled(with(None)).unwrap(), (1133, 1024));

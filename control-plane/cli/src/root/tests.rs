@@ -15,7 +15,7 @@ fn gather(command: &Path, copies: &[String]) -> Result<(Launch, Vec<u8>)> {
     let mut plan = Plan::new(&options)?;
     let root =
         Root::gather(&plan.applications[0], &plan.applications, &Search::from_environment()?)?;
-    let mut file = boot::write(&mut plan, &[root], "/bin/true".as_ref(), &options)?.file;
+    let mut file = boot::write(&mut plan, &[root], "/bin/true".as_ref(), None, &options)?.file;
     let mut image = Vec::new();
     file.rewind().and_then(|()| file.read_to_end(&mut image))?;
     let machine: arrakis_abi::boot::Machine = postcard::from_bytes(&image)?;

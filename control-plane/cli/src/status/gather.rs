@@ -116,11 +116,13 @@ fn application(
         address: vnic.address,
         mac: mac(vnic.mac),
         mediated: vnic.mediated,
+        refused: vnic.refused,
         rate: limit(vnic.rate),
         filters: vnic.filters.into_iter().map(filter).collect(),
     });
     let vsics = (holdings.vsics.into_iter()).map(|vsic| Vsic {
         mediated: vsic.mediated,
+        refused: vsic.refused,
         rate: limit(vsic.rate),
         vsas: vsic.vsas,
     });

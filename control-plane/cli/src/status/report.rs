@@ -81,6 +81,7 @@ pub struct Vnic {
     pub address: IpAddr,
     pub mac: String,
     pub mediated: bool,
+    pub refused: u64,
     pub rate: Option<Limit>,
     pub filters: Vec<Filter>,
 }
@@ -107,6 +108,7 @@ pub struct Endpoint {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vsic {
     pub mediated: bool,
+    pub refused: u64,
     pub rate: Option<Limit>,
     pub vsas: Vec<String>,
 }

@@ -94,15 +94,25 @@ impl Application {
     }
 
     fn show_devices(&self, out: &mut Formatter) -> fmt::Result {
-        let kind = |mediated| if mediated { "mediated" } else { "direct" };
+        let kind = |mediated, refused| match mediated {
+            true => format!("mediated, {refused} refused"),
+            false => "direct".into(),
+        };
         for vnic in &self.vnics {
-            row!(out, "vnic", "{}, {}, {}", vnic.address, vnic.mac, kind(vnic.mediated))?;
+            row!(
+                out,
+                "vnic",
+                "{}, {}, {}",
+                vnic.address,
+                vnic.mac,
+                kind(vnic.mediated, vnic.refused)
+            )?;
             vnic.rate.iter().try_for_each(|limit| row!(out, "  rate", "{limit}"))?;
             vnic.filters.iter().try_for_each(|filter| row!(out, "  filter", "{filter}"))?;
         }
         for vsic in &self.vsics {
             let vsas = if vsic.vsas.is_empty() { "no VSA".into() } else { vsic.vsas.join(", ") };
-            row!(out, "vsic", "{}, for {vsas}", kind(vsic.mediated))?;
+            row!(out, "vsic", "{}, for {vsas}", kind(vsic.mediated, vsic.refused))?;
             vsic.rate.iter().try_for_each(|limit| row!(out, "  rate", "{limit}"))?;
         }
         for vsa in &self.vsas {

@@ -4,35 +4,37 @@ use super::contents::Contents;
 use super::store::Store;
 use super::volume::SECTOR;
 use crate::size::Size;
-use crate::state::{AREA_LEN, State};
+use crate::state::{AREA_LEN, SHARED_LEN, State};
 use anyhow::{Result, bail, ensure};
-use arrakis_abi::control::Extent;
+use arrakis_abi::extents;
 use arrakis_policy::vsa::{self, Area, Pool};
 use std::{io, path::Path};
 
-pub fn create(path: &Path, name: &str, size: Size) -> Result<()> {
+pub fn create(path: &Path, name: &str, size: Size, shared: bool) -> Result<()> {
     ensure!(arrakis_policy::is_valid_name(name), vsa::Error::<io::Error>::Name);
     let size = whole_sectors(size)?;
     let Store { mut images, mut table } = Store::open(State::open_or_create(path)?)?;
     ensure!(table.get(name).is_none(), "it exists");
-    table.acquire(&mut images, name)?;
-    table.resize(&mut images, name, size)?;
+    let shared = shared || size > AREA_LEN || table.ownable(images.namespaces()).is_empty();
+    table.create(&mut images, name, shared)?;
+    if let Err(error) = table.resize(&mut images, name, size) {
+        table.delete(&mut images, name)?;
+        return Err(error.into());
+    }
     Ok(())
 }
 
 pub fn resize(store: &mut Store, name: &str, size: Size) -> Result<()> {
     let size = whole_sectors(size)?;
     let area = store.area(name)?.clone();
+    let fits = size <= AREA_LEN || area.owned_namespace().is_none();
+    ensure!(fits, "it owns a namespace, which holds at most {}", Size(AREA_LEN));
     if size < area.size() {
         ensure_fits(store, &area, size)?;
     }
     store.table.resize(&mut store.images, name, size)?;
-    if size < area.size() {
-        // Gives the space back to the host.
-        let cut = Extent { namespace: area.namespace(), offset: size, len: area.size() - size };
-        store.images.zero(cut)?;
-    }
-    Ok(())
+    // Gives what was cut off back to the host.
+    Ok(extents::locate(&area.extents, size, u64::MAX).try_for_each(|cut| store.images.zero(cut))?)
 }
 
 pub fn remove(store: &mut Store, name: &str, force: bool) -> Result<()> {
@@ -42,7 +44,7 @@ pub fn remove(store: &mut Store, name: &str, force: bool) -> Result<()> {
 }
 
 fn whole_sectors(Size(bytes): Size) -> Result<u64> {
-    ensure!(bytes <= AREA_LEN, "a VSA holds at most {}", Size(AREA_LEN));
+    ensure!(bytes <= SHARED_LEN, "a VSA holds at most {}", Size(SHARED_LEN));
     Ok(bytes.next_multiple_of(SECTOR as u64))
 }
 

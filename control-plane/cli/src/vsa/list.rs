@@ -13,7 +13,7 @@ use std::path::Path;
 
 pub fn areas(store: &Store) -> Result<String> {
     let width = store.table.list().iter().map(|area| area.name.len()).fold(4, usize::max);
-    let mut text = format!("{:width$}  {:>10}  HOLDS\n", "NAME", "SIZE");
+    let mut text = format!("{:width$}  {:>10}  NAMESPACE  HOLDS\n", "NAME", "SIZE");
     for area in store.table.list() {
         let holds = match Contents::of(store, area) {
             Ok(Contents::Empty) => "nothing".into(),
@@ -25,7 +25,9 @@ pub fn areas(store: &Store) -> Result<String> {
             Ok(Contents::Unknown) => "data in an unknown format".into(),
             Err(error) => format!("something unreadable: {error:#}"),
         };
-        writeln!(text, "{:width$}  {:>10}  {holds}", area.name, Size(area.size()).to_string())?;
+        let (name, size) = (&area.name, Size(area.size()).to_string());
+        let namespace = if area.owned_namespace().is_some() { "its own" } else { "shared" };
+        writeln!(text, "{name:width$}  {size:>10}  {namespace:9}  {holds}")?;
     }
     Ok(text)
 }

@@ -6,9 +6,12 @@ mod contents;
 mod files;
 mod get;
 mod list;
+mod pieces;
 mod put;
 mod store;
 mod volume;
+
+pub(crate) use store::peek;
 
 use crate::size::Size;
 use crate::state::{self, State};
@@ -37,7 +40,13 @@ enum Action {
         path: PathBuf,
     },
     /// Make an empty VSA, and the state folder if there is none
-    Create { name: String, size: Size },
+    Create {
+        name: String,
+        size: Size,
+        /// Share a namespace even if one is free; only the mediator can then serve it
+        #[arg(long)]
+        shared: bool,
+    },
     /// Grow a VSA, or shrink it as far as its contents allow
     Resize { name: String, size: Size },
     /// Delete a VSA
@@ -82,7 +91,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     match &options.action {
         Action::List { name: None, .. } => print(&list::areas(&reading()?)?)?,
         Action::List { name: Some(name), path } => print(&list::files(&reading()?, name, path)?)?,
-        Action::Create { name, size } => areas::create(&path, name, *size)
+        Action::Create { name, size, shared } => areas::create(&path, name, *size, *shared)
             .with_context(|| format!("cannot create the VSA `{name}`"))?,
         Action::Resize { name, size } => areas::resize(&mut writing()?, name, *size)
             .with_context(|| format!("cannot resize the VSA `{name}` to {size}"))?,

@@ -1,14 +1,16 @@
 //! A state folder's images as a storage pool, with its VSA table.
 
+use super::pieces::Pieces;
 use super::volume::{SECTOR, Volume};
-use crate::state::State;
+use crate::state::{self, State};
 use anyhow::{Context, Result};
-use arrakis_abi::control::Extent;
+use arrakis_abi::{control::Extent, extents};
 use arrakis_policy::vsa::{self, Area, Namespace, Pool, TABLE_NAMESPACE, Table};
 use rustix::fs::{FallocateFlags, fallocate};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 pub struct Store {
     pub images: Images,
@@ -39,39 +41,59 @@ impl Store {
 
     /// The VSA as a device whose writes stay in memory.
     pub fn view(&self, area: &Area) -> Result<Volume> {
-        Ok(Volume::view(self.images.file(area.namespace())?, area.size()))
+        Ok(Volume::view(self.pieces(area)?))
     }
 
     pub fn volume(&self, area: &Area) -> Result<Volume> {
-        Ok(Volume::writable(self.images.file(area.namespace())?, area.size()))
+        Ok(Volume::writable(self.pieces(area)?))
+    }
+
+    fn pieces(&self, area: &Area) -> io::Result<Pieces> {
+        let images = extents::namespaces(&area.extents).map(|id| Ok((id, self.images.file(id)?)));
+        Ok(Pieces { images: images.collect::<io::Result<_>>()?, extents: area.extents.clone() })
     }
 }
 
+/// The table of a state folder, and the namespaces, with no lock taken. A table that is missing or cannot
+/// be read counts as empty: whoever opens the folder will say why.
+pub fn peek(path: &Path) -> (Table, Vec<Namespace>) {
+    let mut images = Images::at(path, false);
+    (Table::read(&mut images).unwrap_or_default(), images.namespaces)
+}
+
 pub struct Images {
-    state: State,
+    path: PathBuf,
+    /// Holds the folder's lock.
+    _state: Option<State>,
     namespaces: Vec<Namespace>,
     writable: bool,
 }
 
 impl Images {
     fn new(state: State, writable: bool) -> Self {
-        let namespaces = state
-            .images()
+        let images = Self::at(state.path(), writable);
+        Self { _state: Some(state), ..images }
+    }
+
+    fn at(path: &Path, writable: bool) -> Self {
+        let namespaces = state::images(path)
             .map(|image| Namespace {
                 id: image.namespace,
                 size: image.len,
                 sector_size: SECTOR as u32,
             })
             .collect();
-        Self { state, namespaces, writable }
+        Self { path: path.into(), _state: None, namespaces, writable }
     }
 
     fn describe(&self) -> String {
-        format!("state folder {}", self.state.path().display())
+        format!("state folder {}", self.path.display())
     }
 
     fn file(&self, namespace: u32) -> io::Result<File> {
-        let image = self.state.image(namespace).ok_or(io::ErrorKind::NotFound)?;
+        let image = state::images(&self.path)
+            .find(|image| image.namespace == namespace)
+            .ok_or(io::ErrorKind::NotFound)?;
         File::options().read(true).write(self.writable).open(image.path)
     }
 }

@@ -1,22 +1,18 @@
 //! A VSA's bytes as a device.
 
+use super::pieces::Pieces;
 use caladan_log::device::{Busy, Completion, Device, DeviceError};
-use rustix::fs::{SeekFrom, seek};
-use rustix::io::Errno;
 use std::collections::{BTreeMap, VecDeque};
-use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
 
 /// That of the machine's NVMe namespaces.
 pub const SECTOR: usize = 512;
 
 const MAX_TRANSFER: usize = 1 << 20;
 
-/// The start of an image. Each request is carried out as it is made.
+/// Each request is carried out as it is made.
 pub struct Volume {
-    image: File,
-    size: u64,
+    pieces: Pieces,
     /// In a view, the sectors written, by offset: recovery may write, and the image must not change.
     overlay: Option<BTreeMap<u64, [u8; SECTOR]>>,
     done: VecDeque<(u64, Result<Vec<u8>, DeviceError>)>,
@@ -24,34 +20,21 @@ pub struct Volume {
 }
 
 impl Volume {
-    pub fn writable(image: File, size: u64) -> Self {
-        Self { image, size, overlay: None, done: VecDeque::new(), last_read: Vec::new() }
+    pub fn writable(pieces: Pieces) -> Self {
+        Self { pieces, overlay: None, done: VecDeque::new(), last_read: Vec::new() }
     }
 
-    pub fn view(image: File, size: u64) -> Self {
-        Self { overlay: Some(BTreeMap::new()), ..Self::writable(image, size) }
+    pub fn view(pieces: Pieces) -> Self {
+        Self { overlay: Some(BTreeMap::new()), ..Self::writable(pieces) }
     }
 
-    /// Whether the image holds only zeros from `offset` to the volume's end. Holes are not read.
-    pub fn is_blank_from(&self, mut offset: u64) -> io::Result<bool> {
-        let (mut buffer, zeros) = (vec![0; MAX_TRANSFER], vec![0; MAX_TRANSFER]);
-        loop {
-            offset = match seek(&self.image, SeekFrom::Data(offset)) {
-                Ok(data) if data < self.size => data,
-                Ok(_) | Err(Errno::NXIO) => return Ok(true),
-                Err(error) => return Err(error.into()),
-            };
-            let len = (self.size - offset).min(MAX_TRANSFER as u64) as usize;
-            self.image.read_exact_at(&mut buffer[..len], offset)?;
-            if buffer[..len] != zeros[..len] {
-                return Ok(false);
-            }
-            offset += len as u64;
-        }
+    /// Whether the images hold only zeros from `offset` to the volume's end.
+    pub fn is_blank_from(&self, offset: u64) -> io::Result<bool> {
+        self.pieces.is_blank_from(offset)
     }
 
     fn check_range(&self, offset: u64, len: usize) -> Result<(), DeviceError> {
-        let inside = offset.checked_add(len as u64).is_some_and(|end| end <= self.size);
+        let inside = offset.checked_add(len as u64).is_some_and(|end| end <= self.size());
         let aligned = (offset | len as u64).is_multiple_of(SECTOR as u64);
         if inside && aligned { Ok(()) } else { Err(DeviceError::OutOfRange) }
     }
@@ -59,7 +42,7 @@ impl Volume {
     fn write_now(&mut self, offset: u64, bytes: &[u8]) -> Result<(), DeviceError> {
         self.check_range(offset, bytes.len())?;
         let Some(overlay) = &mut self.overlay else {
-            return self.image.write_all_at(bytes, offset).map_err(device_error);
+            return self.pieces.write(offset, bytes).map_err(device_error);
         };
         overlay.extend((offset..).step_by(SECTOR).zip(bytes.as_chunks().0.iter().copied()));
         Ok(())
@@ -68,7 +51,7 @@ impl Volume {
     fn read_now(&self, offset: u64, len: usize) -> Result<Vec<u8>, DeviceError> {
         self.check_range(offset, len)?;
         let mut bytes = vec![0; len];
-        self.image.read_exact_at(&mut bytes, offset).map_err(device_error)?;
+        self.pieces.read(offset, &mut bytes).map_err(device_error)?;
         for (at, sector) in
             self.overlay.iter().flat_map(|map| map.range(offset..offset + len as u64))
         {
@@ -89,7 +72,7 @@ impl Device for Volume {
     }
 
     fn size(&self) -> u64 {
-        self.size
+        self.pieces.size()
     }
 
     fn max_transfer(&self) -> usize {
@@ -106,7 +89,7 @@ impl Device for Volume {
     }
 
     fn flush(&mut self, tag: u64) -> Result<(), Busy> {
-        let result = if self.overlay.is_some() { Ok(()) } else { self.image.sync_data() };
+        let result = if self.overlay.is_some() { Ok(()) } else { self.pieces.sync() };
         self.finish(tag, result.map(|()| Vec::new()).map_err(device_error))
     }
 

@@ -104,7 +104,7 @@ impl Kernel {
     pub(super) fn reexec(&mut self, id: Id, resume: u64) -> Outcome {
         let (app, process) = (&self.applications[usize::from(id.app)], self.threads[id].process);
         let (space, registers) =
-            self.loader.load(&app.account, StartInfo { resume, ..app.start_info })?;
+            app.loader.load(&app.account, StartInfo { resume, ..app.start_info })?;
         let mut thread =
             Thread::new(process, Rc::new(RefCell::new(space)), registers, &app.account)?;
         let old = &mut self.threads[id].signals;

@@ -4,10 +4,10 @@ use super::{Outcome, Stop};
 use crate::clock;
 use crate::kernel::Kernel;
 use crate::memory::{Dispatch, USER_END};
-use crate::task::{Id, OnSignal};
+use crate::task::{Id, Key, OnSignal};
 use alloc::vec;
 use arrakis_abi::Error;
-use arrakis_abi::call::MAX_MESSAGE;
+use arrakis_abi::call::{FOREVER, MAX_MESSAGE};
 use arrakis_policy::plane::{Batch, Host, Progress, Refusal};
 
 /// How long a batch that must wait for a device sleeps between looks.
@@ -16,6 +16,10 @@ const PAUSE: u64 = 2_000_000;
 impl Host for Kernel {
     fn should_pause(&mut self) -> bool {
         self.has_held_long()
+    }
+
+    fn resume(&mut self, app: u16) {
+        self.wake_all(Key::Chore(app));
     }
 }
 
@@ -65,6 +69,9 @@ impl Kernel {
         }
         if self.has_held_long() {
             return self.breathe(id);
+        }
+        if self.plane.borrow().awaits_mediator(id.app) {
+            return self.sleep(id, [(Key::Chore(id.app), 0)], FOREVER, OnSignal::Defer);
         }
         self.sleep(id, [], clock::now() + PAUSE, OnSignal::Defer)
     }

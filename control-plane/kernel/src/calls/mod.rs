@@ -93,6 +93,7 @@ impl Kernel {
             call::CONSOLE_WRITE => self.console_write(id, a, b, c),
             call::CONSOLE_READ => self.console_read(id, a, b),
             call::REPORT => Ok(self.application(id).start_info.report.0),
+            call::MACHINE => Ok(self.application(id).start_info.machine.0),
             _ => Err(Error::Unsupported.into()),
         }
     }

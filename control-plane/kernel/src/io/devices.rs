@@ -53,10 +53,10 @@ impl Devices {
             drive.map(|(drive, _)| started(storage::NAME, Storage::new(&drive, &mut iommu)));
 
         if let Some(network) = &network {
-            provide(network::NAME, network.functions.count(), addresses, "addresses");
+            crate::log!("{} has {} virtual functions", network::NAME, network.functions.count());
         }
         if let Some(storage) = &storage {
-            provide(storage::NAME, storage.functions.count(), vsas, "VSAs");
+            crate::log!("{} has {} virtual functions", storage::NAME, storage.functions.count());
         }
         Self { iommu: Some(iommu), network, storage }
     }
@@ -95,13 +95,4 @@ fn start_iommu<'a>(
 
 fn started<T>(name: &str, outcome: Result<T, platform::Error>) -> T {
     outcome.unwrap_or_else(|error| crate::fail!("{name} cannot be used: {error}"))
-}
-
-fn provide(name: &str, functions: usize, wanted: usize, what: &str) {
-    crate::log!("{name} has {functions} virtual functions");
-    if wanted > functions {
-        crate::fail!(
-            "the grants name {wanted} {what}, and {name} has virtual functions for {functions}"
-        )
-    }
 }

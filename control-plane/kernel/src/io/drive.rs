@@ -2,7 +2,7 @@
 
 use super::iommu::{Iommu, KernelPage, Reach};
 use super::machine::Machine;
-use crate::clock::Tsc;
+use crate::clock::{self, Tsc};
 use alloc::vec::Vec;
 use arrakis_abi::control::Extent;
 use arrakis_drivers::hal::Window;
@@ -14,6 +14,10 @@ use arrakis_policy::vsa::{Namespace, Pool, TABLE_NAMESPACE};
 
 /// The registers of a controller that reach to the end of its doorbells.
 pub const REGISTERS_LEN: u64 = (DOORBELL_PAGE + PAGE) as u64;
+
+/// Zeroing lets go of the kernel's lock after the step in which this many nanoseconds have passed.
+const ZEROING_TIME: u64 = 2_000_000;
+const ZEROING_STEP: u64 = 256 << 20;
 
 pub struct Drive {
     pub primary: Primary<KernelPage, Window, Tsc>,
@@ -51,9 +55,29 @@ impl Drive {
         Ok(Self { primary, table, namespaces: found.into_iter().map(in_bytes).collect() })
     }
 
-    /// The namespace must be one of the pool's.
-    pub fn sector_size(&self, namespace: u32) -> u32 {
-        self.namespaces.iter().find(|space| space.id == namespace).expect("in the pool").sector_size
+    /// Returns how many bytes it zeroed. A namespace has one controller at a time, so this borrows it
+    /// from any VSIC that has it.
+    fn zero_until(
+        &mut self,
+        Extent { namespace, offset, len }: Extent,
+        deadline: u64,
+    ) -> Result<u64, Error> {
+        let space = self.namespaces.iter().find(|space| space.id == namespace);
+        let sector = u64::from(space.expect("it is in the pool").sector_size);
+        let (primary, mut done) = (&mut self.primary, 0);
+        let holder = primary.holder(namespace);
+        let outcome = primary.attach(namespace, Some(primary.id())).and_then(|()| {
+            while done < len {
+                let end = len.min(done + ZEROING_STEP);
+                primary.zero(namespace, (offset + done) / sector..(offset + end) / sector)?;
+                done = end;
+                if done < len && clock::now() >= deadline {
+                    return Ok(());
+                }
+            }
+            primary.flush(namespace)
+        });
+        outcome.and(primary.attach(namespace, holder)).map(|()| done)
     }
 }
 
@@ -76,15 +100,11 @@ impl Pool for Drive {
         self.primary.flush(TABLE_NAMESPACE)
     }
 
-    /// A namespace has one controller at a time, so this borrows it from any VSIC that has it.
-    fn zero(&mut self, Extent { namespace, offset, len }: Extent) -> Result<(), Error> {
-        let sector = u64::from(self.sector_size(namespace));
-        let primary = &mut self.primary;
-        let holder = primary.holder(namespace);
-        let outcome = primary
-            .attach(namespace, Some(primary.id()))
-            .and_then(|()| primary.zero(namespace, offset / sector..(offset + len) / sector))
-            .and_then(|()| primary.flush(namespace));
-        outcome.and(primary.attach(namespace, holder))
+    fn zero(&mut self, extent: Extent) -> Result<(), Error> {
+        self.zero_until(extent, u64::MAX).map(drop)
+    }
+
+    fn zero_some(&mut self, extent: Extent) -> Result<u64, Error> {
+        self.zero_until(extent, clock::now() + ZEROING_TIME)
     }
 }

@@ -8,17 +8,18 @@ mod functions;
 mod iommu;
 mod machine;
 mod network;
+mod placement;
 mod storage;
 
 use crate::acpi::Acpi;
 use crate::memory::{Account, Pinned};
 use alloc::{string::String, vec::Vec};
-use arrakis_abi::Error;
 use arrakis_abi::grant::Grant;
 use arrakis_abi::status::Resources;
+use arrakis_abi::{Error, mediator};
 use arrakis_drivers::platform;
 use arrakis_drivers::vtd::Fault;
-use arrakis_policy::plane::Line;
+use arrakis_policy::{placement::Placement, plane::Line};
 use devices::Devices;
 use functions::Lease;
 
@@ -27,6 +28,8 @@ const FAULTS_SHOWN: u64 = 8;
 
 pub struct Io {
     devices: Devices,
+    /// Whom the mediator serves, if there is one.
+    pub placements: Option<Vec<Placement>>,
     /// By application.
     tenants: Vec<Tenant>,
     /// Faults of devices that nobody holds.
@@ -39,20 +42,19 @@ struct Tenant {
 }
 
 impl Io {
+    /// The last grant may be the mediator's.
     pub fn new(acpi: &Acpi, grants: &[&Grant]) -> Self {
-        if let Err(error) = arrakis_policy::grant::check(grants.iter().copied()) {
+        let has_mediator = grants.last().is_some_and(|grant| grant.name == mediator::NAME);
+        let clients = &grants[..grants.len() - usize::from(has_mediator)];
+        if let Err(error) = arrakis_policy::grant::check(clients.iter().copied()) {
             crate::fail!("{error}")
         }
         let devices = Devices::start(acpi, grants);
-        if grants.iter().filter(|grant| !grant.addresses.is_empty()).count() > 1 {
-            crate::warn!(
-                "the NIC steers frames by MAC address only: ports, peers and senders' addresses \
-                 are left to each application's library"
-            );
-        }
+        let placements =
+            Some(placement::place(&devices, clients, has_mediator)).filter(|_| has_mediator);
         let tenant = |grant: &&Grant| Tenant { name: grant.name.clone(), faults: 0 };
         let tenants = grants.iter().map(tenant).collect();
-        Self { devices, tenants, stray_faults: 0 }
+        Self { devices, placements, tenants, stray_faults: 0 }
     }
 
     /// Lets an application's devices reach pages, and returns their address for them.

@@ -23,8 +23,8 @@ pub const NAME: &str = "the NVMe drive";
 const MAX_VFS: u16 = 64;
 
 pub struct Storage {
-    drive: Drive,
-    table: Table,
+    pub drive: Drive,
+    pub table: Table,
     pub functions: Functions,
     secondaries: Vec<ControllerId>,
     /// The admin rings of whichever function is being set up.
@@ -140,6 +140,7 @@ impl plane::Storage for Kernel {
             submission_doorbell: doorbells.submissions as u32,
             completion_doorbell: doorbells.completions as u32,
             max_transfer: storage.drive.primary.max_transfer(),
+            ring_len: None,
         })
     }
 

@@ -28,6 +28,8 @@ pub enum Key {
     /// This stopped process continuing.
     Continued(Id),
     ConsoleRoom,
+    /// The end of one of the mediator's chores for this application.
+    Chore(u16),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

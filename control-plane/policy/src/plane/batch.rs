@@ -124,7 +124,10 @@ fn stands_for(handle: Handle) -> Option<usize> {
 fn is_lasting(request: &Request) -> bool {
     let are_old = |handles: &[Handle]| handles.iter().all(|&handle| stands_for(handle).is_none());
     match *request {
-        Request::Close(_) | Request::Accept(_) | Request::ResizeVsa { .. } => true,
+        Request::Close(_)
+        | Request::Accept(_)
+        | Request::ResizeVsa { .. }
+        | Request::Mediator(_) => true,
         Request::PinMemory(one)
         | Request::StartVsic { vsic: one, .. }
         | Request::SetRate { vic: one, .. }
@@ -147,6 +150,7 @@ fn is_lasting(request: &Request) -> bool {
         | Request::CreateDoorbell(_)
         | Request::Listen(_)
         | Request::Connect { .. }
+        | Request::OpenMeters
         | Request::OpenDoorbell { .. } => false,
     }
 }
@@ -178,6 +182,8 @@ fn handles(request: &mut Request) -> [Option<&mut Handle>; 2] {
         | Request::AcquireVsa { .. }
         | Request::Listen(_)
         | Request::Connect { .. }
+        | Request::OpenMeters
+        | Request::Mediator(_)
         | Request::OpenDoorbell { .. } => [None, None],
     }
 }

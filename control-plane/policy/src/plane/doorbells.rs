@@ -1,6 +1,7 @@
 //! Doorbells, and the events that ring them.
 
 use super::objects::{Object, of_kind};
+use super::seats::FIRST_SEAT_LINE;
 use super::{App, Function, Host, Line, Plane, Tenant};
 use alloc::collections::{BTreeMap, BTreeSet};
 use arrakis_abi::control::Source;
@@ -88,7 +89,7 @@ impl<H: Host> Plane<H> {
                 let (channel, side) = (end.channel, end.side);
                 self.ring_end(host, channel, side.other())?;
             }
-            _ => return Err(Error::BadHandle),
+            _ => self.ring_mediated(host, app, handle)?,
         }
         Ok(())
     }
@@ -97,9 +98,9 @@ impl<H: Host> Plane<H> {
         of_kind!(Doorbell, self.tenant(app).objects.get_mut(handle))
     }
 
-    /// The interrupts that ring a doorbell.
+    /// The host's interrupts that ring a doorbell.
     pub fn lines(&self, app: App, doorbell: Handle) -> impl Iterator<Item = Line> {
-        let all = Event::Interrupt(0)..=Event::Interrupt(Line::MAX);
+        let all = Event::Interrupt(0)..=Event::Interrupt(FIRST_SEAT_LINE - 1);
         self.tenants[usize::from(app)].wires.events(doorbell, all).filter_map(|event| match event {
             Event::Interrupt(line) => Some(line),
             _ => None,

@@ -1,9 +1,7 @@
 //! What an application holds, as the operator is shown it.
 
-use super::objects::Object;
+use super::objects::{Object, of_kind};
 use super::{App, Host, Plane};
-use crate::mac_address;
-use arrakis_abi::control::Enforcer;
 use arrakis_abi::status::{FilterStatus, Holdings, VnicStatus, VsaStatus, VsicStatus};
 
 impl<H: Host> Plane<H> {
@@ -25,9 +23,10 @@ impl<H: Host> Plane<H> {
             match object {
                 Object::Vnic(vnic) => holdings.vnics.push(VnicStatus {
                     address: vnic.address,
-                    mac: mac_address(vnic.address),
-                    mediated: false,
-                    rate: None,
+                    mac: vnic.mac,
+                    mediated: vnic.function.id.seat().is_some(),
+                    refused: self.refused(app, &vnic.function.id),
+                    rate: vnic.function.id.limit(vnic.rate, holdings.rates.network),
                     filters: (vnic.filters.iter())
                         .map(|assigned| FilterStatus {
                             filter: (*assigned.filter).clone(),
@@ -36,20 +35,22 @@ impl<H: Host> Plane<H> {
                         })
                         .collect(),
                 }),
-                Object::Vsic(_) => holdings.vsics.push(VsicStatus {
-                    mediated: false,
-                    rate: None,
+                Object::Vsic(vsic) => holdings.vsics.push(VsicStatus {
+                    mediated: vsic.function.id.seat().is_some(),
+                    refused: self.refused(app, &vsic.function.id),
+                    rate: vsic.function.id.limit(vsic.rate, holdings.rates.storage),
                     vsas: (vsas().filter(|vsa| vsa.vsic == Some(handle)))
                         .map(|vsa| vsa.grant.name.clone())
                         .collect(),
                 }),
                 Object::Vsa(vsa) => {
                     let area = host.store().and_then(|(table, _)| table.get(&vsa.grant.name));
-                    let vsic = vsa.vsic.and_then(|vsic| tenant.objects.get(vsic).ok());
+                    let vsic =
+                        vsa.vsic.and_then(|vsic| of_kind!(Vsic, tenant.objects.get(vsic)).ok());
                     holdings.vsas.push(VsaStatus {
                         name: vsa.grant.name.clone(),
                         size: area.map_or(0, |area| area.size()),
-                        enforcer: vsic.map(|_| Enforcer::Library),
+                        enforcer: vsic.map(|vsic| vsic.function.id.enforcer()),
                     });
                 }
                 _ => {}

@@ -14,6 +14,10 @@ use core::sync::atomic::AtomicU64;
 pub trait Host: Memories + Doorbells + Network + Storage {
     /// Whether this crossing has gone on long enough, so that the rest of its batch should wait.
     fn should_pause(&mut self) -> bool;
+
+    /// Says that an application's batches that [await the mediator](super::Plane::awaits_mediator) may get
+    /// further. A host that looks again by itself need do nothing.
+    fn resume(&mut self, _app: App) {}
 }
 
 /// Why a request is not done.
@@ -62,7 +66,7 @@ pub trait Memories {
     fn revoke(&mut self, app: App, memory: Self::Memory);
 }
 
-/// A queue's interrupt, by a number that no other queue has while its function is lent.
+/// A queue's interrupt, by a number below 2^31 that no other queue has while its function is lent.
 pub type Line = u32;
 
 pub trait Doorbells {

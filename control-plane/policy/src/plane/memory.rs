@@ -38,7 +38,7 @@ impl<H: Host> Tenant<H> {
         if let Some(address) = memory.device_address {
             return Ok(address);
         }
-        let has_devices = !(self.grant.addresses.is_empty() && self.grant.vsas.is_empty());
+        let has_devices = self.kept_functions > 0 || !self.grant.addresses.is_empty();
         let len = memory.len.filter(|_| has_devices).ok_or(Error::Denied)?;
         if len > allowed {
             return Err(Error::Exhausted.into());

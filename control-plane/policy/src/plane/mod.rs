@@ -7,10 +7,14 @@ mod channels;
 mod doorbells;
 mod holdings;
 mod host;
+mod mediation;
 mod memory;
 mod network;
 mod objects;
+mod rates;
+mod seats;
 mod storage;
+mod zeroing;
 
 pub use batch::{Batch, Progress, Refusal};
 pub use doorbells::Event;
@@ -23,7 +27,10 @@ use arrakis_abi::grant::Grant;
 use arrakis_abi::{Error, Handle};
 use channels::{Channel, ChannelId};
 use doorbells::Wires;
+use mediation::Mediation;
 use objects::{Object, Objects};
+use seats::Seats;
+use zeroing::Zeroing;
 
 /// An application, by its place among the grants.
 pub type App = u16;
@@ -34,6 +41,7 @@ pub struct Plane<H: Host> {
     listeners: BTreeMap<Name, (App, Handle)>,
     channels: BTreeMap<ChannelId, Channel<H>>,
     channels_made: u64,
+    mediation: Option<Mediation<H>>,
 }
 
 /// An application, whether or not it runs.
@@ -43,6 +51,15 @@ struct Tenant<H: Host> {
     wires: Wires<H::Charge>,
     /// Bytes that count against its quota. A channel's do until both ends have closed.
     pinned: u64,
+    /// How many storage functions are kept for it.
+    kept_functions: usize,
+    /// For its mediated VICs.
+    seats: Seats<H>,
+    /// What its VNICs answer to, if they are mediated.
+    shared_mac: Option<[u8; 6]>,
+    /// At most one for each VSA.
+    zeroings: Vec<Zeroing>,
+    meters: Option<H::Shared>,
 }
 
 impl<H: Host> Plane<H> {
@@ -52,6 +69,11 @@ impl<H: Host> Plane<H> {
             objects: Objects::new(app, grant.quotas.handles),
             wires: Wires::default(),
             pinned: 0,
+            kept_functions: grant.vsas.len(),
+            seats: Seats::new(0, 0, 0),
+            shared_mac: None,
+            zeroings: Vec::new(),
+            meters: None,
             grant,
         };
         Self {
@@ -59,6 +81,7 @@ impl<H: Host> Plane<H> {
             listeners: BTreeMap::new(),
             channels: BTreeMap::new(),
             channels_made: 0,
+            mediation: None,
         }
     }
 
@@ -85,6 +108,7 @@ impl<H: Host> Plane<H> {
             Object::Vnic(vnic) => Ok(&vnic.function.registers),
             Object::Vsic(vsic) if vsic.is_started => Ok(&vsic.function.registers),
             Object::Channel(end) => Ok(&end.pages),
+            Object::Lent(lent) => Ok(&lent.pages),
             _ => Err(Error::BadHandle),
         }
     }
@@ -100,7 +124,10 @@ impl<H: Host> Plane<H> {
         for (_, handle) in handles {
             let _ = self.close(host, app, handle);
         }
-        self.tenant(app).wires = Wires::default();
+        self.end_mediation(host, app);
+        let tenant = self.tenant(app);
+        (tenant.wires, tenant.meters) = (Wires::default(), None);
+        tenant.grant.vsas.clone().iter().for_each(|vsa| tenant.cancel_change(host, &vsa.name));
     }
 
     fn tenant(&mut self, app: App) -> &mut Tenant<H> {
@@ -108,6 +135,12 @@ impl<H: Host> Plane<H> {
     }
 
     fn answer(&mut self, host: &mut H, app: App, request: Request) -> Result<Reply, Setback> {
+        let outcome = self.carry_out(host, app, request);
+        self.announce(host, app);
+        outcome
+    }
+
+    fn carry_out(&mut self, host: &mut H, app: App, request: Request) -> Result<Reply, Setback> {
         let tenant = self.tenant(app);
         Ok(match request {
             Request::Close(handle) => self.close(host, app, handle).map(|()| Reply::Done)?,
@@ -132,7 +165,9 @@ impl<H: Host> Plane<H> {
             Request::AddSource { doorbell, source } => {
                 tenant.add_source(host, doorbell, source).map(|()| Reply::Done)?
             }
-            Request::SetRate { .. } => return Err(Error::Unsupported.into()),
+            Request::SetRate { vic, rate } => Reply::Enforcer(tenant.set_rate(vic, rate)?),
+            Request::OpenMeters => Reply::Handle(tenant.open_meters(host)?),
+            Request::Mediator(ask) => self.ask(host, app, ask)?,
             Request::Listen(name) => Reply::Handle(self.listen(host, app, name)?),
             Request::Accept(listener) => Reply::Channel(self.accept(host, app, listener)?),
             Request::Connect { name, len } => Reply::Channel(self.connect(host, app, name, len)?),
@@ -153,7 +188,9 @@ impl<H: Host> Plane<H> {
             Object::Named(_) => {}
             Object::Listener(listener) => self.close_listener(host, app, handle, listener),
             Object::Channel(end) => self.close_end(host, app, handle, end),
+            Object::Lent(lent) => host.revoke(app, lent.pages),
         }
+        self.announce(host, app);
         Ok(())
     }
 }

@@ -1,12 +1,14 @@
 //! VNICs, and the filters that their queues carry.
 
 use super::objects::{Object, of_kind};
-use super::{Function, Host, Setback, Steering, Tenant};
+use super::seats::Backing;
+use super::{Card, Function, Host, Setback, Steering, Tenant};
 use crate::{filter, mac_address};
 use alloc::{rc::Rc, vec::Vec};
-use arrakis_abi::control::{Enforcer, VnicInfo};
-use arrakis_abi::filter::{Endpoint, Filter};
+use arrakis_abi::control::{Enforcer, NicModel, VnicInfo};
+use arrakis_abi::filter::{Endpoint, Filter, Protocol, ether_type};
 use arrakis_abi::{Error, Handle};
+use arrakis_abi::{grant::Rate, mediator};
 use core::net::IpAddr;
 
 /// The most filters that one VNIC carries.
@@ -14,8 +16,11 @@ pub const MAX_FILTERS: usize = 64;
 
 pub struct Vnic<H: Host> {
     pub address: IpAddr,
-    pub function: Function<H::Vnic, H::Memory>,
+    pub function: Function<Backing<H::Vnic>, H::Memory>,
+    pub mac: [u8; 6],
     pub filters: Vec<Assignment<H>>,
+    /// What its holder asked for.
+    pub rate: Rate,
 }
 
 pub struct Assignment<H: Host> {
@@ -46,14 +51,25 @@ impl<H: Host> Tenant<H> {
         if self.objects.iter().any(|(_, object)| holds(object)) {
             return Err(Error::InUse.into());
         }
-        if self.grant.enforce {
+        let room = self.objects.reserve(host, 0)?;
+        let mac = self.shared_mac.unwrap_or(mac_address(address));
+        let (function, card, booking) = if self.shared_mac.is_some() {
+            let (function, booking) = self.book_vnic(host)?;
+            (
+                function,
+                Card { model: NicModel::Mediated, registers_len: booking.len },
+                Some(booking),
+            )
+        } else if self.grant.enforce {
             return Err(Error::Unenforceable.into());
-        }
-        let (room, mac) = (self.objects.reserve(host, 0)?, mac_address(address));
-        let (function, card) = host.create_vnic(self.objects.app, mac)?;
+        } else {
+            let (function, card) = host.create_vnic(self.objects.app, mac)?;
+            (function.direct(), card, None)
+        };
         let queues = function.lines.len() as u16;
-        let vnic = Vnic { address, function, filters: Vec::new() };
+        let vnic = Vnic { address, function, mac, filters: Vec::new(), rate: Rate::default() };
         let handle = self.objects.insert(room, Object::Vnic(vnic));
+        booking.into_iter().for_each(|booking| self.take_seat(booking, handle));
         Ok(VnicInfo { handle, model: card.model, mac, queues, registers_len: card.registers_len })
     }
 
@@ -63,8 +79,7 @@ impl<H: Host> Tenant<H> {
                 held.vnics.retain(|&other| other != handle);
             }
         }
-        let id = self.retire(host, vnic.function);
-        host.destroy_vnic(id);
+        self.release(host, vnic.function).into_iter().for_each(|id| host.destroy_vnic(id));
     }
 
     pub(super) fn create_filter(&mut self, host: &mut H, filter: Filter) -> Result<Handle, Error> {
@@ -101,13 +116,19 @@ impl<H: Host> Tenant<H> {
             return Err(Error::InUse);
         }
         let charge = host.charge(app, 2 * size_of::<Assignment<H>>())?;
-        let is_checked = match host.steer(&mut vnic.function.id, queue, handle, &filter)? {
-            Steering::Both => true,
-            _ if filter.transmit => false,
-            Steering::Receive => true,
-            Steering::ByMac => filter::is_whole_address(&self.grant, &filter, vnic.address),
+        let enforcer = match &mut vnic.function.id {
+            Backing::Mediated(_) => check_mediated(&vnic.filters, &filter)?,
+            Backing::Direct(id) => {
+                let is_checked = match host.steer(id, queue, handle, &filter)? {
+                    Steering::Both => true,
+                    _ if filter.transmit => false,
+                    Steering::Receive => true,
+                    Steering::ByMac => filter::is_whole_address(&self.grant, &filter, vnic.address),
+                };
+                if is_checked { Enforcer::Device } else { Enforcer::Library }
+            }
         };
-        let enforcer = if is_checked { Enforcer::Device } else { Enforcer::Library };
+        self.seats.touch(&vnic.function.id);
         vnic.filters.push(Assignment { handle, filter, queue, enforcer, _charge: charge });
         of_kind!(Filter, self.objects.get_mut(handle))?.vnics.push(to);
         Ok(enforcer)
@@ -117,8 +138,23 @@ impl<H: Host> Tenant<H> {
         for vnic in held.vnics {
             if let Ok(vnic) = of_kind!(Vnic, self.objects.get_mut(vnic)) {
                 vnic.filters.retain(|assignment| assignment.handle != handle);
-                host.unsteer(&mut vnic.function.id, handle);
+                self.seats.touch(&vnic.function.id);
+                if let Backing::Direct(id) = &mut vnic.function.id {
+                    host.unsteer(id, handle);
+                }
             }
         }
     }
+}
+
+/// Mediated VNICs share a MAC address, so the mediator can tell whose a frame is only by its IP address.
+fn check_mediated<H: Host>(others: &[Assignment<H>], filter: &Filter) -> Result<Enforcer, Error> {
+    let has_no_address = matches!(filter.protocol,
+        Some(Protocol::Ethernet(kind)) if ![ether_type::IPV4, ether_type::ARP].contains(&kind));
+    if has_no_address || filter.services.iter().any(|service| service.mac.is_some()) {
+        return Err(Error::Unenforceable);
+    }
+    let all = others.iter().map(|other| &*other.filter).chain([filter]);
+    let endpoints: usize = all.map(|filter| filter.peers.len() + filter.services.len()).sum();
+    if endpoints > mediator::MAX_ENDPOINTS { Err(Error::Exhausted) } else { Ok(Enforcer::Mediator) }
 }

@@ -2,6 +2,7 @@
 
 use super::channels::{End, Listener};
 use super::doorbells::Named;
+use super::mediation::Lent;
 use super::memory::Memory;
 use super::network::{HeldFilter, Vnic};
 use super::storage::{Vsa, Vsic};
@@ -20,6 +21,7 @@ pub enum Object<H: Host> {
     Named(Named),
     Listener(Listener),
     Channel(End<H>),
+    Lent(Lent<H>),
 }
 
 /// The object of one kind that a handle names, from [`Objects::get`] or [`Objects::get_mut`].

@@ -1,6 +1,6 @@
 //! One copy of the VSA table, as bytes: a header, then a record for each area.
 
-use super::{Area, BLOCK, Error, Pool, TABLE_NAMESPACE, TABLE_SIZE, VERSION};
+use super::{Area, BLOCK, Error, Kind, MAX_AREAS, MAX_EXTENTS, Pool, TABLE_SIZE, VERSION, space};
 use crate::is_valid_name;
 use alloc::{vec, vec::Vec};
 use arrakis_abi::control::Extent;
@@ -9,8 +9,8 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 const MAGIC: [u8; 8] = *b"ARRKVSAT";
-/// The only kind of area so far: one that owns a whole namespace.
-const DIRECT: u8 = 1;
+const OWNER: u8 = 1;
+const SHARER: u8 = 2;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -27,7 +27,7 @@ struct Header {
 const CHECKSUM: core::ops::Range<usize> =
     core::mem::offset_of!(Header, checksum)..size_of::<Header>();
 
-/// Followed by the name and the extents.
+/// Followed by the name, a sharer's sector size, and the extents.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Record {
@@ -68,10 +68,14 @@ impl Found {
 /// Padded to whole blocks.
 pub fn encode(contents: &Contents) -> Vec<u8> {
     let mut bytes = vec![0; size_of::<Header>()];
-    for Area { name, extents } in &contents.areas {
+    for Area { name, kind, extents } in &contents.areas {
         let (name_len, count) = (name.len() as u8, extents.len() as u16);
-        bytes.extend(Record { kind: DIRECT, name_len, extents: count.into() }.as_bytes());
+        let code = if *kind == Kind::Owner { OWNER } else { SHARER };
+        bytes.extend(Record { kind: code, name_len, extents: count.into() }.as_bytes());
         bytes.extend(name.as_bytes());
+        if let Kind::Sharer { sector_size } = kind {
+            bytes.extend(sector_size.to_le_bytes());
+        }
         for &Extent { namespace, offset, len } in extents {
             let (namespace, offset, len) = (namespace.into(), offset.into(), len.into());
             bytes.extend(StoredExtent { namespace, offset, len }.as_bytes());
@@ -129,17 +133,43 @@ fn decode(mut bytes: &[u8]) -> Option<Vec<Area>> {
         let (record, rest) = Record::read_from_prefix(bytes).ok()?;
         let (name, rest) = rest.split_at_checked(record.name_len.into())?;
         let name = str::from_utf8(name).ok().filter(|name| is_valid_name(name))?;
+        let (kind, rest) = match record.kind {
+            OWNER => (Kind::Owner, rest),
+            SHARER => {
+                let (sector_size, rest) = U32::read_from_prefix(rest).ok()?;
+                (Kind::Sharer { sector_size: sector_size.get() }, rest)
+            }
+            _ => return None,
+        };
         let count = record.extents.get().into();
         let (stored, rest) = <[StoredExtent]>::ref_from_prefix_with_elems(rest, count).ok()?;
-        let (DIRECT, [stored]) = (record.kind, stored) else { return None };
-        let (namespace, offset) = (stored.namespace.get(), stored.offset.get());
-        let clash = areas.iter().any(|area| area.name == name || area.namespace() == namespace);
-        if clash || namespace == TABLE_NAMESPACE || offset != 0 {
+        let extent = |stored: &StoredExtent| Extent {
+            namespace: stored.namespace.get(),
+            offset: stored.offset.get(),
+            len: stored.len.get(),
+        };
+        let area = Area { name: name.into(), kind, extents: stored.iter().map(extent).collect() };
+        if !is_well_formed(&area)
+            || areas.len() == MAX_AREAS
+            || areas.iter().any(|other| other.name == name)
+        {
             return None;
         }
-        let extents = vec![Extent { namespace, offset, len: stored.len.get() }];
-        areas.push(Area { name: name.into(), extents });
+        areas.push(area);
         bytes = rest;
     }
-    Some(areas)
+    space::is_disjoint(&areas).then_some(areas)
+}
+
+fn is_well_formed(Area { kind, extents, .. }: &Area) -> bool {
+    let Kind::Sharer { sector_size } = *kind else {
+        return matches!(extents[..], [Extent { offset: 0, .. }]);
+    };
+    let is_sectors = |extent: &Extent| {
+        extent.len > 0 && (extent.offset | extent.len).is_multiple_of(sector_size.into())
+    };
+    [512, 1024, 2048, 4096].contains(&sector_size)
+        && extents.len() <= MAX_EXTENTS
+        && extents.iter().all(is_sectors)
+        && extents.iter().try_fold(0, |size, extent| extent.len.checked_add(size)).is_some()
 }

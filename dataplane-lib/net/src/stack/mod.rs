@@ -125,8 +125,11 @@ impl<L: Link, M: Memory> Stack<L, M> {
             self.service(index);
         }
         self.host.output.flush();
-        self.link_retry_at =
-            if self.has_unsent() { self.host.output.now + LINK_RETRY } else { NEVER };
+        self.link_retry_at = NEVER;
+        if self.has_unsent() {
+            let held_until = self.host.output.link.as_ref().and_then(L::held_until);
+            self.link_retry_at = held_until.unwrap_or(self.host.output.now + LINK_RETRY);
+        }
         if !self.held_back.is_empty() && !self.host.output.is_congested() {
             self.release_held_back();
         }

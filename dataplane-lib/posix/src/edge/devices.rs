@@ -87,6 +87,7 @@ impl<T> Mapped<T> {
     }
 }
 
+#[derive(Default)]
 pub struct Clock;
 
 impl arrakis_drivers::hal::Clock for Clock {

@@ -27,8 +27,7 @@ fn page() -> &'static MachinePage {
 #[inline]
 pub fn now() -> u64 {
     // SAFETY: the host lets applications read the time-stamp counter.
-    let ticks = unsafe { core::arch::x86_64::_rdtsc() }.wrapping_sub(page().tsc_base);
-    ((u128::from(ticks) * u128::from(page().tsc_scale)) >> 32) as u64
+    page().time_at(unsafe { core::arch::x86_64::_rdtsc() })
 }
 
 /// Unix time in nanoseconds.

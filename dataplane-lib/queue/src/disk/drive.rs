@@ -1,15 +1,19 @@
 //! What a [`Vsic`](super::Vsic) needs of the thing behind it, and the list of those things.
 
 use super::nvme::Nvme;
+use super::ring::Ring;
 use arrakis_abi::Handle;
 use arrakis_abi::control::Extent;
 use caladan_log::device::DeviceError;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Operation {
+    #[default]
     Flush,
     Write,
     Read,
+    /// It moves no bytes, and only a direct VSIC offers it.
+    Zero,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +47,11 @@ pub(super) trait Drive {
 
     /// Makes at least the next completion ring the doorbell.
     fn arm(&mut self);
+
+    /// Until when a rate that is enforced beyond it last held commands back, in monotonic nanoseconds.
+    fn held_until(&self) -> u64 {
+        0
+    }
 }
 
 // There is one for each VSIC, and boxing would add a load to every command.
@@ -50,12 +59,14 @@ pub(super) trait Drive {
 #[derive(Debug)]
 pub(super) enum Backend {
     Nvme(Nvme),
+    Ring(Ring),
 }
 
 macro_rules! on_drive {
     ($backend:expr, $drive:ident => $call:expr) => {
         match $backend {
             Backend::Nvme($drive) => $call,
+            Backend::Ring($drive) => $call,
         }
     };
 }
@@ -88,5 +99,9 @@ impl Drive for Backend {
 
     fn arm(&mut self) {
         on_drive!(self, drive => drive.arm())
+    }
+
+    fn held_until(&self) -> u64 {
+        on_drive!(self, drive => drive.held_until())
     }
 }

@@ -2,6 +2,7 @@
 
 mod drive;
 mod nvme;
+mod ring;
 mod vsa;
 mod vsic;
 
@@ -14,6 +15,7 @@ use crate::host;
 use crate::memory::Mapper;
 use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
 use arrakis_abi::control::{Enforcer, Extent};
+use arrakis_abi::grant::Rate;
 use arrakis_abi::{Error, Handle};
 use arrakis_drivers::hal::Clock;
 use caladan_log::device::{Busy, Completion, Device, DeviceError};
@@ -37,8 +39,9 @@ pub struct Counters {
 #[derive(Clone, Copy, Debug, Default)]
 struct Slot {
     tag: u64,
+    operation: Operation,
+    offset: u64,
     data: Run,
-    is_read: bool,
     /// Commands that the device has yet to answer.
     commands: u8,
     error: Option<DeviceError>,
@@ -57,6 +60,8 @@ pub struct Disk<C, V = Vsa> {
     clock: C,
     slots: Box<[Slot]>,
     idle: Vec<u8>,
+    /// The requests that wait for room in the queue, or for the rate.
+    waiting: VecDeque<u8>,
     finished: VecDeque<u8>,
     /// No outstanding request's deadline is before this.
     next_deadline: Duration,
@@ -87,6 +92,7 @@ impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
             clock,
             slots: alloc::vec![Slot::default(); SLOTS.into()].into(),
             idle: (0..SLOTS).rev().collect(),
+            waiting: VecDeque::with_capacity(SLOTS.into()),
             finished: VecDeque::with_capacity(SLOTS.into()),
             next_deadline: Duration::ZERO,
             failed: false,
@@ -105,6 +111,11 @@ impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
     /// Who keeps requests within the VSA's size.
     pub fn enforcer(&self) -> Enforcer {
         self.enforcer
+    }
+
+    /// Limits it to no more than the grant's rate.
+    pub fn set_rate(&mut self, rate: Rate) -> Result<Enforcer, Error> {
+        self.vsic.set_rate(rate)
     }
 
     pub fn counters(&self) -> Counters {
@@ -129,73 +140,101 @@ impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
 
     /// Starts whatever is queued, as [`poll`](Device::poll) does.
     pub fn start(&mut self) {
+        if self.waiting.is_empty() {
+            return;
+        }
+        let now = self.clock.now();
+        while let Some(&index) = self.waiting.front()
+            && self.submit(index, now)
+        {
+            self.waiting.pop_front();
+        }
         self.vsic.start();
     }
 
-    /// Readies the disk for a sleep on its doorbell, and returns when that must end for an unanswered
-    /// request to be noticed. `None` means that nothing is in flight.
+    /// Readies the disk for a sleep on its doorbell, and returns when that must end for a request to be
+    /// started, or an unanswered one to be noticed. `None` means that nothing is in flight.
     pub fn arm(&mut self) -> Option<Duration> {
+        self.start();
         self.vsic.arm();
-        let deadline = if self.has_completion() { Duration::ZERO } else { self.next_deadline };
+        let deadline = match self.vsic.limit() {
+            _ if self.has_completion() => Duration::ZERO,
+            _ if self.waiting.is_empty()
+                || self.vsic.room() < self.vsa.borrow().most_commands() =>
+            {
+                self.next_deadline
+            }
+            limit => {
+                let now = self.clock.now().as_nanos() as u64;
+                Duration::from_nanos(limit.and_then(|limit| limit.held_until(now)).unwrap_or(0))
+            }
+        };
         (self.in_flight() > 0).then_some(deadline)
     }
 
-    /// Queues a read or a write. Returns its staging bytes, unless it has already failed.
-    fn transfer(
+    /// Takes a slot and `len` staging bytes, or nothing at all. Returns the bytes, unless the request is
+    /// out of range or the disk has failed, in which case it is finished at once.
+    fn admit(
         &mut self,
         tag: u64,
         operation: Operation,
         offset: u64,
         len: usize,
     ) -> Result<Option<Run>, Busy> {
-        let sector = u64::from(self.vsa.borrow().info.sector_size);
+        let (index, vsa) = (*self.idle.last().ok_or(Busy)?, self.vsa.borrow());
         let in_range = len <= self.vsic.max_transfer()
-            && (offset | len as u64) & (sector - 1) == 0
-            && offset.checked_add(len as u64).is_some_and(|end| end <= self.vsa.borrow().size());
-        let commands = in_range.then(|| self.vsa.borrow().locate(offset, len as u64).count());
-        let Some(index) = self.admit(tag, commands, len)? else { return Ok(None) };
-        let slot = &mut self.slots[usize::from(index)];
-        slot.is_read = operation == Operation::Read;
-
-        let mut staged = slot.data.offset;
-        for (part, extent) in self.vsa.borrow().locate(offset, len as u64).enumerate() {
-            self.vsic.submit(self.vsa.borrow().command(
-                command_id(index, part),
-                operation,
-                extent,
-                staged,
-            ));
-            staged += extent.len as usize;
-        }
-        Ok(Some(slot.data))
-    }
-
-    /// Takes a slot, room in the queue and `len` staging bytes, or nothing at all. A request that is out
-    /// of range has no `commands`; it is finished at once, as is any on a failed disk.
-    fn admit(&mut self, tag: u64, commands: Option<usize>, len: usize) -> Result<Option<u8>, Busy> {
-        let index = *self.idle.last().ok_or(Busy)?;
-        let mut slot = Slot { tag, ..Slot::default() };
-        match commands.map(u8::try_from) {
-            _ if self.failed => slot.error = Some(DeviceError::TimedOut),
-            None | Some(Err(_)) => slot.error = Some(DeviceError::OutOfRange),
-            Some(Ok(commands)) => {
-                if self.vsic.room() < commands.into() {
-                    return Err(Busy);
-                }
-                slot.data = self.vsic.allocate(len).ok_or(Busy)?;
-                slot.commands = commands;
-                slot.deadline = self.clock.now() + PATIENCE;
-                if self.in_flight() == 0 {
-                    self.next_deadline = slot.deadline;
-                }
-            }
+            && (offset | len as u64) & (vsa.sector_size() as u64 - 1) == 0
+            && offset.checked_add(len as u64).is_some_and(|end| end <= vsa.size());
+        let mut slot = Slot { tag, operation, offset, ..Slot::default() };
+        if self.failed || !in_range {
+            slot.error =
+                Some(if self.failed { DeviceError::TimedOut } else { DeviceError::OutOfRange });
+            self.finished.push_back(index);
+        } else {
+            slot.data = self.vsic.allocate(len).ok_or(Busy)?;
+            self.waiting.push_back(index);
         }
         self.idle.pop();
         self.slots[usize::from(index)] = slot;
+        Ok(slot.error.is_none().then_some(slot.data))
+    }
+
+    /// Queues a request's commands, if there is room for them and the rate allows.
+    #[inline]
+    fn submit(&mut self, index: u8, now: Duration) -> bool {
+        let (slot, vsa) = (&mut self.slots[usize::from(index)], self.vsa.borrow());
+        if self.vsic.room() < vsa.most_commands() {
+            return false;
+        }
+        if let Some(limit) = self.vsic.limit() {
+            if limit.held_until(now.as_nanos() as u64).is_some() {
+                return false;
+            }
+            limit.charge(now.as_nanos() as u64, slot.data.len);
+        }
+        let (operation, offset, Run { offset: mut staged, len }) =
+            (slot.operation, slot.offset, slot.data);
+        let submit = |extent: Extent| {
+            let id = u16::from_le_bytes([index, slot.commands]);
+            self.vsic.submit(vsa.command(id, operation, extent, staged));
+            staged += extent.len as usize;
+            slot.commands += 1;
+        };
+        if operation == Operation::Flush {
+            vsa.namespaces()
+                .map(|namespace| Extent { namespace, offset: 0, len: 0 })
+                .for_each(submit);
+        } else {
+            vsa.locate(offset, len as u64).for_each(submit);
+        }
+        slot.deadline = now + PATIENCE;
         if slot.commands == 0 {
             self.finished.push_back(index);
         }
-        Ok(slot.error.is_none().then_some(index))
+        if self.in_flight() == self.waiting.len() {
+            self.next_deadline = now + PATIENCE;
+        }
+        true
     }
 
     /// Reads completions until one finishes a request.
@@ -221,20 +260,22 @@ impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
     #[cold]
     fn check_deadlines(&mut self, now: Duration) {
         let outstanding = self.slots.iter().filter(|slot| slot.commands > 0);
-        self.next_deadline = outstanding.map(|slot| slot.deadline).min().unwrap_or(now);
+        let first = outstanding.map(|slot| slot.deadline).min().unwrap_or(now + PATIENCE);
+        // The time for which a rate holds a request back does not count, but that rate may change.
+        let excused = self.vsic.held_until().min(now) + PATIENCE;
+        self.next_deadline = first.max(excused);
         if now < self.next_deadline {
             return;
         }
-        for (index, slot) in (0..).zip(&mut self.slots).filter(|(_, slot)| slot.commands > 0) {
+        self.failed = true;
+        let outstanding = (0..SLOTS).filter(|&index| self.slots[usize::from(index)].commands > 0);
+        self.waiting.extend(outstanding);
+        for index in self.waiting.drain(..) {
+            let slot = &mut self.slots[usize::from(index)];
             *slot = Slot { tag: slot.tag, error: Some(DeviceError::TimedOut), ..Slot::default() };
             self.finished.push_back(index);
-            self.failed = true;
         }
     }
-}
-
-fn command_id(slot: u8, part: usize) -> u16 {
-    u16::from_le_bytes([slot, part as u8])
 }
 
 impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
@@ -252,8 +293,7 @@ impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
 
     fn write(&mut self, tag: u64, offset: u64, parts: &[&[u8]]) -> Result<(), Busy> {
         let len = parts.iter().map(|part| part.len()).sum();
-        if let Some(run) = self.transfer(tag, Operation::Write, offset, len)? {
-            // The device hears of the commands only later, in `start`.
+        if let Some(run) = self.admit(tag, Operation::Write, offset, len)? {
             let mut rest = self.vsic.bytes(run);
             for part in parts {
                 let (here, after) = rest.split_at_mut(part.len());
@@ -267,19 +307,14 @@ impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
     }
 
     fn read(&mut self, tag: u64, offset: u64, len: usize) -> Result<(), Busy> {
-        if self.transfer(tag, Operation::Read, offset, len)?.is_some() {
+        if self.admit(tag, Operation::Read, offset, len)?.is_some() {
             self.counters.reads += 1;
         }
         Ok(())
     }
 
     fn flush(&mut self, tag: u64) -> Result<(), Busy> {
-        if let Some(index) = self.admit(tag, Some(self.vsa.borrow().namespaces().count()), 0)? {
-            for (part, namespace) in self.vsa.borrow().namespaces().enumerate() {
-                let (id, nothing) =
-                    (command_id(index, part), Extent { namespace, offset: 0, len: 0 });
-                self.vsic.submit(self.vsa.borrow().command(id, Operation::Flush, nothing, 0));
-            }
+        if self.admit(tag, Operation::Flush, 0, 0)?.is_some() {
             self.counters.flushes += 1;
         }
         Ok(())
@@ -305,7 +340,7 @@ impl<C: Clock, V: BorrowMut<Vsa>> Device for Disk<C, V> {
         self.vsic.release(slot.data);
         let result = match slot.error {
             Some(error) => Err(error),
-            None if slot.is_read => Ok(&*self.vsic.bytes(slot.data)),
+            None if slot.operation == Operation::Read => Ok(&*self.vsic.bytes(slot.data)),
             None => Ok(&[][..]),
         };
         Some(Completion { tag: slot.tag, result })

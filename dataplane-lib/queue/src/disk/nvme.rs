@@ -66,16 +66,17 @@ impl Drive for Nvme {
 
     #[inline]
     fn submit(&mut self, Command { id, operation, sector_size, extent, staged, .. }: Command) {
+        let shift = sector_size.trailing_zeros();
+        let (first, count) = (extent.offset >> shift, (extent.len >> shift) as u32);
+        let blocks = Blocks { namespace: extent.namespace, first, count };
         let transfer = |direction| {
-            let shift = sector_size.trailing_zeros();
-            let (first, count) = (extent.offset >> shift, (extent.len >> shift) as u32);
-            let blocks = Blocks { namespace: extent.namespace, first, count };
             io::transfer(id, direction, blocks, self.list.describe(staged, extent.len as usize))
         };
         let command = match operation {
             Operation::Flush => io::flush(id, extent.namespace),
             Operation::Write => transfer(Direction::Write),
             Operation::Read => transfer(Direction::Read),
+            Operation::Zero => io::zero(id, blocks),
         };
         self.queue.submit(command).expect("the caller found room");
     }

@@ -34,8 +34,13 @@ fn connect() -> (Disk<ManualClock>, Controller) {
     let (queues, rings) = pinned(SUBMISSIONS + COMPLETIONS, 0x1000);
     let (memory, staging) = pinned(STAGING_SIZE, STAGING);
     let (submission_doorbell, completion_doorbell, max_transfer) = (8, 12, 1 << 20);
-    let info =
-        VsicInfo { handle: Handle(0), submission_doorbell, completion_doorbell, max_transfer };
+    let info = VsicInfo {
+        handle: Handle(0),
+        submission_doorbell,
+        completion_doorbell,
+        max_transfer,
+        ring_len: None,
+    };
     let (drive, area) = Nvme::start(&info, function.mapping, queues, memory);
     let vsic = Vsic::new(&info, handle(), Backend::Nvme(drive), area);
     let info = VsaInfo { handle: Handle(0), sector_size: SECTOR as u32, extents: EXTENTS.into() };

@@ -3,7 +3,7 @@
 use super::{Command, Operation};
 use crate::host::{self, OwnedHandle};
 use arrakis_abi::control::{Extent, VsaInfo};
-use arrakis_abi::{Error, Handle};
+use arrakis_abi::{Error, Handle, extents};
 
 /// A VSA that this application holds.
 #[derive(Debug)]
@@ -46,25 +46,15 @@ impl Vsa {
 
     /// Where `len` bytes at `offset` are, in order.
     pub(super) fn locate(&self, offset: u64, len: u64) -> impl Iterator<Item = Extent> {
-        let mut next = 0;
-        self.info.extents.iter().filter_map(move |extent| {
-            let start = next;
-            next += extent.len;
-            let (from, to) = (offset.max(start), (offset + len).min(next));
-            (from < to).then(|| Extent {
-                offset: extent.offset + (from - start),
-                len: to - from,
-                ..*extent
-            })
-        })
+        extents::locate(&self.info.extents, offset, len)
     }
 
-    /// Each namespace that holds a part, once.
+    /// How many commands one request can take.
+    pub(super) fn most_commands(&self) -> usize {
+        self.info.extents.len()
+    }
+
     pub(super) fn namespaces(&self) -> impl Iterator<Item = u32> {
-        let extents = &self.info.extents;
-        extents.iter().enumerate().filter_map(|(index, extent)| {
-            let is_new = extents[..index].iter().all(|other| other.namespace != extent.namespace);
-            is_new.then_some(extent.namespace)
-        })
+        extents::namespaces(&self.info.extents)
     }
 }

@@ -3,12 +3,17 @@
 use super::Vsa;
 use super::drive::{Backend, Command, Drive};
 use super::nvme::{self, Nvme};
+use super::ring::Ring;
 use crate::host::{self, OwnedHandle};
 use crate::memory::{Mapper, Mapping, Pinned};
+use crate::ring::Shared;
 use crate::staging::{Run, Staging};
+use crate::throttle::Throttle;
 use arrakis_abi::control::{Enforcer, Reply, Request, Source, VsicInfo, earlier};
-use arrakis_abi::{Error, Handle, PAGE_SIZE};
+use arrakis_abi::grant::Rate;
+use arrakis_abi::{Error, Handle, PAGE_SIZE, meter};
 use caladan_log::device::DeviceError;
+use core::time::Duration;
 
 /// An eighth of the staging area, so that large transfers overlap.
 const MAX_TRANSFER: usize = 256 << 10;
@@ -19,6 +24,8 @@ const MAX_TRANSFER: usize = 256 << 10;
 pub struct Vsic {
     handle: Handle,
     max_transfer: usize,
+    /// `None` where the rate is another's to enforce.
+    pub(super) throttle: Option<Throttle>,
     // In the order of teardown: the drive stops before its memory goes.
     doorbell: OwnedHandle,
     drive: Backend,
@@ -27,18 +34,25 @@ pub struct Vsic {
 
 impl Vsic {
     pub fn create(mapper: &mut impl Mapper) -> Result<Self, Error> {
-        let source = Source::Queue { vic: earlier(0), queue: 0 };
-        let replies = host::batch(&[Request::CreateVsic, Request::CreateDoorbell(source)])?;
-        let [Reply::Vsic(info), Reply::Handle(doorbell)] = replies[..] else {
+        let doorbell = Request::CreateDoorbell(Source::Queue { vic: earlier(0), queue: 0 });
+        let [Reply::Vsic(info), Reply::Handle(doorbell)] =
+            host::batch(&[Request::CreateVsic, doorbell])?[..]
+        else {
             return Err(Error::Unsupported);
         };
         let (vsic, doorbell) = (OwnedHandle::new(info.handle), OwnedHandle::new(doorbell));
+        if let Some(len) = info.ring_len {
+            let (drive, staging) = Ring::new(info.handle, Shared::map(vsic, len as usize, mapper)?);
+            return Ok(Self::new(&info, doorbell, Backend::Ring(drive), staging));
+        }
         let staging = Pinned::new(nvme::STAGING_SIZE, mapper)?;
         let rings = Pinned::new(nvme::SUBMISSIONS + nvme::COMPLETIONS, mapper)?;
-        let info = host::start_vsic(vsic.handle(), rings.mapping.handle(), nvme::DEPTH)?;
+        let info = host::start_vsic(info.handle, rings.mapping.handle(), nvme::DEPTH)?;
         let function = Mapping::new(vsic, PAGE_SIZE, mapper)?;
         let (drive, staging) = Nvme::start(&info, function, rings, staging);
-        Ok(Self::new(&info, doorbell, Backend::Nvme(drive), staging))
+        let mut vsic = Self::new(&info, doorbell, Backend::Nvme(drive), staging);
+        vsic.throttle = Some(Throttle::open(meter::STORAGE, mapper)?);
+        Ok(vsic)
     }
 
     pub(super) fn new(
@@ -48,7 +62,29 @@ impl Vsic {
         staging: Staging,
     ) -> Self {
         let max_transfer = (info.max_transfer as usize).min(MAX_TRANSFER) / PAGE_SIZE * PAGE_SIZE;
-        Self { handle: info.handle, max_transfer, doorbell, drive, staging }
+        Self { handle: info.handle, max_transfer, throttle: None, doorbell, drive, staging }
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle
+    }
+
+    /// Limits it to no more than the grant's rate. Where that is left to the library, a
+    /// [`Disk`](super::Disk) sees to it.
+    pub fn set_rate(&mut self, rate: Rate) -> Result<Enforcer, Error> {
+        let enforcer = host::set_rate(self.handle, rate)?;
+        self.throttle.iter().for_each(|throttle| throttle.set(rate));
+        Ok(enforcer)
+    }
+
+    #[inline]
+    pub(super) fn limit(&self) -> Option<&Throttle> {
+        self.throttle.as_ref().filter(|throttle| throttle.is_limited())
+    }
+
+    /// Until when the mediator last held commands back for a rate.
+    pub(super) fn held_until(&self) -> Duration {
+        Duration::from_nanos(self.drive.held_until())
     }
 
     /// Lets it reach `vsa` until either is dropped. Says who keeps commands within the VSA's size.

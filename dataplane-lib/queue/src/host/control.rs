@@ -146,6 +146,10 @@ pub fn set_rate(vic: Handle, rate: Rate) -> Result<Enforcer, Error> {
     Ok(ask!(Request::SetRate { vic, rate } => Enforcer))
 }
 
+pub fn open_meters() -> Result<OwnedHandle, Error> {
+    Ok(OwnedHandle(ask!(Request::OpenMeters => Handle)))
+}
+
 pub fn listen(name: Name) -> Result<OwnedHandle, Error> {
     Ok(OwnedHandle(ask!(Request::Listen(name) => Handle)))
 }

@@ -1,12 +1,15 @@
 //! What a [`Nic`](super::Nic) needs of the thing behind it, and the list of those things.
 
 use super::intel::Intel;
+use super::ring::Ring;
 use crate::buffers::{Frame, Pool};
 use crate::host::OwnedHandle;
 use crate::link::Checksums;
 use crate::memory::Mapper;
+use crate::ring::Shared;
 use arrakis_abi::Error;
 use arrakis_abi::control::{NicModel, VnicInfo};
+use arrakis_abi::mediator::TRANSMIT_RING;
 use arrakis_drivers::hal::Clock;
 use arrakis_drivers::intel::vf::Model;
 
@@ -40,6 +43,11 @@ pub(super) trait Card {
 
     fn disarm(&mut self);
 
+    /// Until when a rate that is enforced beyond it last held frames back.
+    fn held_until(&self) -> u64 {
+        0
+    }
+
     /// How many of the pool's buffers it has.
     fn held(&self) -> usize;
 }
@@ -49,12 +57,14 @@ pub(super) trait Card {
 #[derive(Debug)]
 pub(super) enum Backend {
     Intel(Intel),
+    Ring(Ring),
 }
 
 macro_rules! on_card {
     ($backend:expr, $card:ident => $call:expr) => {
         match $backend {
             Backend::Intel($card) => $call,
+            Backend::Ring($card) => $call,
         }
     };
 }
@@ -71,6 +81,12 @@ impl Backend {
         match info.model {
             NicModel::Intel82576 => Intel::open(&Model::INTEL_82576, vnic, len, mapper, clock)
                 .map(|(card, pool)| (Self::Intel(card), pool)),
+            NicModel::Mediated => {
+                let rings = Shared::map(vnic, len, mapper)?;
+                let receive = rings.part(TRANSMIT_RING, len - TRANSMIT_RING);
+                Ring::open(rings.part(0, TRANSMIT_RING), receive, info.handle, mapper)
+                    .map(|(card, pool)| (Self::Ring(card), pool))
+            }
         }
     }
 }
@@ -112,6 +128,10 @@ impl Card for Backend {
 
     fn disarm(&mut self) {
         on_card!(self, card => card.disarm())
+    }
+
+    fn held_until(&self) -> u64 {
+        on_card!(self, card => card.held_until())
     }
 
     fn held(&self) -> usize {

@@ -2,6 +2,7 @@
 
 mod card;
 mod intel;
+mod ring;
 
 pub use crate::buffers::Frame;
 pub use arrakis_drivers::intel::transmit::MAX_PARTS;
@@ -10,10 +11,12 @@ use crate::buffers::Pool;
 use crate::host::{self, OwnedHandle};
 use crate::link::{Checksums, Link, MAX_FRAME};
 use crate::memory::Mapper;
+use crate::throttle::Throttle;
 use alloc::{boxed::Box, vec::Vec};
-use arrakis_abi::control::{Enforcer, Reply, Request, Source, VnicInfo, earlier};
+use arrakis_abi::control::{Enforcer, NicModel, Reply, Request, Source, VnicInfo, earlier};
 use arrakis_abi::filter::Filter;
-use arrakis_abi::{Error, Handle};
+use arrakis_abi::grant::Rate;
+use arrakis_abi::{Error, Handle, meter};
 use arrakis_drivers::hal::Clock;
 use arrakis_drivers::intel::offload::ipv4_frame_len;
 use arrakis_drivers::intel::transmit::MIN_FRAME;
@@ -38,6 +41,10 @@ pub struct Nic {
     counters: Counters,
     /// Where a frame that will be dropped is written.
     scratch: Box<[u8]>,
+    /// `None` where the rate is another's to enforce.
+    throttle: Option<Throttle>,
+    /// Monotonic nanoseconds.
+    now: fn() -> u64,
     // In the order of teardown: the card stops before its buffers go.
     filter: Option<OwnedHandle>,
     doorbell: OwnedHandle,
@@ -47,10 +54,10 @@ pub struct Nic {
 
 impl Nic {
     /// Takes a VNIC for one of the grant's addresses, and lets it carry all that the grant covers.
-    pub fn open(
+    pub fn open<C: Clock + Default>(
         address: IpAddr,
         mapper: &mut impl Mapper,
-        clock: &impl Clock,
+        clock: &C,
     ) -> Result<Self, Error> {
         let replies = host::batch(&[
             Request::CreateVnic { address },
@@ -71,20 +78,33 @@ impl Nic {
 
     /// Drives a VNIC that the caller has taken, with the doorbell of its first queue. It has no buffers to
     /// receive in until [`assign_filter`](Self::assign_filter) or a [`flush`](Link::flush).
-    pub fn start(
+    pub fn start<C: Clock + Default>(
         vnic: OwnedHandle,
         info: &VnicInfo,
         doorbell: OwnedHandle,
         mapper: &mut impl Mapper,
-        clock: &impl Clock,
+        clock: &C,
     ) -> Result<Self, Error> {
         let (card, pool) = Backend::open(vnic, info, mapper, clock)?;
-        Ok(Self::new(info.handle, info.mac, doorbell, card, pool))
+        let mut nic = Self::new(info.handle, info.mac, doorbell, card, pool);
+        nic.now = || C::default().now().as_nanos() as u64;
+        if info.model != NicModel::Mediated {
+            nic.throttle = Some(Throttle::open(meter::NETWORK, mapper)?);
+        }
+        Ok(nic)
     }
 
     fn new(vnic: Handle, mac: [u8; 6], doorbell: OwnedHandle, card: Backend, pool: Pool) -> Self {
         let (counters, scratch) = (Counters::default(), alloc::vec![0; MAX_FRAME].into());
-        Self { vnic, mac, counters, scratch, filter: None, doorbell, card, pool }
+        let (throttle, now, filter) = (None, || 0, None);
+        Self { vnic, mac, counters, scratch, throttle, now, filter, doorbell, card, pool }
+    }
+
+    /// Limits what it sends, to no more than the grant's rate.
+    pub fn set_rate(&mut self, rate: Rate) -> Result<Enforcer, Error> {
+        let enforcer = host::set_rate(self.vnic, rate)?;
+        self.throttle.iter().for_each(|throttle| throttle.set(rate));
+        Ok(enforcer)
     }
 
     pub fn assign_filter(&mut self, filter: Handle) -> Result<Enforcer, Error> {
@@ -97,6 +117,10 @@ impl Nic {
     /// Rings when a frame arrives while the NIC is [armed](Self::arm).
     pub fn doorbell(&self) -> Handle {
         self.doorbell.handle()
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.vnic
     }
 
     pub fn counters(&self) -> Counters {
@@ -130,13 +154,20 @@ impl Nic {
         Some(frame)
     }
 
-    /// Whether a frame of `parts` buffers fits. If the ring is full, this starts its frames on their way.
+    /// Whether a frame of `parts` buffers fits, and the rate allows it. If the ring is full, this starts
+    /// its frames on their way.
     #[inline]
     pub fn has_room(&mut self, parts: usize) -> bool {
-        self.card.has_room(parts) || {
+        let fits = self.card.has_room(parts) || {
             self.drain();
             self.card.has_room(parts)
-        }
+        };
+        fits && self.limit().is_none_or(|throttle| throttle.held_until((self.now)()).is_none())
+    }
+
+    #[inline]
+    fn limit(&self) -> Option<&Throttle> {
+        self.throttle.as_ref().filter(|throttle| throttle.is_limited())
     }
 
     /// Queues one frame made of `parts` without copying them, and returns whether it did. Received
@@ -179,6 +210,9 @@ impl Nic {
         };
         self.card.push(&mut self.pool, len, parts);
         self.counters.sent += 1;
+        if let Some(throttle) = self.limit() {
+            throttle.charge((self.now)(), len);
+        }
         true
     }
 
@@ -227,6 +261,14 @@ impl Link for Nic {
             self.drain();
         }
         self.has_room(1) && self.pool.idle() > 0
+    }
+
+    fn held_until(&self) -> Option<u64> {
+        let (now, beyond) = ((self.now)(), self.card.held_until());
+        match self.limit() {
+            Some(throttle) => throttle.held_until(now),
+            None => (beyond > now).then(|| meter::wake_at(now, beyond)),
+        }
     }
 
     #[inline]

@@ -34,7 +34,7 @@ pub struct Request {
 }
 
 const ERRORS: [DeviceError; 4] =
-    [DeviceError::Io, DeviceError::OutOfRange, DeviceError::NoSpace, DeviceError::TimedOut];
+    [DeviceError::Io, DeviceError::OutOfRange, DeviceError::NoSpace, DeviceError::ReadOnly];
 
 /// The first of `slots` at or after `cursor`, going round, so that slots are taken in the order of use.
 #[inline]

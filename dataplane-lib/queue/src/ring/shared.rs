@@ -82,6 +82,13 @@ impl Shared {
         unsafe { self.at(offset, 8).cast().as_ref() }
     }
 
+    /// The words at its start.
+    #[inline]
+    pub fn words<const N: usize>(&self) -> &[AtomicU64; N] {
+        // SAFETY: as for `u32`; the base is aligned.
+        unsafe { self.at(0, 8 * N).cast().as_ref() }
+    }
+
     /// Fills `private`. If the other party writes meanwhile, it gets a mixture of old and new bytes.
     #[inline]
     pub fn read(&self, offset: usize, private: &mut [u8]) {

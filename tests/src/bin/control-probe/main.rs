@@ -2,6 +2,7 @@
 //! 7/udp, and the VSAs `a` and `b` of 1 MiB. Each scenario panics at the first surprise.
 
 mod intruder;
+mod mediated;
 mod raw;
 mod witness;
 
@@ -37,6 +38,7 @@ fn main() {
         "exit" => with_live_queues(|| std::process::exit(0)),
         "abort" => with_live_queues(|| std::process::abort()),
         "intruder" => intruder::run(),
+        "mediated" => mediated::run(),
         "witness" => witness::run(),
         "revoked" => revoked(),
         unknown => panic!("no scenario {unknown}"),

@@ -3,4 +3,5 @@
 //! With `-- --nocapture`, each case prints what was tried and how long Redis's client had to wait.
 
 mod direct;
+mod mediated;
 mod siege;

@@ -62,6 +62,11 @@ impl Load {
 impl Siege {
     /// `intruder` is more keys for the intruder's grant, and `others` is more of the manifest.
     pub fn begin(sandbox: Sandbox, intruder: &str, others: &str) -> Self {
+        Self::begin_with(sandbox, intruder, others, &[])
+    }
+
+    /// The same, with more `options` for `arrakis run`.
+    pub fn begin_with(sandbox: Sandbox, intruder: &str, others: &str, options: &[&str]) -> Self {
         let probe = staged("control-probe");
         let manifest = format!(
             "[machine]
@@ -89,8 +94,10 @@ impl Siege {
             {others}"
         );
         let manifest = sandbox.write("siege.toml", manifest);
-        let mut machine =
-            sandbox.run(&["-v", "--resources", &sandbox.path("resources"), &manifest]).start();
+        let mut machine = sandbox
+            .run(&["-v", "--resources", &sandbox.path("resources"), &manifest])
+            .args(options)
+            .start();
         let (redis, input, load) =
             (machine.published("6379/tcp"), machine.take_stdin(), Arc::<Load>::default());
         let (client, shared) = (Client::connect(redis), load.clone());

@@ -35,7 +35,7 @@ pub struct Lent {
 }
 
 pub struct Pages {
-    pub first_word: Rc<AtomicU64>,
+    pub words: Rc<[AtomicU64; 64]>,
     pub is_revoked: Cell<bool>,
     _charge: Rc<()>,
 }
@@ -65,8 +65,8 @@ impl Books {
         [Rc::strong_count(&self.charges) - 1, self.pins.len(), self.functions.len()]
     }
 
-    fn pages(&mut self, first_word: Rc<AtomicU64>) -> Result<Rc<Pages>, Error> {
-        Ok(Rc::new(Pages { first_word, is_revoked: false.into(), _charge: self.charge(0, 0)? }))
+    fn pages(&mut self, words: Rc<[AtomicU64; 64]>) -> Result<Rc<Pages>, Error> {
+        Ok(Rc::new(Pages { words, is_revoked: false.into(), _charge: self.charge(0, 0)? }))
     }
 
     fn function(&mut self, app: App, queues: u32) -> Result<Function<Line, Rc<Pages>>, Setback> {
@@ -103,7 +103,7 @@ impl Memories for Books {
     }
 
     fn create_memory(&mut self, _: App, _: u64) -> Result<Rc<Pages>, Error> {
-        self.pages(Rc::default())
+        self.pages(Rc::new([0; 64].map(AtomicU64::new)))
     }
 
     fn pin(&mut self, app: App, _: &Rc<Pages>) -> Result<u64, Setback> {
@@ -122,11 +122,11 @@ impl Memories for Books {
     }
 
     fn lend(&mut self, _: App, shared: &Rc<Pages>) -> Result<Rc<Pages>, Error> {
-        self.pages(shared.first_word.clone())
+        self.pages(shared.words.clone())
     }
 
-    fn word(shared: &Rc<Pages>, _: usize) -> &AtomicU64 {
-        &shared.first_word
+    fn word(shared: &Rc<Pages>, offset: usize) -> &AtomicU64 {
+        &shared.words[offset / 8]
     }
 
     fn revoke(&mut self, _: App, memory: Rc<Pages>) {
@@ -204,7 +204,13 @@ impl Storage for Books {
     fn start_vsic(&mut self, _: &mut Line, _: Rings) -> Result<VsicInfo, Error> {
         self.charge(0, 0)?;
         let handle = Handle(0);
-        Ok(VsicInfo { handle, submission_doorbell: 8, completion_doorbell: 12, max_transfer: 4096 })
+        Ok(VsicInfo {
+            handle,
+            submission_doorbell: 8,
+            completion_doorbell: 12,
+            max_transfer: 4096,
+            ring_len: None,
+        })
     }
 
     fn attach(&mut self, id: &mut Line, namespace: u32) -> Result<(), Error> {

@@ -1,6 +1,7 @@
 mod batches;
 mod devices;
 mod host;
+mod mediation;
 mod peers;
 
 use super::*;

@@ -12,7 +12,7 @@ impl Machine {
     }
 
     fn is_closed(&self, app: App, channel: Handle) -> bool {
-        self.plane.mappable(app, channel).unwrap().first_word.load(Relaxed) != 0
+        self.plane.mappable(app, channel).unwrap().words[0].load(Relaxed) != 0
     }
 }
 

@@ -5,6 +5,7 @@ mod bare;
 mod devices;
 mod greed;
 mod handles;
+mod mediated;
 mod random;
 
 const REDIS: [u8; 4] = [10, 0, 2, 15];
@@ -23,6 +24,9 @@ pub fn run() {
             "remains" => devices::remains(),
             "filters" => devices::filters(),
             "death" => devices::die_with_io_in_flight(),
+            "mediated-blocks" => mediated::blocks().unwrap(),
+            "mediated-frames" => mediated::frames().unwrap(),
+            "mediated-noise" => mediated::noise().unwrap(),
             "handles" => handles::handles(),
             "control-calls" => random::control_calls(number(), number()),
             "linux-calls" => random::linux_calls(number(), number()),

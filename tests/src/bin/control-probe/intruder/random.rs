@@ -137,7 +137,11 @@ fn any_request(random: &mut Rng, held: &[Handle]) -> Request {
         },
         780..810 => Request::OpenDoorbell { name },
         810..820 => Request::Grant,
-        820..900 => Request::CreateDoorbell(Source::Nothing),
+        820..825 => Request::OpenMeters,
+        825..830 => {
+            Request::Mediator(arrakis_abi::mediator::Ask::Start { board: one, doorbell: other })
+        }
+        830..900 => Request::CreateDoorbell(Source::Nothing),
         _ => Request::Close(one),
     }
 }

@@ -1,10 +1,11 @@
 //! The storage benchmark's work inside a guest, the same binary on both systems.
 //!
 //! It reads one order a line, and answers `=` and its figures. Its argument, `vsa` or `file`, says
-//! what Caladan is to run over.
+//! what Caladan is to run over. With `reader` or `client` it is one of the isolation benchmark's [`tenants`].
 
 mod files;
 mod log;
+mod tenants;
 
 use anyhow::{Context, Result, bail};
 use caladan_log::{Device, FileDevice};
@@ -15,6 +16,13 @@ use std::{env, io};
 const DEVICE_SIZE: u64 = 16 << 20;
 
 fn main() -> Result<()> {
+    match &env::args().skip(1).collect::<Vec<_>>()[..] {
+        [role] if role == "reader" => return tenants::read(open_vsa()?),
+        [role, burst, servers @ ..] if role == "client" => {
+            return tenants::ask(burst.parse()?, servers);
+        }
+        _ => {}
+    }
     println!("= {}", files::first_use()?);
     match env::args().nth(1).as_deref() {
         Some("vsa") => serve(open_vsa),

@@ -1,5 +1,7 @@
 //! The VSA table on a simulated pool that can lose power at any write.
 
+mod sharing;
+
 use arrakis_abi::control::Extent;
 use arrakis_policy::vsa::{BLOCK, Error, Namespace, Pool, TABLE_SIZE, Table};
 use std::collections::BTreeMap;
@@ -18,24 +20,38 @@ struct Disk {
     /// Sectors of the table's namespace, by offset. The rest are zeros.
     durable: BTreeMap<usize, [u8; SECTOR]>,
     cached: BTreeMap<usize, [u8; SECTOR]>,
+    /// The namespaces that can be owned.
     areas: BTreeMap<u32, Vec<u8>>,
+    /// What was zeroed in any other.
+    zeroed: Vec<Extent>,
     /// Writes, flushes and zeroings until the power goes.
     fuse: usize,
     flushes_work: bool,
 }
 
 impl Disk {
+    /// The table's namespace, `areas` small ones, and a large one to share.
     fn new(areas: u32) -> Self {
-        let size = |id| if id == 1 { TABLE_SIZE } else { AREA_SIZE };
+        let size = |id| match id {
+            1 => TABLE_SIZE,
+            _ if id > areas + 1 => 1 << 40,
+            _ => AREA_SIZE,
+        };
         let namespace = |id| Namespace { id, size: size(id), sector_size: SECTOR as u32 };
         Self {
-            namespaces: (1..=areas + 1).map(namespace).collect(),
+            namespaces: (1..=areas + 2).map(namespace).collect(),
             durable: BTreeMap::new(),
             cached: BTreeMap::new(),
             areas: (2..=areas + 1).map(|id| (id, vec![LEFTOVER; AREA_SIZE as usize])).collect(),
+            zeroed: Vec::new(),
             fuse: usize::MAX,
             flushes_work: true,
         }
+    }
+
+    fn of(sizes: &[u64], sector_size: u32) -> Self {
+        let namespaces = (1..).zip(sizes).map(|(id, &size)| Namespace { id, size, sector_size });
+        Self { namespaces: namespaces.collect(), ..Self::new(0) }
     }
 
     fn burn(&mut self) -> Result<(), PowerCut> {
@@ -84,9 +100,12 @@ impl Pool for Disk {
         Ok(())
     }
 
-    fn zero(&mut self, Extent { namespace, offset, len }: Extent) -> Result<(), PowerCut> {
+    fn zero(&mut self, extent: Extent) -> Result<(), PowerCut> {
         self.burn()?;
-        self.areas.get_mut(&namespace).unwrap()[offset as usize..][..len as usize].fill(0);
+        match self.areas.get_mut(&extent.namespace) {
+            Some(bytes) => bytes[extent.offset as usize..][..extent.len as usize].fill(0),
+            None => self.zeroed.push(extent),
+        }
         Ok(())
     }
 }
@@ -112,7 +131,7 @@ fn work(disk: &mut Disk, seed: u64) -> Option<[Sizes; 2]> {
         let mut after = before.clone();
         let outcome = if !before.contains_key(&name) {
             after.insert(name.clone(), 0);
-            table.acquire(disk, &name).map(drop)
+            table.create(disk, &name, random.bool()).map(drop)
         } else if random.u8(..4) == 0 {
             after.remove(&name);
             table.delete(disk, &name)
@@ -149,7 +168,7 @@ fn crash_everywhere(seed: u64, flushes_work: bool) -> Result<usize, String> {
                 let is_clean = |id| disk.areas[&id] == [0; AREA_SIZE as usize];
                 allowed.contains(&sizes(table))
                     && recovered.as_ref().map_or(true, |seen| sizes(seen) == sizes(table))
-                    && table.list().iter().all(|area| is_clean(area.namespace()))
+                    && table.list().iter().filter_map(|area| area.owned_namespace()).all(is_clean)
             });
             if !right {
                 return Err(format!("seed {seed}, cuts at {fuse} and {second_fuse}: {table:?}"));

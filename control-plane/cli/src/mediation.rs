@@ -1,0 +1,21 @@
+//! Whether a plan needs the mediator. The kernel decides who it serves, by the same rules.
+
+use crate::hardware::{NIC_FUNCTIONS, STORAGE_FUNCTIONS};
+use crate::plan::Plan;
+use crate::{state, vsa};
+use anyhow::Result;
+use arrakis_abi::grant::Grant;
+use arrakis_policy::placement::{self, Hardware};
+
+/// The mediator's grant, if it is needed. It depends on the VSAs that the state folder already has.
+pub fn grant(plan: &Plan) -> Result<Option<Grant>> {
+    let (table, namespaces) = vsa::peek(&state::location(plan.state.as_deref())?);
+    let hardware = Hardware {
+        nic_functions: NIC_FUNCTIONS,
+        storage_functions: STORAGE_FUNCTIONS,
+        namespaces: &namespaces,
+        table: &table,
+    };
+    let grants: Vec<_> = plan.applications.iter().map(|application| &application.grant).collect();
+    Ok(placement::mediator_grant(&grants, &placement::place(&grants, hardware)?))
+}

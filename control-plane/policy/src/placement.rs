@@ -1,0 +1,184 @@
+//! Which applications drive the cards themselves, and which go through the mediator.
+//!
+//! This is settled at boot, so that what one application gets never depends on what another does.
+
+use crate::vsa::{MAX_AREAS, Namespace, Table};
+use alloc::{collections::BTreeSet, string::String, vec::Vec};
+use arrakis_abi::grant::{Grant, VsaGrant};
+use arrakis_abi::mediator::{MAX_SLOTS, NAME};
+
+/// The mediator's code, its stack, and the buffers of its own VNIC and VSIC.
+const BASE_MEMORY: u64 = 14 << 20;
+/// A VIC's description, its page tables, and the control plane's records.
+const SLOT_MEMORY: u64 = 96 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Hardware<'a> {
+    pub nic_functions: usize,
+    pub storage_functions: usize,
+    pub namespaces: &'a [Namespace],
+    pub table: &'a Table,
+}
+
+/// Why an application's VNICs, and its VSICs, are mediated. `None` is direct.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    pub network: Option<Reason>,
+    pub storage: Option<Reason>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Reason {
+    #[error("the grant demands enforcement")]
+    Enforcement,
+    #[error("too few virtual functions are left")]
+    NoFunction,
+    #[error("a drive cannot make a VSA read-only")]
+    ReadOnly,
+    #[error("a VSA shares its namespace")]
+    SharedVsa,
+    #[error("no free namespace can hold a new VSA")]
+    NoNamespace,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{app}: the read-only VSA `{vsa}` does not exist; make it with `arrakis vsa create`")]
+    Missing { app: String, vsa: String },
+    #[error("{app}: the VSA `{vsa}` owns a namespace of {} MiB, and cannot grow past it", len >> 20)]
+    Outgrown { app: String, vsa: String, len: u64 },
+    #[error("there would be {0} VSAs, and the storage pool holds {MAX_AREAS}")]
+    TooManyVsas(usize),
+    #[error("there could be {0} mediated VICs, and the mediator serves {MAX_SLOTS}")]
+    TooManyVics(usize),
+    #[error("the {0} has no virtual function, not even one for the mediator")]
+    NoFunction(&'static str),
+}
+
+impl Placement {
+    pub fn vnics(self, grant: &Grant) -> usize {
+        self.network.map_or(0, |_| grant.addresses.len())
+    }
+
+    /// One for each VSA, and one to spare.
+    pub fn vsics(self, grant: &Grant) -> usize {
+        self.storage.map_or(0, |_| grant.vsas.len() + 1)
+    }
+}
+
+/// Gives functions out in the order of the grants.
+pub fn place(grants: &[&Grant], hardware: Hardware) -> Result<Vec<Placement>, Refusal> {
+    let network = leaving_one("NIC", hardware.nic_functions, |mut functions| {
+        grants.iter().map(|grant| place_network(grant, &mut functions)).collect()
+    })?;
+    let storage = leaving_one("drive", hardware.storage_functions, |mut functions| {
+        let mut free = hardware.table.ownable(hardware.namespaces);
+        let place =
+            |grant: &&Grant| place_storage(grant, hardware.table, &mut functions, &mut free);
+        grants.iter().map(place).collect()
+    })?;
+    let placements: Vec<_> = network
+        .into_iter()
+        .zip(storage)
+        .map(|(network, storage)| Placement { network, storage })
+        .collect();
+    match slots(grants, &placements) {
+        slots if slots > MAX_SLOTS => Err(Refusal::TooManyVics(slots)),
+        _ => Ok(placements),
+    }
+}
+
+/// What the mediator needs, if it is needed. The control plane adds its devices.
+pub fn mediator_grant(grants: &[&Grant], placements: &[Placement]) -> Option<Grant> {
+    let slots = slots(grants, placements) as u64;
+    let memory = (BASE_MEMORY + slots * SLOT_MEMORY).next_multiple_of(1 << 20);
+    (slots > 0).then(|| Grant { name: NAME.into(), memory, ..Grant::default() })
+}
+
+fn slots(grants: &[&Grant], placements: &[Placement]) -> usize {
+    grants
+        .iter()
+        .zip(placements)
+        .map(|(grant, placed)| placed.vnics(grant) + placed.vsics(grant))
+        .sum()
+}
+
+/// Places with every function, and if that needs the mediator, with all but the one that it takes.
+fn leaving_one(
+    card: &'static str,
+    functions: usize,
+    place: impl Fn(usize) -> Vec<Option<Reason>>,
+) -> Result<Vec<Option<Reason>>, Refusal> {
+    let with_all = place(functions);
+    if with_all.iter().all(Option::is_none) {
+        return Ok(with_all);
+    }
+    functions.checked_sub(1).map(place).ok_or(Refusal::NoFunction(card))
+}
+
+fn place_network(grant: &Grant, functions: &mut usize) -> Option<Reason> {
+    // No card checks a sender's IP address or port.
+    if grant.enforce && !grant.addresses.is_empty() {
+        return Some(Reason::Enforcement);
+    }
+    let Some(left) = functions.checked_sub(grant.addresses.len()) else {
+        return Some(Reason::NoFunction);
+    };
+    *functions = left;
+    None
+}
+
+fn place_storage(
+    grant: &Grant,
+    table: &Table,
+    functions: &mut usize,
+    free: &mut Vec<Namespace>,
+) -> Option<Reason> {
+    let any = |test: &dyn Fn(&VsaGrant) -> bool| grant.vsas.iter().any(test);
+    let is_new = |vsa: &VsaGrant| table.get(&vsa.name).is_none();
+    let new = grant.vsas.iter().filter(|vsa| is_new(vsa)).count();
+    // Which VSA gets which namespace depends on the order in which they are acquired.
+    let smallest = free.iter().map(|namespace| namespace.size).min().unwrap_or(0);
+    // A drive stops a VSIC at the end of a namespace, and not of the VSA in it.
+    if grant.enforce && !grant.vsas.is_empty() {
+        Some(Reason::Enforcement)
+    } else if any(&|vsa| vsa.read_only) {
+        Some(Reason::ReadOnly)
+    } else if any(&|vsa| table.get(&vsa.name).is_some_and(|area| area.owned_namespace().is_none()))
+    {
+        Some(Reason::SharedVsa)
+    } else if new > free.len() || any(&|vsa| is_new(vsa) && vsa.size > smallest) {
+        Some(Reason::NoNamespace)
+    } else if grant.vsas.len() > *functions {
+        Some(Reason::NoFunction)
+    } else {
+        *functions -= grant.vsas.len();
+        free.drain(..new);
+        None
+    }
+}
+
+/// Checks the grants against what the table holds.
+pub fn check_vsas(
+    grants: &[&Grant],
+    Hardware { table, namespaces, .. }: Hardware,
+) -> Result<(), Refusal> {
+    let mut names: BTreeSet<&str> = table.list().iter().map(|area| area.name.as_str()).collect();
+    for grant in grants {
+        for granted in &grant.vsas {
+            let (app, vsa) = (grant.name.clone(), granted.name.clone());
+            let area = table.get(&vsa);
+            let owned = area.and_then(|area| area.owned_namespace());
+            if area.is_none() && granted.read_only {
+                return Err(Refusal::Missing { app, vsa });
+            }
+            if let Some(owned) = namespaces.iter().find(|namespace| Some(namespace.id) == owned)
+                && granted.size > owned.size
+            {
+                return Err(Refusal::Outgrown { app, vsa, len: owned.size });
+            }
+            names.insert(&granted.name);
+        }
+    }
+    if names.len() > MAX_AREAS { Err(Refusal::TooManyVsas(names.len())) } else { Ok(()) }
+}

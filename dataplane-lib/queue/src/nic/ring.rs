@@ -1,0 +1,110 @@
+//! A VNIC in shared memory, with the mediator or a neighbour at its other end.
+//!
+//! Frames are copied in and out, so that the other end never has a buffer that the stack is reading.
+//! Memory damages nothing, so checksums are left blank until a frame reaches a card.
+
+use super::card::{Arrival, Card};
+use crate::buffers::{Frame, Pool};
+use crate::host;
+use crate::link::{Checksums, MAX_FRAME};
+use crate::memory::{Mapper, Pinned};
+use crate::ring::Shared;
+use crate::ring::packets::{Consumer, Producer};
+use arrakis_abi::{Error, Handle};
+use arrakis_drivers::intel::receive::BUFFER_SIZE;
+
+/// The rings hold none, so these are all the application's.
+const BUFFERS: usize = 512 + TRANSMIT_RESERVE;
+/// Buffers that receiving leaves, so that there is always one to answer with.
+const TRANSMIT_RESERVE: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct Ring {
+    receive: Consumer,
+    transmit: Producer,
+    /// Ringing this rings the other end's doorbell.
+    peer: Handle,
+}
+
+impl Ring {
+    pub fn open(
+        transmit: Shared,
+        receive: Shared,
+        peer: Handle,
+        mapper: &mut impl Mapper,
+    ) -> Result<(Self, Pool), Error> {
+        let pool = Pool::new(Pinned::without_device(BUFFERS * BUFFER_SIZE, mapper)?, BUFFERS);
+        Ok((
+            Self { receive: Consumer::new(receive), transmit: Producer::new(transmit), peer },
+            pool,
+        ))
+    }
+}
+
+impl Card for Ring {
+    #[inline]
+    fn has_frames(&self) -> bool {
+        self.receive.has_frames()
+    }
+
+    #[inline]
+    fn receive(&mut self, pool: &mut Pool) -> Option<Arrival> {
+        if pool.idle() <= TRANSMIT_RESERVE || !self.receive.look() {
+            return None;
+        }
+        let mut frame = pool.take()?;
+        frame.set_len(MAX_FRAME);
+        let Some(Ok((len, checksums))) = self.receive.pop(&mut frame) else {
+            pool.give(frame);
+            return Some(Arrival::Malformed);
+        };
+        frame.set_len(len);
+        Some(Arrival::Frame(frame, checksums))
+    }
+
+    #[inline]
+    fn has_room(&mut self, _: usize) -> bool {
+        self.transmit.has_room(MAX_FRAME)
+    }
+
+    #[inline]
+    fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>) {
+        let mut offset = 0;
+        for part in parts {
+            self.transmit.write(offset, &part);
+            offset += part.len();
+            pool.give(part);
+        }
+        self.transmit.commit(len, Checksums::Good);
+    }
+
+    #[inline]
+    fn drain(&mut self, _: &mut Pool) {
+        if self.transmit.publish() {
+            // It fails only if the other end has gone, and then frames are lost as on a cut wire.
+            let _ = host::ring(self.peer);
+        }
+    }
+
+    #[inline]
+    fn refill(&mut self, _: &mut Pool) {
+        self.receive.release();
+    }
+
+    fn arm(&mut self) {
+        self.receive.release();
+        self.receive.arm(true);
+    }
+
+    fn disarm(&mut self) {
+        self.receive.arm(false);
+    }
+
+    fn held_until(&self) -> u64 {
+        self.transmit.held_until()
+    }
+
+    fn held(&self) -> usize {
+        0
+    }
+}

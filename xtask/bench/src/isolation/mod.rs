@@ -1,0 +1,45 @@
+//! `cargo xtask bench isolation`.
+
+mod fleet;
+mod load;
+mod mediation;
+
+use crate::testbed::Testbed;
+use crate::{Plan, report};
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use std::time::Duration;
+
+#[derive(Args)]
+pub struct Options {
+    /// What to measure
+    #[arg(default_values = ["limit", "rate", "instructions", "scale"])]
+    cases: Vec<Case>,
+    /// How long a round lasts
+    #[arg(long, default_value = "2", value_parser = crate::seconds)]
+    seconds: Duration,
+    #[command(flatten)]
+    pub plan: Plan,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Case {
+    /// Five servers, of which one has a rate
+    Limit,
+    /// Mediated requests a second, against direct ones
+    Rate,
+    /// The instructions of a mediated request, against a direct one's
+    Instructions,
+    /// The cost of a request with 64 mediated applications, against 4
+    Scale,
+}
+
+pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
+    report::heading();
+    options.cases.iter().try_for_each(|case| match case {
+        Case::Limit => mediation::limit(testbed, options),
+        Case::Rate => mediation::rate(testbed, options),
+        Case::Instructions => mediation::instructions(testbed, options),
+        Case::Scale => mediation::scale(testbed, options),
+    })
+}
