@@ -40,6 +40,9 @@ enum Command {
     Check {
         #[arg(value_name = "MANIFEST.toml")]
         manifest: PathBuf,
+        /// The state folder that it would run on [default: ~/.local/state/arrakis/default]
+        #[arg(long, value_name = "DIR")]
+        state: Option<PathBuf>,
     },
     /// Show what a running machine holds and has done
     Status(status::Options),
@@ -60,7 +63,7 @@ impl Command {
         match self {
             Self::Run(options) => return run::run(&options),
             Self::Vsa(options) => return vsa::run(&options),
-            Self::Check { manifest } => run::check(manifest)?,
+            Self::Check { manifest, state } => run::check(manifest, state)?,
             Self::Status(options) => status::show(&options)?,
             Self::Stop(Ending { target, grace }) => target.order(Order::Stop { grace })?,
             Self::Rate(rates) => rates.set()?,

@@ -5,10 +5,23 @@ use crate::plan::Plan;
 use crate::{state, vsa};
 use anyhow::Result;
 use arrakis_abi::grant::Grant;
-use arrakis_policy::placement::{self, Hardware};
+use arrakis_policy::placement::{self, Hardware, Placement, Refusal};
 
 /// The mediator's grant, if it is needed. It depends on the VSAs that the state folder already has.
 pub fn grant(plan: &Plan) -> Result<Option<Grant>> {
+    on_hardware(plan, |grants, hardware| {
+        Ok(placement::mediator_grant(grants, &placement::place(grants, hardware)?))
+    })
+}
+
+/// What the kernel will decide for each application, or why it will refuse.
+pub fn foresee(plan: &Plan) -> Result<Vec<Placement>> {
+    on_hardware(plan, |grants, hardware| {
+        placement::check_vsas(grants, hardware).and_then(|()| placement::place(grants, hardware))
+    })
+}
+
+fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refusal>) -> Result<T> {
     let (table, namespaces) = vsa::peek(&state::location(plan.state.as_deref())?);
     let hardware = Hardware {
         nic_functions: NIC_FUNCTIONS,
@@ -17,5 +30,5 @@ pub fn grant(plan: &Plan) -> Result<Option<Grant>> {
         table: &table,
     };
     let grants: Vec<_> = plan.applications.iter().map(|application| &application.grant).collect();
-    Ok(placement::mediator_grant(&grants, &placement::place(&grants, hardware)?))
+    Ok(decide(&grants, hardware)?)
 }

@@ -32,10 +32,11 @@ fn prepare(options: &Run, search: &Search) -> Result<(Plan, boot::Image)> {
     Ok((plan, image))
 }
 
-pub fn check(manifest: PathBuf) -> Result<()> {
-    let options = Run { manifest: Some(manifest), ..Run::default() };
+pub fn check(manifest: PathBuf, state: Option<PathBuf>) -> Result<()> {
+    let options = Run { manifest: Some(manifest), state, ..Run::default() };
     let (plan, image) = prepare(&options, &Search::from_environment()?)?;
-    let _ = std::io::stdout().write_all(plan.summary(image.machine_memory).as_bytes());
+    let summary = plan.summary(image.machine_memory, &crate::mediation::foresee(&plan)?);
+    let _ = std::io::stdout().write_all(summary.as_bytes());
     Ok(())
 }
 

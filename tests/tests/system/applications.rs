@@ -168,11 +168,21 @@ fn status_shows_what_each_holds_and_says() {
         "  vsic      direct, for cache\n",
         "  vsa       cache, writable, 1 GiB [library]\n",
         "tcp, services *:7070 [library]\n",
+        "    rate    1.25 MB/s (10 Mbit/s) [library]\n",
         "    tcp   LISTEN           0     511  0.0.0.0:6379          0.0.0.0:*\n",
     ] {
         assert!(text.contains(line), "no {line:?} in\n{text}");
     }
 
+    order(&sandbox, &["rate", "echo"]).refused(&["--network"]);
+    order(&sandbox, &["rate", "echo", "--network", "5mbps"]).refused(&["bits or bytes"]);
+    order(&sandbox, &["rate", "echo", "--network", "2MB/s", "--network", "3kpps"]).succeeded();
+    order(&sandbox, &["rate", "echo", "--storage", "none"]).succeeded();
+    let limit = once(&sandbox, "echo", |_| true).vnics[0].rate.clone().unwrap().rate;
+    assert_eq!(
+        (limit.bytes_per_second, limit.operations_per_second),
+        (Some(2_000_000), Some(3000))
+    );
     order(&sandbox, &["stop", "liar"]).succeeded();
 
     let watcher =
@@ -199,7 +209,15 @@ fn check_reads_a_manifest_as_run_would_and_boots_nothing() {
         clean.replace('\n', "\r\n").replace("10Mbit/s", "1.25 MB/s").replace("1GiB", "1024 m");
     assert_eq!(check(&format!("\u{feff}{untidy}")).succeeded(), summary);
 
-    let cases: [(&str, &str, &[&str]); 6] = [
+    let summary = check(&format!("{clean}enforce = true")).succeeded();
+    assert!(
+        summary.contains("  mediated  network, as the grant demands enforcement\n"),
+        "{summary}"
+    );
+
+    let cases: [(&str, &str, &[&str]); 8] = [
+        ("size = \"16MiB\"", "writable = false", &["store", "`key-value` does not exist"]),
+        ("name = \"echo\"", "name = 'mediator'", &["kept for the mediator"]),
         (
             "name = \"echo\"",
             "name = 'echo'\naddress = '10.0.2.16/24'",

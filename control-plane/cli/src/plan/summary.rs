@@ -5,15 +5,16 @@ use crate::rate::Limits;
 use crate::size::Size;
 use arrakis_abi::boot::Restart;
 use arrakis_abi::grant::{Quotas, Share};
+use arrakis_policy::placement::Placement;
 use std::path::PathBuf;
 
 impl Plan {
-    pub fn summary(&self, machine_memory: u64) -> String {
+    pub fn summary(&self, machine_memory: u64, placements: &[Placement]) -> String {
         let mut text =
             format!("machine\n  cpus      {}\n  memory    {}\n", self.cpus, Size(machine_memory));
-        for application in &self.applications {
+        for (application, &placement) in self.applications.iter().zip(placements) {
             text += &format!("\napplication {}\n", application.grant.name);
-            for (key, values) in application.rows() {
+            for (key, values) in application.rows(placement) {
                 if !values.is_empty() {
                     text += &format!("  {key:<9} {}\n", values.join("; "));
                 }
@@ -32,7 +33,7 @@ fn access(writable: bool) -> &'static str {
 }
 
 impl Application {
-    fn rows(&self) -> [(&'static str, Vec<String>); 14] {
+    fn rows(&self, placement: Placement) -> [(&'static str, Vec<String>); 15] {
         let grant = &self.grant;
         let Quotas { threads, processes, handles, pinned } = grant.quotas;
         let pinned = Size(pinned.min(grant.memory));
@@ -50,6 +51,8 @@ impl Application {
         });
         let rates = [("network", grant.rates.network), ("storage", grant.rates.storage)];
         let rates = rates.into_iter().filter(|(_, rate)| rate.is_limited());
+        let mediated = [("network", placement.network), ("storage", placement.storage)];
+        let mediated = mediated.into_iter().filter_map(|(kind, reason)| Some((kind, reason?)));
         let vsas = each(&grant.vsas, |vsa| {
             let size = if vsa.read_only { "read-only".into() } else { Size(vsa.size).to_string() };
             let mount = self.mounts.iter().find(|(name, _)| *name == vsa.name);
@@ -77,6 +80,7 @@ impl Application {
             ),
             ("rate", each(rates, |(kind, rate)| format!("{kind}, {}", Limits(rate)))),
             ("enforce", each(grant.enforce.then_some(true), |on| on.to_string())),
+            ("mediated", each(mediated, |(kind, reason)| format!("{kind}, as {reason}"))),
             ("vsa", vsas),
             ("export", each(grant.exports.iter().zip(&self.exported), share)),
             ("import", each(grant.imports.iter().zip(&self.imported), share)),
