@@ -1,5 +1,6 @@
 //! Waiting: poll briefly, then sleep.
 
+use crate::ringing::Ringing;
 use crate::system::{Monotonic, cpu_is_wanted};
 use arrakis_abi::Handle;
 use arrakis_abi::call::MAX_DOORBELLS;
@@ -58,6 +59,11 @@ pub trait Wake {
     fn rang(&self) {}
 
     fn disarm(&self) {}
+
+    /// Whether the ring itself is the work, so that whoever takes it for another must put it back.
+    fn is_only_a_ring(&self) -> bool {
+        false
+    }
 }
 
 /// Rings while its source has something to collect: a packet, or a completion.
@@ -75,6 +81,18 @@ impl Doorbell<'_> {
     /// A ring is a reason to look. The look may find nothing, as when a filter drops the packet.
     pub fn wait(&self, timeout: Option<Duration>) -> bool {
         wait_any(&[*self], timeout).is_some()
+    }
+
+    /// A future that is ready once the doorbell rings. It borrows nothing, and can go to another thread.
+    pub fn wait_async(self) -> impl Future<Output = ()> + Send + use<> {
+        if !self.0.has_work() {
+            let (doorbell, deadline) = self.0.arm();
+            if !self.0.has_work() {
+                return Ringing::Armed { doorbell, deadline, puts_back: self.0.is_only_a_ring() };
+            }
+        }
+        self.0.disarm();
+        Ringing::Rung
     }
 }
 

@@ -10,6 +10,7 @@
 //! | speak UDP and TCP | [`Network`] |
 //! | read and write storage at any offset | [`acquire_vsa`], [`assign_vsa`], [`Storage`] |
 //! | keep a durable log or queue | [`caladan`], on a [`Volume`] |
+//! | use a VSA through `std::io` | [`Cursor`] |
 //! | wake another application, or be woken | [`open_ringer`], [`open_doorbell`] |
 //! | limit a VIC's traffic | [`set_rate`] |
 //! | wait for any of these | [`create_doorbell`], [`set_wait_mode`] |
@@ -28,6 +29,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! Calls that block have twins whose names end in `_async`, which work under any executor.
+//!
 //! Every handle gives its resources back when dropped. None may be used in the child of a `fork`.
 
 #![warn(missing_docs)]
@@ -38,6 +41,7 @@ mod named;
 mod packets;
 mod rate;
 mod report;
+mod ringing;
 mod sockets;
 mod storage;
 mod system;
@@ -58,4 +62,4 @@ pub use packets::vnic::{Vnic, create_vnic, create_vnic_at};
 pub use rate::{Rate, Vic, set_rate};
 pub use sockets::{Event, Network, TcpListener, TcpStream, UdpSocket};
 pub use storage::volume::{Volume, Vsa, Vsic, acquire_vsa, assign_vsa, create_vsic, resize_vsa};
-pub use storage::{Completion, RequestId, Storage};
+pub use storage::{Completion, Cursor, RequestId, Storage};

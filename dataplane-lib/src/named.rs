@@ -60,6 +60,10 @@ impl Wake for NamedDoorbell {
         (self.doorbell.handle(), None)
     }
 
+    fn is_only_a_ring(&self) -> bool {
+        true
+    }
+
     fn rang(&self) {
         self.rung.set(true);
     }

@@ -16,7 +16,22 @@ pub fn all() -> Result<()> {
     for package in BARE {
         stage(&["--profile=bare", "--features=bare", "-p", package])?;
     }
-    stage(&["--release", "-p", "arrakis", "-p", "arrakis-examples", "-p", "arrakis-tests"])
+    let hosted = ["-parrakis", "-parrakis-examples", "-parrakis-tests", "-pdataplane-c", "--lib"];
+    stage(&[&["--release"], &hosted[..]].concat())?;
+    describe_c_library()
+}
+
+/// Makes the stage a prefix that pkg-config understands.
+fn describe_c_library() -> Result<()> {
+    let source = paths::workspace().join("dataplane-lib/c");
+    install(&source.join("include/dataplane.h"), "include")?;
+    let folder = paths::stage().join("lib/pkgconfig");
+    let text = fs::read_to_string(source.join("dataplane.pc"))?;
+    fs::create_dir_all(&folder)?;
+    Ok(fs::write(
+        folder.join("dataplane.pc"),
+        text.replace("@VERSION@", env!("CARGO_PKG_VERSION")),
+    )?)
 }
 
 pub fn benchmarks() -> Result<()> {
@@ -31,16 +46,23 @@ fn stage(selection: &[&str]) -> Result<()> {
     build.stdout(messages.try_clone()?).relay(Stream::Error, |line| !line.contains("Finished"))?;
     messages.rewind()?;
     for line in io::read_to_string(messages)?.lines() {
-        if let Some(built) = serde_json::from_str::<Value>(line)?["executable"].as_str() {
-            install(Path::new(built)).with_context(|| format!("cannot stage {built}"))?;
+        let message: Value = serde_json::from_str(line)?;
+        let built = match message["executable"].as_str() {
+            None if message["target"]["kind"][0] == "staticlib" => {
+                message["filenames"][0].as_str().zip(Some("lib"))
+            }
+            program => program.zip(Some("")),
+        };
+        if let Some((built, folder)) = built {
+            install(Path::new(built), folder).with_context(|| format!("cannot stage {built}"))?;
         }
     }
     Ok(())
 }
 
 /// Replaces by renaming, so that a run that is starting meanwhile never sees half a file.
-fn install(built: &Path) -> Result<()> {
-    let stage = paths::stage();
+fn install(built: &Path, folder: &str) -> Result<()> {
+    let stage = paths::stage().join(folder);
     let staged = stage.join(built.file_name().context("it has no name")?);
     let modified = fs::metadata(built)?.modified()?;
     if fs::metadata(&staged).and_then(|old| old.modified()).is_ok_and(|old| old == modified) {

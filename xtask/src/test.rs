@@ -10,7 +10,8 @@ use walkdir::WalkDir;
 
 /// With a filter, runs only the tests whose names hold it, and no lints.
 pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
-    let tools = Tools::set_up(&["redis-server", "redis-cli", "redis-benchmark", "sqlite3"])?;
+    let tools = Tools::set_up(&["redis-server", "redis-cli", "redis-benchmark", "sqlite3"])?
+        .with_pkg_config()?;
     if filter.is_none() && !system_only {
         lint()?;
     }
@@ -57,12 +58,13 @@ fn clippy() -> Result<()> {
 }
 
 fn c_warnings() -> Result<()> {
-    for folder in ["tests", "xtask"] {
+    for folder in ["examples", "tests", "xtask"] {
         for entry in WalkDir::new(paths::workspace().join(folder)) {
             let path = entry?.into_path();
             if path.extension().is_some_and(|end| end == "c") {
                 Command::new("cc")
-                    .args(["-Wall", "-Werror", "-D_GNU_SOURCE=", "-fsyntax-only"])
+                    .args(["-Wall", "-Werror", "-D_GNU_SOURCE=", "-fsyntax-only", "-I"])
+                    .arg(paths::workspace().join("dataplane-lib/c/include"))
                     .arg(path)
                     .run()?;
             }

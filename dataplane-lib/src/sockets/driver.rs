@@ -13,7 +13,8 @@ use arrakis_drivers::hal::Clock;
 use arrakis_net::{Config, Nanos};
 use arrakis_queue::{Nic, host};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::Waker;
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 use std::{io, mem};
@@ -29,6 +30,8 @@ const LINGER: Duration = Duration::from_secs(5);
 pub struct Driver {
     shared: Arc<Shared>,
     deputy: Option<JoinHandle<()>>,
+    /// Waits on behalf of tasks, from the first future on.
+    usher: OnceLock<Result<JoinHandle<()>, io::ErrorKind>>,
 }
 
 struct Shared {
@@ -76,7 +79,7 @@ impl Driver {
             let shared = Arc::clone(&shared);
             move || shared.deputize(reporter)
         })?;
-        Ok(Self { shared, deputy: Some(deputy) })
+        Ok(Self { shared, deputy: Some(deputy), usher: OnceLock::new() })
     }
 
     /// Runs a call that cannot block.
@@ -91,19 +94,50 @@ impl Driver {
         self.call(|state| state.stack.flush(nanos(Monotonic.now())));
     }
 
+    pub fn serve_tasks(&self) -> io::Result<()> {
+        let usher = self.usher.get_or_init(|| {
+            let shared = Arc::clone(&self.shared);
+            let spawned = thread::Builder::new().name("tasks".into()).spawn(move || shared.usher());
+            spawned.map_err(|error| error.kind())
+        });
+        usher.as_ref().map(drop).map_err(|&kind| kind.into())
+    }
+
     /// Repeats `attempt` on news for `key`, until it gives a value or `timeout` passes.
     pub fn wait<T>(
         &self,
         key: Key,
         timeout: Option<Duration>,
+        attempt: impl FnMut(&mut State) -> Option<T>,
+    ) -> Option<T> {
+        self.shared.wait(key, timeout, attempt)
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.wait(Key::EVENT, Some(LINGER), |state| state.stack.is_drained().then_some(()));
+        self.call(|state| state.stopping = true);
+        let threads = self.deputy.take().into_iter().chain(self.usher.take().and_then(Result::ok));
+        // Waking a task can drop the last socket, on the usher's own thread.
+        for other in threads.filter(|other| other.thread().id() != thread::current().id()) {
+            let _ = other.join();
+        }
+    }
+}
+
+impl Shared {
+    fn wait<T>(
+        &self,
+        key: Key,
+        timeout: Option<Duration>,
         mut attempt: impl FnMut(&mut State) -> Option<T>,
     ) -> Option<T> {
-        let shared = &*self.shared;
-        let mut state = shared.enter();
+        let mut state = self.enter();
         let first = attempt(&mut state);
         // With events left the program is coming back, and polling now would cut its burst short.
         if first.is_some() || timeout == Some(Duration::ZERO) && state.interests.has_events() {
-            shared.leave(&mut state);
+            self.leave(&mut state);
             return first;
         }
 
@@ -112,10 +146,10 @@ impl Driver {
         let (start, mut leads) = (now, false);
         let result = loop {
             state.stack.poll(nanos(now));
-            shared.spread_news(&mut state);
+            self.spread_news(&mut state);
             let result = attempt(&mut state).or_else(|| {
                 state.stack.idle(nanos(now));
-                shared.spread_news(&mut state);
+                self.spread_news(&mut state);
                 attempt(&mut state)
             });
             if result.is_some() || now >= end {
@@ -123,13 +157,13 @@ impl Driver {
             }
             leads |= !mem::replace(&mut state.has_leader, true);
             state = match (leads, spins(now - start)) {
-                (true, true) => shared.let_others_in(state),
-                (true, false) => shared.lead(state, key, end),
-                (false, _) => shared.follow(state, key, end - now),
+                (true, true) => self.let_others_in(state),
+                (true, false) => self.lead(state, key, end),
+                (false, _) => self.follow(state, key, end - now),
             };
             now = Monotonic.now();
         };
-        shared.leave(&mut state);
+        self.leave(&mut state);
         state.has_leader &= !leads;
         if !state.has_leader
             && let Some((_, successor)) = state.followers.pop()
@@ -138,19 +172,21 @@ impl Driver {
         }
         result
     }
-}
 
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.wait(Key::EVENT, Some(LINGER), |state| state.stack.is_drained().then_some(()));
-        self.shared.enter().stopping = true;
-        if let Some(deputy) = self.deputy.take() {
-            let _ = deputy.join();
+    /// The usher's life: it waits as one of the program's threads would, and wakes tasks.
+    fn usher(&self) {
+        let mut due = Vec::new();
+        let mut stopping = false;
+        while !stopping {
+            self.wait(Key::TASKS, None, |state| {
+                mem::swap(&mut state.interests.due_tasks, &mut due);
+                stopping = state.stopping;
+                (stopping || !due.is_empty()).then_some(())
+            });
+            due.drain(..).for_each(Waker::wake);
         }
     }
-}
 
-impl Shared {
     fn lock(&self) -> Guard<'_> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -187,6 +223,9 @@ impl Shared {
         }
         if state.interests.has_events() {
             self.wake(state, Key::EVENT);
+        }
+        if state.stopping || !state.interests.due_tasks.is_empty() {
+            self.wake(state, Key::TASKS);
         }
         if state.leader_asleep.is_some_and(|(_, until)| state.deadline() < until) {
             state.leader_asleep = None;

@@ -3,6 +3,7 @@
 use arrakis_net::Readiness;
 use std::collections::VecDeque;
 use std::mem;
+use std::task::Waker;
 
 /// What a thread waits for. A socket's key is also its token in the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +12,8 @@ pub struct Key(pub u64);
 impl Key {
     /// An event of any watched socket.
     pub const EVENT: Self = Self(u64::MAX);
+    /// Tasks that are to be woken.
+    pub const TASKS: Self = Self(u64::MAX - 1);
 }
 
 #[derive(Debug, Default)]
@@ -19,6 +22,7 @@ struct Entry {
     token: Option<u64>,
     happened: Readiness,
     is_queued: bool,
+    tasks: Vec<Waker>,
 }
 
 #[derive(Debug, Default)]
@@ -26,6 +30,8 @@ pub struct Interests {
     entries: Vec<Entry>,
     vacant: Vec<Key>,
     queue: VecDeque<Key>,
+    /// Waking or dropping one runs an executor's code, so neither is done under the lock.
+    pub due_tasks: Vec<Waker>,
 }
 
 impl Interests {
@@ -39,7 +45,15 @@ impl Interests {
     pub fn remove(&mut self, key: Key) {
         let entry = &mut self.entries[key.0 as usize];
         (entry.token, entry.happened) = (None, Readiness::empty());
+        self.due_tasks.append(&mut entry.tasks);
         self.vacant.push(key);
+    }
+
+    pub fn add_task(&mut self, key: Key, task: &Waker) {
+        let tasks = &mut self.entries[key.0 as usize].tasks;
+        if !tasks.iter().any(|other| other.will_wake(task)) {
+            tasks.push(task.clone());
+        }
     }
 
     /// Watches a socket, whose first event is whatever it is `ready` for already.
@@ -50,6 +64,7 @@ impl Interests {
 
     pub fn record(&mut self, key: Key, happened: Readiness) {
         let entry = &mut self.entries[key.0 as usize];
+        self.due_tasks.append(&mut entry.tasks);
         if entry.token.is_some() {
             entry.happened |= happened;
             if !mem::replace(&mut entry.is_queued, true) {

@@ -4,6 +4,7 @@ mod driver;
 mod interest;
 mod reporter;
 mod socket;
+mod tasks;
 mod tcp;
 mod udp;
 

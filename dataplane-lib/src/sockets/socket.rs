@@ -8,6 +8,7 @@ use arrakis_abi::filter::Protocol as Granted;
 use arrakis_net::{Error, Protocol, SocketId};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 #[derive(Debug)]
@@ -66,6 +67,22 @@ impl Socket {
         };
         let outcome = self.network.0.wait(self.key, self.timeout, attempt);
         outcome.unwrap_or(Err(Error::WouldBlock)).map_err(to_io)
+    }
+
+    /// Makes a call once. If it would block, the task is woken at the socket's next event.
+    pub fn poll<T>(
+        &self,
+        context: &Context,
+        call: impl FnOnce(&mut Stack, SocketId) -> Result<T, Error>,
+    ) -> Poll<io::Result<T>> {
+        self.network.0.serve_tasks()?;
+        self.network.0.call(|state| match call(&mut state.stack, self.id) {
+            Err(Error::WouldBlock | Error::InProgress | Error::Already) => {
+                state.interests.add_task(self.key, context.waker());
+                Poll::Pending
+            }
+            result => Poll::Ready(result.map_err(to_io)),
+        })
     }
 
     pub fn watch(&mut self, token: u64) {

@@ -8,11 +8,11 @@ const BACKLOG: usize = 4096;
 
 /// Accepts connections, of which up to 4,096 may be waiting. Made by [`Network::listen`].
 #[derive(Debug)]
-pub struct TcpListener(Socket);
+pub struct TcpListener(pub(super) Socket);
 
 /// A TCP connection. It does not delay small writes, and dropping it closes it in good order.
 #[derive(Debug)]
-pub struct TcpStream(Socket);
+pub struct TcpStream(pub(super) Socket);
 
 impl TcpListener {
     pub(super) fn new(network: &Network, port: u16) -> io::Result<Self> {

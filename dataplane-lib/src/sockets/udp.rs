@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 /// Sends and receives datagrams. Made by [`Network::bind`].
 #[derive(Debug)]
-pub struct UdpSocket(Socket);
+pub struct UdpSocket(pub(super) Socket);
 
 impl UdpSocket {
     pub(super) fn new(network: &Network, port: u16) -> io::Result<Self> {

@@ -1,13 +1,15 @@
 //! Reads, writes and flushes at any offset and length.
 
 mod contents;
+mod cursor;
 mod request;
 mod transfer;
 pub mod volume;
 
+pub use cursor::Cursor;
 pub use request::{Completion, RequestId};
 
-use crate::doorbell::{Source, Wake};
+use crate::doorbell::{Source, Wake, create_doorbell};
 use crate::rate::Limit;
 use crate::{Enforcer, Refusal};
 use arrakis_abi::Handle;
@@ -208,6 +210,20 @@ impl<D: Device> Storage<D> {
 impl Limit for Storage<Volume> {
     fn limit(&self, rate: Rate) -> Result<Enforcer, Refusal> {
         self.device.limit(rate)
+    }
+}
+
+impl Storage<Volume> {
+    /// [`wait`](Self::wait), as a future. Dropping it loses no completion.
+    pub async fn wait_async(&mut self) -> Option<Completion> {
+        loop {
+            match self.poll() {
+                None if !self.requests.numbers().is_empty() => {}
+                completion => return completion,
+            }
+            let ring = create_doorbell(self).wait_async();
+            ring.await;
+        }
     }
 }
 

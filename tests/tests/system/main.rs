@@ -8,6 +8,7 @@ mod devices;
 mod entry;
 mod file_oracle;
 mod kernel;
+mod linking;
 mod mediator;
 mod native;
 mod network;

@@ -17,6 +17,7 @@ fn probe(sandbox: &Sandbox, mode: &str, scenario: &str) -> Command {
         address = "10.0.2.15/24"
         ports = ["7/tcp", "7/udp"]
         memory = "256MiB"
+        doorbells = {{ wait = ["own"], ring = ["own"] }}
         vsa = [{{ name = "scratch", size = "8MiB" }}]"#
     );
     let manifest = sandbox.write("probe.toml", manifest);
@@ -170,10 +171,11 @@ fn the_trace_names_the_calls_to_the_control_plane() {
 }
 
 #[test]
-fn one_thread_serves_tcp_and_udp_in_every_wait_mode() {
-    for mode in MODES {
+fn one_thread_serves_tcp_and_udp_in_every_wait_mode_and_under_tokio() {
+    let with_events = MODES.map(|mode| (mode, "echo"));
+    for (mode, scenario) in with_events.into_iter().chain([("adaptive", "echo-in-tasks")]) {
         let sandbox = Sandbox::new();
-        let machine = probe(&sandbox, mode, "echo").start();
+        let machine = probe(&sandbox, mode, scenario).start();
         let address = machine.published("7/tcp");
         machine.wait_for("serving");
         assert_echoes_datagrams(machine.published("7/udp"));

@@ -65,6 +65,14 @@ pub const PROGRAMS: Bundle = Bundle {
     ],
 };
 
+pub const PKG_CONFIG: Bundle = Bundle {
+    name: "pkg-config",
+    backports: false,
+    packages: &["pkgconf-bin"],
+    data: &[],
+    commands: &[("usr/bin/pkgconf", "")],
+};
+
 /// The kernel of the guest that the benchmarks compare us with.
 pub const LINUX: Bundle = Bundle {
     name: "linux",

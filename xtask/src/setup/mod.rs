@@ -5,7 +5,7 @@ mod apt;
 pub mod bundle;
 
 use anyhow::{Result, ensure};
-use bundle::{PROGRAMS, QEMU};
+use bundle::{PKG_CONFIG, PROGRAMS, QEMU};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
@@ -43,6 +43,18 @@ impl Tools {
         }
         let qemu = qemu.unwrap_or_else(|| QEMU_COMMAND.into());
         Ok(Self { qemu, sysroot, path: env::join_paths(path)? })
+    }
+
+    /// Adds what the tests of the C library need.
+    pub fn with_pkg_config(mut self) -> Result<Self> {
+        if is_debian_12() {
+            bundle::ensure(&[&PKG_CONFIG])?;
+            self.path =
+                env::join_paths(env::split_paths(&self.path).chain([PKG_CONFIG.commands()]))?;
+        } else {
+            ensure!(is_installed("pkgconf"), "install pkgconf with your package manager");
+        }
+        Ok(self)
     }
 
     /// Tells `command` where the tools are.

@@ -9,6 +9,7 @@ mod intruder;
 mod packets;
 mod sockets;
 mod storage;
+mod tasks;
 
 use dataplane_lib::{WaitMode, set_wait_mode};
 
@@ -27,6 +28,7 @@ fn main() -> Outcome {
         "obey" => agent::obey()?,
         "packets" => packets::send_to_self()?,
         "echo" => sockets::echo()?,
+        "echo-in-tasks" => tasks::echo()?,
         "write-and-doze" => sockets::write_and_doze()?,
         "talk-to-self" => sockets::talk_to_self()?,
         "scribble" => storage::scribble()?,

@@ -11,7 +11,7 @@ use std::time::Duration;
 const LISTENER: u64 = 0;
 const DATAGRAMS: u64 = 1;
 
-fn network() -> Result<Network, Box<dyn std::error::Error>> {
+pub fn network() -> Result<Network, Box<dyn std::error::Error>> {
     let queue = create_vnic()?.queue(0)?;
     let flags = Flags::RECEIVE | Flags::TRANSMIT | Flags::TCP | Flags::UDP;
     assign_filter(&queue, &create_filter(flags, &[], &[])?)?;
