@@ -32,7 +32,7 @@ impl Filter {
 pub enum Protocol {
     Tcp,
     Udp,
-    /// Any other protocol over IP, by its number.
+    /// Any other protocol over IPv4 or IPv6, by its number.
     Ip(u8),
     /// Every frame of one EtherType. IPv4's holds all that IPv4 carries.
     Ethernet(u16),
@@ -59,11 +59,13 @@ impl Protocol {
 pub mod ether_type {
     pub const IPV4: u16 = 0x0800;
     pub const ARP: u16 = 0x0806;
+    pub const IPV6: u16 = 0x86dd;
 
-    /// Whether an application may send it. A length (for LLC), a VLAN tag or an MPLS label would hide the
-    /// addresses behind it, no grant has an IPv6 address, and MAC control would pause the whole port.
+    /// Whether an application may send it unexamined, and name it in a filter. A length (for LLC), a VLAN
+    /// tag or an MPLS label would hide the addresses behind it, IPv6 goes by the protocols that it carries,
+    /// and MAC control would pause the whole port.
     pub fn is_grantable(kind: u16) -> bool {
-        !matches!(kind, ..0x0600 | 0x8100 | 0x88a8 | 0x9100 | 0x8847 | 0x8848 | 0x86dd | 0x8808)
+        !matches!(kind, ..0x0600 | 0x8100 | 0x88a8 | 0x9100 | 0x8847 | 0x8848 | IPV6 | 0x8808)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::filter::{PortRange, Protocol};
 use alloc::{string::String, vec::Vec};
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv6Addr};
 use serde::{Deserialize, Serialize};
 
 /// The ports that every application may use for the connections it opens.
@@ -31,11 +31,26 @@ pub struct Grant {
     pub imports: Vec<Share>,
 }
 
+/// One VNIC's place on the link. Its IPv4 address names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub ip: IpAddr,
     pub prefix_len: u8,
     pub gateway: Option<IpAddr>,
+    pub ipv6: Option<Ipv6Address>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ipv6Address {
+    pub ip: Ipv6Addr,
+    pub prefix_len: u8,
+    pub gateway: Option<Ipv6Addr>,
+}
+
+impl Address {
+    pub fn ips(self) -> impl Iterator<Item = IpAddr> + Clone {
+        [Some(self.ip), self.ipv6.map(|ipv6| ipv6.ip.into())].into_iter().flatten()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use crate::board::Board;
 use crate::edge::{Control, Wire};
 use crate::rota::{Lane, Rota, Round, Served, entry};
 use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
-use arrakis_abi::filter::ether_type::{ARP, IPV4};
+use arrakis_abi::filter::ether_type::{ARP, IPV4, IPV6};
 use arrakis_abi::mediator::{Reach, Slot, TRANSMIT_RING, Vic};
 use arrakis_abi::rules::{Direction, Rules};
 use arrakis_abi::{Error, Handle};
@@ -37,7 +37,7 @@ struct Port {
 #[derive(Default)]
 struct Ports {
     by_slot: Vec<Option<Box<Port>>>,
-    by_address: BTreeMap<u32, Slot>,
+    by_address: BTreeMap<IpAddr, Slot>,
     /// Those that have frames to be shown.
     receivers: Vec<Slot>,
 }
@@ -73,14 +73,14 @@ impl<W: Wire> Network<W> {
         now: u64,
     ) -> Result<(), Error> {
         let Reach::Network { address, filters } = &vic.reach else { return Ok(()) };
-        if let (Some((memory, len)), IpAddr::V4(ip)) = (vic.memory, address.ip) {
+        if let Some((memory, len)) = vic.memory {
             self.close(slot);
             let rings = control.map(memory, len)?;
             let receive = Producer::new(rings.part(TRANSMIT_RING, rings.size() - TRANSMIT_RING));
             let rules = Rules::new(*address, self.wire.mac(), control.grant(vic.app)?);
             let port = Port { rules, receive, memory };
             *entry(&mut self.ports.by_slot, slot) = Some(Box::new(port));
-            self.ports.by_address.insert(ip.to_bits(), slot);
+            self.ports.by_address.extend(address.ips().map(|ip| (ip, slot)));
             self.rota.open(slot, vic.app, Consumer::new(rings.part(0, TRANSMIT_RING)));
             // An earlier mediator may have died just before it rang.
             control.ring(memory);
@@ -174,9 +174,12 @@ impl Ports {
     /// Gives a frame to the VNICs that it is for.
     #[inline]
     fn deliver(&mut self, frame: &[u8], checksums: Checksums, sender: Option<Slot>) {
-        let word = |at: usize| Some(u32::from_be_bytes(*frame.get(at..)?.first_chunk()?));
+        let word = |at: usize| Some(IpAddr::from(*frame.get(at..)?.first_chunk::<4>()?));
         let (to, may_be_for_all) = match ether_type(frame) {
             Some(IPV4) => (word(30), true),
+            Some(IPV6) => {
+                (frame.get(38..).and_then(<[u8]>::first_chunk::<16>).map(|&ip| ip.into()), true)
+            }
             // An announcement asks for the sender's own address.
             Some(ARP) if word(28) == word(38) => (None, true),
             Some(ARP) => (word(38), false),
@@ -197,11 +200,9 @@ impl Ports {
         match owner {
             Some(&slot) => offer(slot),
             None if may_be_for_all && is_for_many(frame) => {
-                self.by_address
-                    .values()
-                    .copied()
-                    .filter(|&slot| Some(slot) != sender)
-                    .for_each(offer);
+                // Each VNIC has one IPv4 address, and so is offered the frame once.
+                let all = self.by_address.iter().filter(|(ip, _)| ip.is_ipv4());
+                all.map(|(_, &slot)| slot).filter(|&slot| Some(slot) != sender).for_each(offer);
             }
             None => {}
         }
@@ -216,7 +217,7 @@ fn ether_type(frame: &[u8]) -> Option<u16> {
 /// Nothing else says which VNIC it is from.
 #[inline]
 fn is_ip_or_arp(frame: &[u8]) -> bool {
-    matches!(ether_type(frame), Some(IPV4 | ARP))
+    matches!(ether_type(frame), Some(IPV4 | IPV6 | ARP))
 }
 
 #[inline]

@@ -3,7 +3,7 @@
 use crate::mac_address;
 use arrakis_abi::Error;
 use arrakis_abi::filter::{AddressRange, Endpoint, Filter, PortRange, Protocol, ether_type};
-use arrakis_abi::grant::{EPHEMERAL_PORTS, Grant};
+use arrakis_abi::grant::{Address, EPHEMERAL_PORTS, Grant};
 use core::net::IpAddr;
 
 /// The most peers, and the most services, in one filter.
@@ -15,12 +15,14 @@ pub fn check(grant: &Grant, filter: &Filter) -> Result<(), Error> {
         return Err(Error::Invalid);
     }
     let own = || grant.addresses.iter().map(|address| address.ip);
-    let owns = |range: AddressRange| match (range.first, range.last) {
-        (IpAddr::V4(first), IpAddr::V4(last)) => {
-            own().filter(|&ip| range.contains(ip)).count() as u64
-                > u64::from(last.to_bits() - first.to_bits())
-        }
-        _ => false,
+    let owns = |range: AddressRange| {
+        let steps = match (range.first, range.last) {
+            (IpAddr::V4(first), IpAddr::V4(last)) => (last.to_bits() - first.to_bits()).into(),
+            (IpAddr::V6(first), IpAddr::V6(last)) => last.to_bits() - first.to_bits(),
+            _ => return false,
+        };
+        let all = grant.addresses.iter().flat_map(|address| address.ips());
+        all.filter(|&ip| range.contains(ip)).count() as u128 > steps
     };
     let is_granted = |service: &Endpoint| {
         service.mac.is_none_or(|mac| own().any(|ip| mac_address(ip) == mac))
@@ -65,24 +67,28 @@ fn listed(ends: &[Endpoint]) -> &[Endpoint] {
 }
 
 /// The services of a filter that the VNIC for `address` can have.
-pub fn services_at(filter: &Filter, address: IpAddr) -> impl Iterator<Item = &Endpoint> + Clone {
+pub fn services_at(filter: &Filter, address: Address) -> impl Iterator<Item = &Endpoint> + Clone {
     listed(&filter.services).iter().filter(move |service| {
-        service.mac.is_none_or(|mac| mac == mac_address(address))
-            && service.addresses.is_none_or(|range| range.contains(address))
+        service.mac.is_none_or(|mac| mac == mac_address(address.ip))
+            && service.addresses.is_none_or(|range| address.ips().any(|ip| range.contains(ip)))
     })
 }
 
 /// Whether steering by MAC address is all that a filter needs: it receives everything for `address`, and
 /// the grant leaves no port out.
-pub fn is_whole_address(grant: &Grant, filter: &Filter, address: IpAddr) -> bool {
+pub fn is_whole_address(grant: &Grant, filter: &Filter, address: Address) -> bool {
     filter.protocol.is_none()
         && listed(&filter.peers).contains(&Endpoint::ANY)
-        && services_at(filter, address).any(|service| service.ports.is_none())
+        && address.ips().all(|ip| {
+            services_at(filter, address).any(|service| {
+                service.ports.is_none() && service.addresses.is_none_or(|range| range.contains(ip))
+            })
+        })
         && covers(grant, None, PortRange { first: 1, ..PortRange::ALL })
 }
 
 /// Whether the VNIC for `address` could receive a packet that matches both of two checked filters.
-pub fn overlap(one: &Filter, other: &Filter, address: IpAddr) -> bool {
+pub fn overlap(one: &Filter, other: &Filter, address: Address) -> bool {
     let protocol = match (one.protocol, other.protocol) {
         (None, narrower) | (narrower, None) => narrower,
         (Some(wider), Some(narrower)) if wider.holds(narrower) => Some(narrower),

@@ -2,8 +2,8 @@
 
 use crate::{MAX_NAME, is_valid_name};
 use alloc::{string::String, vec::Vec};
-use arrakis_abi::grant::{Address, Grant, Quotas, VsaGrant};
-use core::net::{IpAddr, Ipv4Addr};
+use arrakis_abi::grant::{Address, Grant, Ipv6Address, Quotas, VsaGrant};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 pub const MAX_ADDRESSES: usize = 16;
 pub const MAX_PORT_RANGES: usize = 256;
@@ -34,7 +34,7 @@ pub enum Fault {
     TooLong,
     #[error("its quota of {0} is 0, with which nothing runs")]
     NoQuota(&'static str),
-    #[error("{0} is an IPv6 address, and only IPv4 is supported")]
+    #[error("{0} is an IPv6 address, which a VNIC has only beside an IPv4 one")]
     Ipv6(IpAddr),
     #[error("{0}/{1} is not the address of a host")]
     NotAHost(IpAddr, u8),
@@ -85,7 +85,7 @@ impl<'a> Granted<'a> {
             return Err(Fault::SameName);
         }
         self.names.push(&grant.name);
-        for ip in grant.addresses.iter().map(|address| address.ip) {
+        for ip in grant.addresses.iter().flat_map(|address| address.ips()) {
             if let Some(&(_, owner)) = self.addresses.iter().find(|(taken, _)| *taken == ip) {
                 return Err(Fault::AddressTaken(ip, owner.into()));
             }
@@ -178,9 +178,26 @@ fn check_address(address: &Address) -> Result<(), Fault> {
     if address.prefix_len > 32 || !is_host(ip) {
         return Err(Fault::NotAHost(address.ip, address.prefix_len));
     }
+    address.ipv6.iter().try_for_each(check_ipv6)?;
     match address.gateway {
         None => Ok(()),
         Some(IpAddr::V4(gateway)) if gateway != ip && is_host(gateway) => Ok(()),
         Some(gateway) => Err(Fault::Gateway(gateway)),
+    }
+}
+
+fn check_ipv6(&Ipv6Address { ip, prefix_len, gateway }: &Ipv6Address) -> Result<(), Fault> {
+    // The addresses that start with a zero byte are the unspecified one, loopback, and IPv4's.
+    let is_host = |other: Ipv6Addr| other.octets()[0] != 0 && !other.is_multicast();
+    let is_on_link = |other: Ipv6Addr| {
+        other.is_unicast_link_local()
+            || (other.to_bits() ^ ip.to_bits()).leading_zeros() >= prefix_len.into()
+    };
+    if prefix_len > 128 || !is_host(ip) {
+        return Err(Fault::NotAHost(ip.into(), prefix_len));
+    }
+    match gateway.filter(|&gateway| gateway == ip || !is_host(gateway) || !is_on_link(gateway)) {
+        Some(gateway) => Err(Fault::Gateway(gateway.into())),
+        None => Ok(()),
     }
 }

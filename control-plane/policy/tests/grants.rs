@@ -21,7 +21,12 @@ fn ports(first: u16, last: u16) -> PortRange {
 fn granted(name: &str, address: &str) -> Grant {
     Grant {
         name: name.into(),
-        addresses: vec![Address { ip: ip(address), prefix_len: 24, gateway: Some(ip("10.0.2.2")) }],
+        addresses: vec![Address {
+            ip: ip(address),
+            prefix_len: 24,
+            gateway: Some(ip("10.0.2.2")),
+            ipv6: None,
+        }],
         ports: vec![(Protocol::Tcp, ports(90, 99)), (Protocol::Tcp, ports(80, 89))],
         vsas: vec![VsaGrant { name: name.into(), size: 4096, read_only: false }],
         memory: 1 << 20,
@@ -231,9 +236,47 @@ fn two_filters_overlap_exactly_when_some_frame_matches_both() {
             rules
         });
         assert_eq!(
-            filter::overlap(&filters[0], &filters[1], address.ip),
+            filter::overlap(&filters[0], &filters[1], address),
             frames.iter().any(|frame| rules.iter().all(|one| one.allow(Direction::Receive, frame))),
             "{filters:?}"
         );
     }
+}
+
+fn dual(name: &str, ipv4: &str, ipv6: &str, gateway: Option<&str>) -> Grant {
+    let (ip, gateway) = (ipv6.parse().unwrap(), gateway.map(|text| text.parse().unwrap()));
+    let mut grant = granted(name, ipv4);
+    grant.addresses[0].ipv6 = Some(arrakis_abi::grant::Ipv6Address { ip, prefix_len: 64, gateway });
+    grant
+}
+
+#[test]
+fn an_ipv6_address_is_one_hosts_alone() {
+    let first = dual("a", "10.0.2.15", "fd00::15", Some("fe80::1"));
+    let fault = |address, gateway| {
+        let second = dual("b", "10.0.2.16", address, gateway);
+        grant::check([&first, &second]).err().map(|error| error.fault)
+    };
+    assert_eq!(fault("fd00::16", Some("fd00::1")), None);
+    assert_eq!(fault("fd00::15", None), Some(Fault::AddressTaken(ip("fd00::15"), "a".into())));
+    for address in ["::", "::1", "::ffff:10.0.2.16", "ff02::1"] {
+        assert_eq!(fault(address, None), Some(Fault::NotAHost(ip(address), 64)));
+    }
+    for gateway in ["fd00::16", "fd01::1"] {
+        assert_eq!(fault("fd00::16", Some(gateway)), Some(Fault::Gateway(ip(gateway))));
+    }
+}
+
+#[test]
+fn a_filter_may_name_only_its_own_ipv6_address() {
+    let grant = dual("a", "10.0.2.15", "fd00::15", None);
+    let at = |first, last| {
+        let addresses = Some(AddressRange { first: ip(first), last: ip(last) });
+        Filter { services: vec![Endpoint { addresses, ..Endpoint::ANY }], ..Filter::EVERYTHING }
+    };
+    let (four, six) = (at("10.0.2.15", "10.0.2.15"), at("fd00::15", "fd00::15"));
+    assert_eq!(filter::check(&grant, &six), Ok(()));
+    assert_eq!(filter::check(&grant, &at("fd00::15", "fd00::16")), Err(Error::Denied));
+    assert!(filter::overlap(&six, &Filter::EVERYTHING, grant.addresses[0]));
+    assert!(!filter::overlap(&six, &four, grant.addresses[0]));
 }

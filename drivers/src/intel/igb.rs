@@ -33,6 +33,7 @@ const IVAR: usize = 0x1700;
 const QDE: usize = 0x2408;
 const DTXSWC: usize = 0x3500;
 const RXCSUM: usize = 0x5000;
+const MTA: usize = 0x5200;
 const RAL: usize = 0x5400;
 const RAH: usize = 0x5404;
 const MRQC: usize = 0x5818;
@@ -67,6 +68,7 @@ const MRQC_POOLS: u32 = 3;
 const VT_CTL_NO_DEFAULT_POOL: u32 = 1 << 29;
 const VT_CTL_REPLICATE: u32 = 1 << 30;
 const VMOLR_UNTAGGED: u32 = 1 << 24;
+const VMOLR_MULTICAST: u32 = 1 << 25;
 const VMOLR_BROADCAST: u32 = 1 << 27;
 const VMOLR_STRIP_CRC: u32 = 1 << 31;
 
@@ -109,6 +111,8 @@ impl<R: Mmio> PhysicalFunction<R> {
         pf.write(VFRE, 0);
         pf.write(VFTE, 0);
         (0..MAX_VFS.into()).for_each(|vf| pf.close(vf));
+        // IPv6 asks for a neighbour by multicast, so a VF hears every group, as it hears broadcasts.
+        (0..128).for_each(|word| pf.write(MTA + 4 * word, u32::MAX));
         pf.set_bits(RXCSUM, RXCSUM_IP_AND_TRANSPORT, true);
         pf.write(RCTL, RCTL_ENABLE | RCTL_BROADCAST | RCTL_STRIP_CRC);
         pf.set_bits(TCTL, TCTL_ENABLE | TCTL_PAD, true);
@@ -130,10 +134,10 @@ impl<R: Mmio> PhysicalFunction<R> {
         self.set_bits(VFTE, 1 << vf, true);
     }
 
-    /// Whether an open VF gets broadcasts and the frames for its MAC address.
+    /// Whether an open VF gets broadcasts, multicasts and the frames for its MAC address.
     pub fn set_receiving(&self, vf: usize, receiving: bool) {
         self.set_bits(RAH + 8 * vf, RAH_FIRST_POOL << vf, receiving);
-        self.set_bits(VMOLR + 4 * vf, VMOLR_BROADCAST, receiving);
+        self.set_bits(VMOLR + 4 * vf, VMOLR_BROADCAST | VMOLR_MULTICAST, receiving);
     }
 
     /// Stops a VF's queues, and scrubs what a function-level reset would leave of its owner.

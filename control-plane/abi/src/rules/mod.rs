@@ -1,5 +1,7 @@
 //! Filters applied to frames, for whoever does what the card cannot: the mediator, or the library.
 
+mod ipv6;
+
 use crate::filter::{Endpoint, Filter, Protocol, ether_type};
 use crate::grant::{Address, Grant};
 use alloc::vec::Vec;
@@ -31,7 +33,7 @@ pub struct Rules {
 #[derive(Clone, Copy)]
 struct End {
     mac: [u8; 6],
-    address: Option<Ipv4Addr>,
+    address: Option<IpAddr>,
     port: Port,
 }
 
@@ -46,7 +48,7 @@ enum Port {
 
 impl Rules {
     /// No byte of a frame past these decides its fate.
-    pub const HEADERS: usize = ETHERNET_HEADER + 60 + 4;
+    pub const HEADERS: usize = ETHERNET_HEADER + ipv6::HEADERS;
 
     pub fn new(address: Address, mac: [u8; 6], grant: Grant) -> Self {
         Self { address, mac, grant, receive: Vec::new(), transmit: Vec::new() }
@@ -66,7 +68,8 @@ impl Rules {
         self.transmit.clear();
     }
 
-    /// Whether the frame whose headers are in `start` may pass. ARP passes wherever anything may.
+    /// Whether the frame whose headers are in `start` may pass. ARP and IPv6's neighbour
+    /// discovery pass wherever anything may.
     #[inline]
     pub fn allow(&self, direction: Direction, start: &[u8]) -> bool {
         let Some((protocol, source, destination)) = parse(start) else { return false };
@@ -74,9 +77,11 @@ impl Rules {
             Direction::Receive => (&self.receive, source, destination),
             Direction::Transmit => (&self.transmit, destination, source),
         };
+        let packet = &start[ETHERNET_HEADER..];
+        let is_ipv6 = matches!(service.address, Some(IpAddr::V6(_)));
         let is_ours = match direction {
             Direction::Receive => service.address.is_none_or(|to| self.hears(to)),
-            Direction::Transmit => self.is_sender(protocol, service, &start[ETHERNET_HEADER..]),
+            Direction::Transmit => self.is_sender(protocol, service, packet),
         };
         let is_granted = match service.port {
             Port::Number(port) => self.grant.allows_port(protocol, port),
@@ -84,14 +89,22 @@ impl Rules {
         };
         let matches = |filter: &Filter| {
             protocol == Protocol::Ethernet(ether_type::ARP)
+                || is_ipv6 && ipv6::is_discovery(packet)
                 || filter.protocol.is_none_or(|wanted| wanted.holds(protocol))
+                    && !(is_ipv6 && filter.protocol == Some(Protocol::IPV4))
                     && peer.is_among(&filter.peers)
                     && service.is_among(&filter.services)
         };
         is_ours && is_granted && filters.iter().any(matches)
     }
 
-    fn hears(&self, address: Ipv4Addr) -> bool {
+    fn hears(&self, address: IpAddr) -> bool {
+        let IpAddr::V4(address) = address else {
+            return self
+                .address
+                .ipv6
+                .is_some_and(|own| address == own.ip || address.is_multicast());
+        };
         let hosts = u32::MAX.checked_shr(self.address.prefix_len.into()).unwrap_or(0);
         let is_for = |ip: Ipv4Addr| ip == address || ip.to_bits() | hosts == address.to_bits();
         matches!(self.address.ip, IpAddr::V4(ip) if is_for(ip))
@@ -104,7 +117,11 @@ impl Rules {
             && match protocol {
                 Protocol::Ethernet(ether_type::ARP) => self.is_arp_sender(payload),
                 Protocol::Ethernet(kind) => ether_type::is_grantable(kind),
-                _ => source.address.is_some_and(|ip| self.address.ip == ip),
+                _ if source.address == Some(self.address.ip) => true,
+                _ => self.address.ipv6.is_some_and(|own| {
+                    source.address == Some(own.ip.into())
+                        && ipv6::speaks_only_for(payload, own.ip, self.mac)
+                }),
             }
     }
 
@@ -121,7 +138,7 @@ impl End {
         let matches = |endpoint: &Endpoint| {
             endpoint.mac.is_none_or(|mac| mac == self.mac)
                 && (endpoint.addresses)
-                    .is_none_or(|range| self.address.is_some_and(|ip| range.contains(ip.into())))
+                    .is_none_or(|range| self.address.is_some_and(|ip| range.contains(ip)))
                 && endpoint.ports.is_none_or(|ports| match self.port {
                     Port::Number(port) => ports.contains(port),
                     Port::None => false,
@@ -139,6 +156,9 @@ fn parse(frame: &[u8]) -> Option<(Protocol, End, End)> {
     let (&from, rest) = rest.split_first_chunk()?;
     let (&kind, packet) = rest.split_first_chunk()?;
     let kind = u16::from_be_bytes(kind);
+    if kind == ether_type::IPV6 {
+        return ipv6::parse(packet, [from, to]);
+    }
     if kind != ether_type::IPV4 {
         let end = |mac| End { mac, address: None, port: Port::None };
         return Some((Protocol::Ethernet(kind), end(from), end(to)));
@@ -161,7 +181,7 @@ fn parse(frame: &[u8]) -> Option<(Protocol, End, End)> {
     };
     let end = |mac, at: usize, port| {
         let address = Ipv4Addr::new(header[at], header[at + 1], header[at + 2], header[at + 3]);
-        End { mac, address: Some(address), port }
+        End { mac, address: Some(address.into()), port }
     };
     Some((protocol, end(from, 12, ports[0]), end(to, 16, ports[1])))
 }

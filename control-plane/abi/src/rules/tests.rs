@@ -1,6 +1,7 @@
 use super::Direction::{Receive, Transmit};
 use super::*;
 use crate::filter::PortRange;
+use crate::grant::Ipv6Address;
 use alloc::vec;
 
 const MAC: [u8; 6] = [2, 0x41, 10, 0, 2, 15];
@@ -14,7 +15,7 @@ const UDP: u8 = 17;
 
 /// Rules under a grant of UDP ports 7 to 9.
 fn rules(filters: impl IntoIterator<Item = Filter>) -> Rules {
-    let address = Address { ip: US.into(), prefix_len: 24, gateway: None };
+    let address = Address { ip: US.into(), prefix_len: 24, gateway: None, ipv6: None };
     let ports = vec![(Protocol::Udp, PortRange { first: 7, last: 9 })];
     let grant = Grant { name: "test".into(), addresses: vec![address], ports, ..Grant::default() };
     let mut rules = Rules::new(address, MAC, grant);
@@ -122,4 +123,83 @@ fn headers_that_end_early_are_refused() {
         whole[14] = first_byte;
         assert_eq!(rules.allow(Receive, &whole), first_byte == 0x45);
     }
+}
+
+const US_6: [u8; 16] = [0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x15];
+const PEER_6: [u8; 16] = [0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2];
+const ICMP_6: u8 = 58;
+
+fn dual_rules(filter: Filter) -> Rules {
+    let mut rules = rules([filter]);
+    rules.address.ipv6 = Some(Ipv6Address { ip: US_6.into(), prefix_len: 64, gateway: None });
+    rules
+}
+
+fn frame_6(protocol: u8, from: [u8; 16], to: [u8; 16], payload: &[&[u8]]) -> Vec<u8> {
+    let payload = payload.concat();
+    let header = [0x86, 0xdd, 0x60, 0, 0, 0, 0, payload.len() as u8, protocol, 255];
+    [&MAC[..], &MAC, &header, &from, &to, &payload].concat()
+}
+
+/// Judges a frame, and checks that its headers alone get the same verdict.
+fn judge(rules: &Rules, direction: Direction, frame: &[u8]) -> bool {
+    let verdict = rules.allow(direction, frame);
+    assert_eq!(rules.allow(direction, &frame[..frame.len().min(Rules::HEADERS)]), verdict);
+    verdict
+}
+
+#[test]
+fn ipv6_stays_within_the_grant() {
+    let (all, ports) = (dual_rules(Filter::EVERYTHING), |port: u8| [0, port, 0, port, 0, 0, 0, 0]);
+    let sent = |from, port| frame_6(UDP, from, PEER_6, &[&ports(port)]);
+    let received = |to, port| frame_6(UDP, PEER_6, to, &[&ports(port)]);
+    assert!(judge(&all, Transmit, &sent(US_6, 9)) && judge(&all, Receive, &received(US_6, 9)));
+    assert!(!judge(&all, Transmit, &sent(US_6, 10)) && !judge(&all, Receive, &received(US_6, 10)));
+    assert!(
+        !judge(&all, Transmit, &sent(PEER_6, 9)) && !judge(&all, Receive, &received(PEER_6, 9))
+    );
+    assert!(!judge(&all, Transmit, &sent(Ipv4Addr::from(US).to_ipv6_mapped().octets(), 9)));
+    assert!((0..58).all(|len| !all.allow(Transmit, &sent(US_6, 9)[..len])));
+
+    let only_ipv4 = Filter { protocol: Some(Protocol::IPV4), ..Filter::EVERYTHING };
+    for rules in [rules([Filter::EVERYTHING]), dual_rules(only_ipv4), dual_rules(echo())] {
+        assert!(
+            !judge(&rules, Transmit, &sent(US_6, 9)) && !judge(&rules, Receive, &received(US_6, 9))
+        );
+    }
+}
+
+#[test]
+fn no_ipv6_header_hides_a_port() {
+    let all = dual_rules(Filter::EVERYTHING);
+    let behind = |header, next, place, port| {
+        let extension = [next, 0, 0, place, 0, 0, 0, 0];
+        judge(&all, Transmit, &frame_6(header, US_6, PEER_6, &[&extension, &[0, port, 0, 1]]))
+    };
+    assert!([0, 43, 51, 60].into_iter().all(|header| !behind(header, UDP, 0, 10)));
+    assert!(behind(44, UDP, 1, 9) && behind(44, UDP, 8, 10));
+    assert!(!behind(44, UDP, 1, 10) && !behind(44, UDP, 7, 10) && !behind(44, 60, 1, 9));
+}
+
+#[test]
+fn neighbours_are_told_only_the_truth() {
+    let send = |rules: &Rules, protocol, payload: &[&[u8]]| {
+        judge(rules, Transmit, &frame_6(protocol, US_6, PEER_6, payload))
+    };
+    let [ask, tell] = [135, 136].map(|kind| [kind, 0, 0, 0, 0, 0, 0, 0]);
+    let (narrow, all) = (dual_rules(echo()), dual_rules(Filter::EVERYTHING));
+    assert!(send(&narrow, ICMP_6, &[&ask, &PEER_6, &[1, 1], &MAC]));
+    assert!(send(&narrow, ICMP_6, &[&tell, &US_6, &[2, 1], &MAC]));
+    assert!(send(&all, ICMP_6, &[&[128; 8]]) && !send(&narrow, ICMP_6, &[&[128; 8]]));
+
+    assert!(!send(&all, ICMP_6, &[&tell, &PEER_6, &[2, 1], &MAC]));
+    assert!(!send(&all, ICMP_6, &[&tell, &US_6, &[2, 1], &[2; 6]]));
+    assert!(!send(&all, ICMP_6, &[&ask, &PEER_6, &[1, 1], &[2; 6]]));
+    assert!(!send(&all, ICMP_6, &[&tell, &US_6, &[2, 1], &MAC, &[2, 1], &[2; 6]]));
+    let first_fragment = [ICMP_6, 0, 0, 1, 0, 0, 0, 0];
+    assert!(
+        !send(&all, 44, &[&first_fragment, &tell, &US_6]) && !send(&all, 44, &[&first_fragment])
+    );
+    // Router solicitations and advertisements, and redirects.
+    assert!([133, 134, 137].into_iter().all(|kind| !send(&all, ICMP_6, &[&[kind; 16]])));
 }

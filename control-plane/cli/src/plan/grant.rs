@@ -5,7 +5,7 @@ use super::manifest::App;
 use super::values::{Interface, Ports};
 use crate::size::GIB;
 use arrakis_abi::filter::PortRange;
-use arrakis_abi::grant::{Address, Doorbells, Grant, Quotas, Rates, Share, VsaGrant};
+use arrakis_abi::grant::{Address, Doorbells, Grant, Ipv6Address, Quotas, Rates, Share, VsaGrant};
 use std::net::Ipv4Addr;
 
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
@@ -56,5 +56,10 @@ fn address(app: &App, interface: Interface) -> Address {
         ip: interface.ip.into(),
         prefix_len: interface.prefix_len,
         gateway: app.gateway.or(reaches_gateway.then_some(GATEWAY)).map(Into::into),
+        ipv6: app.ipv6.as_ref().map(|ipv6| Ipv6Address {
+            ip: ipv6.address.ip,
+            prefix_len: ipv6.address.prefix_len,
+            gateway: ipv6.gateway,
+        }),
     }
 }

@@ -1,6 +1,6 @@
 //! A manifest, as written. docs/manifests.md describes each key.
 
-use super::values::{Accelerator, Copied, Cpus, Interface, Ports, Publish};
+use super::values::{Accelerator, Copied, Cpus, Interface, Interface6, Ports, Publish};
 use crate::rate::Limits;
 use crate::size::Size;
 use anyhow::{Context, Result, anyhow};
@@ -8,7 +8,7 @@ use arrakis_abi::boot::Restart;
 use arrakis_abi::root::Waiting;
 use serde::Deserialize;
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 /// serde speaks of Rust's types, and the reader has written TOML.
@@ -54,6 +54,7 @@ pub struct App {
     pub restart: Restart,
     pub address: Option<Interface>,
     pub gateway: Option<Ipv4Addr>,
+    pub ipv6: Option<Ipv6>,
     pub ports: Option<Vec<Ports>>,
     #[serde(default)]
     pub publish: Vec<Publish>,
@@ -74,6 +75,13 @@ pub struct App {
     pub export: Vec<Export>,
     #[serde(default)]
     pub import: Vec<Import>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ipv6 {
+    pub address: Interface6,
+    pub gateway: Option<Ipv6Addr>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]

@@ -3,7 +3,8 @@
 use arrakis_abi::filter::{PortRange, Protocol};
 use arrakis_abi::root::Waiting;
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
-use std::{fmt, marker::PhantomData, net::Ipv4Addr, path::PathBuf, str::FromStr};
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::{fmt, marker::PhantomData, path::PathBuf, str::FromStr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -92,14 +93,34 @@ impl FromStr for Interface {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parsed = text.split_once('/').and_then(|(ip, prefix_len)| {
-            let prefix_len = prefix_len.trim().parse().ok().filter(|len| (1..=32).contains(len))?;
-            Some(Self { ip: ip.trim().parse().ok()?, prefix_len })
-        });
-        parsed.ok_or_else(|| {
+        let (ip, prefix_len) = with_prefix(text, 32).ok_or_else(|| {
             format!("`{text}` is not an IPv4 address with a prefix length, such as 10.0.2.15/24")
-        })
+        })?;
+        Ok(Self { ip, prefix_len })
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interface6 {
+    pub ip: Ipv6Addr,
+    pub prefix_len: u8,
+}
+
+impl FromStr for Interface6 {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (ip, prefix_len) = with_prefix(text, 128).ok_or_else(|| {
+            format!("`{text}` is not an IPv6 address with a prefix length, such as fd00::15/64")
+        })?;
+        Ok(Self { ip, prefix_len })
+    }
+}
+
+fn with_prefix<Ip: FromStr>(text: &str, bits: u8) -> Option<(Ip, u8)> {
+    let (ip, prefix_len) = text.split_once('/')?;
+    let prefix_len = prefix_len.trim().parse().ok().filter(|len| (1..=bits).contains(len))?;
+    Some((ip.trim().parse().ok()?, prefix_len))
 }
 
 /// The CPUs that an application may run on.
@@ -174,4 +195,4 @@ macro_rules! deserialize_by_parsing {
     )*};
 }
 
-deserialize_by_parsing!(Ports, Publish, Interface, Copied);
+deserialize_by_parsing!(Ports, Publish, Interface, Interface6, Copied);

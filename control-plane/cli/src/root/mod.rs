@@ -62,12 +62,18 @@ impl Builder<'_> {
             self.tree.insert(name.as_ref(), Node::made(Content::Symlink(target)))?;
         }
         self.tree.insert("/root".as_ref(), Node::made(Content::Directory))?;
-        let neighbours = everyone.iter().map(|one| format!("{} {}\n", one.address, one.grant.name));
+        let neighbours = everyone.iter().flat_map(|Application { grant, .. }| {
+            let ips = grant.addresses.iter().flat_map(|address| address.ips());
+            ips.map(|ip| format!("{ip} {}\n", grant.name))
+        });
+        let hosts =
+            format!("127.0.0.1 localhost\n::1 localhost\n{}", neighbours.collect::<String>());
         let passwd = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n";
         for (path, text) in [
             ("/etc/passwd", passwd.into()),
             ("/etc/group", "root:x:0:\nnogroup:x:65534:\n".into()),
-            ("/etc/hosts", format!("127.0.0.1 localhost\n{}", neighbours.collect::<String>())),
+            ("/etc/hosts", hosts),
+            ("/etc/host.conf", "multi on\n".into()),
             ("/etc/resolv.conf", format!("nameserver {NAME_SERVER}\n")),
             ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         ] {

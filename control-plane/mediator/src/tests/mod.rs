@@ -7,7 +7,7 @@ use crate::{Mediator, Next};
 use arrakis_abi::Handle;
 use arrakis_abi::control::Extent;
 use arrakis_abi::filter::Filter;
-use arrakis_abi::grant::{Address, Rate};
+use arrakis_abi::grant::{Address, Ipv6Address, Rate};
 use arrakis_abi::mediator::{Notice, Reach, Slot, TRANSMIT_RING, Vic, Vsa, board};
 use arrakis_queue::disk::Operation;
 use arrakis_queue::link::{Checksums, MAX_FRAME};
@@ -100,7 +100,13 @@ impl Rig {
 
     /// For 10.0.2.`host`, in the slot and the application of that number.
     fn vnic(&mut self, host: u8) -> Vnic {
-        let address = Address { ip: [10, 0, 2, host].into(), prefix_len: 24, gateway: None };
+        let ipv6 = Ipv6Address { ip: ipv6(host).into(), prefix_len: 64, gateway: None };
+        let address = Address {
+            ip: [10, 0, 2, host].into(),
+            prefix_len: 24,
+            gateway: None,
+            ipv6: Some(ipv6),
+        };
         let reach = Reach::Network { address, filters: vec![Filter::EVERYTHING] };
         let memory = self.open(host.into(), host.into(), 2 * TRANSMIT_RING, reach);
         let transmit = Producer::new(memory.part(0, TRANSMIT_RING));
@@ -223,4 +229,8 @@ fn arp(from: u8, to: u8) -> Vec<u8> {
 fn with(mut frame: Vec<u8>, at: usize, byte: u8) -> Vec<u8> {
     frame[at] = byte;
     frame
+}
+
+fn ipv6(host: u8) -> [u8; 16] {
+    (0xfd << 120 | u128::from(host)).to_be_bytes()
 }

@@ -110,3 +110,33 @@ fn a_new_mediator_carries_on_where_the_old_one_stopped() {
     assert!(rig.wire().sent.iter().map(Vec::len).eq(64..70));
     assert!(vnic.received().iter().map(Vec::len).eq(60..62));
 }
+
+#[test]
+fn ipv6_is_switched_and_checked_as_ipv4_is() {
+    let mut rig = Rig::new();
+    let (mut one, mut other) = (rig.vnic(10), rig.vnic(11));
+    let over_ipv6 = |from: u8, to: u8| {
+        let old = udp(from, to, 60);
+        let to = if to == 255 { [0xff; 16] } else { ipv6(to) };
+        [&old[..12], &[0x86, 0xdd, 0x60, 0, 0, 0, 0, 26, 17, 64], &ipv6(from), &to, &old[34..]]
+            .concat()
+    };
+    let (outward, across) = (over_ipv6(10, PEER), over_ipv6(10, 11));
+    let from_closed_port = with(outward.clone(), 55, 8);
+    for frame in [&over_ipv6(11, PEER), &from_closed_port, &outward, &across] {
+        assert!(one.send(&rig, frame));
+    }
+    rig.run();
+    assert_eq!((rig.refused(10), &rig.wire().sent[..]), (2, &[outward][..]));
+
+    let (inward, to_all) = (over_ipv6(PEER, 10), over_ipv6(PEER, 255));
+    let to_closed_port = with(inward.clone(), 57, 8);
+    rig.wire().incoming.extend([
+        inward.clone(),
+        to_closed_port,
+        over_ipv6(PEER, 12),
+        to_all.clone(),
+    ]);
+    rig.run();
+    assert_eq!([one.received(), other.received()], [[inward, to_all.clone()], [across, to_all]]);
+}

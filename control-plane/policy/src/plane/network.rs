@@ -101,8 +101,10 @@ impl<H: Host> Tenant<H> {
         let app = self.objects.app;
         let filter = of_kind!(Filter, self.objects.get(handle))?.filter.clone();
         let vnic = of_kind!(Vnic, self.objects.get_mut(to))?;
+        let granted = self.grant.addresses.iter().find(|granted| granted.ip == vnic.address);
+        let address = *granted.ok_or(Error::Denied)?;
         if usize::from(queue) >= vnic.function.lines.len()
-            || filter::services_at(&filter, vnic.address).next().is_none()
+            || filter::services_at(&filter, address).next().is_none()
         {
             return Err(Error::Invalid);
         }
@@ -112,7 +114,7 @@ impl<H: Host> Tenant<H> {
         if vnic.filters.len() == MAX_FILTERS {
             return Err(Error::Exhausted);
         }
-        if vnic.filters.iter().any(|other| filter::overlap(&other.filter, &filter, vnic.address)) {
+        if vnic.filters.iter().any(|other| filter::overlap(&other.filter, &filter, address)) {
             return Err(Error::InUse);
         }
         let charge = host.charge(app, 2 * size_of::<Assignment<H>>())?;
@@ -123,7 +125,7 @@ impl<H: Host> Tenant<H> {
                     Steering::Both => true,
                     _ if filter.transmit => false,
                     Steering::Receive => true,
-                    Steering::ByMac => filter::is_whole_address(&self.grant, &filter, vnic.address),
+                    Steering::ByMac => filter::is_whole_address(&self.grant, &filter, address),
                 };
                 if is_checked { Enforcer::Device } else { Enforcer::Library }
             }

@@ -45,7 +45,8 @@ impl Machine {
         let mut grants = ["server", "client", "stranger"]
             .map(|name| Grant { name: name.into(), ..Grant::default() });
         for (app, grant) in (0..).zip(&mut grants[..2]) {
-            grant.addresses = vec![Address { ip: address(app), prefix_len: 24, gateway: None }];
+            grant.addresses =
+                vec![Address { ip: address(app), prefix_len: 24, gateway: None, ipv6: None }];
             grant.ports = vec![(Protocol::Udp, PortRange { first: 7, last: 9 })];
             grant.vsas = vec![VsaGrant { name: grant.name.clone(), size: 8192, read_only: false }];
         }
