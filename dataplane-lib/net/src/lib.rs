@@ -1,4 +1,4 @@
-//! Extaris, the network stack: ARP, IPv4, ICMP, UDP and TCP over one [`Link`](arrakis_queue::link::Link).
+//! Extaris, the network stack: IPv4, IPv6, UDP and TCP over one [`Link`](arrakis_queue::link::Link).
 //!
 //! A [`Stack`] is a plain value. It has no threads, locks or clock, and never blocks: its owner passes
 //! the time in, and decides when to receive ([`Stack::poll`]) and when to transmit ([`Stack::flush`]).
@@ -49,5 +49,6 @@ pub use error::{Error, Result};
 pub use memory::{Heap, Memory};
 pub use stack::Stack;
 pub use types::{
-    Config, Counters, Ipv4Config, Nanos, Options, Protocol, Readiness, Received, Shutdown, SocketId,
+    Config, Counters, Families, IpConfig, Ipv4Config, Ipv6Config, Nanos, Options, Path, Protocol,
+    Readiness, Received, Shutdown, SocketId,
 };

@@ -1,30 +1,30 @@
 //! Who has bound which port.
 
 use alloc::vec::Vec;
-use core::hash::BuildHasher;
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::{IpAddr, SocketAddr};
 use core::ops::RangeInclusive;
 
-use crate::Protocol;
 use crate::random::{Map, Random};
 use crate::socket::{Index, Kind, Socket, Sockets};
 use crate::wire::Flow;
+use crate::{Families, Protocol};
 
 pub struct Ports {
     holders: Map<(Protocol, u16), Vec<Index>>,
     ephemeral: RangeInclusive<u16>,
+    lots: Random,
 }
 
 impl Ports {
     pub fn new(ephemeral: RangeInclusive<u16>, random: &mut Random) -> Self {
-        Self { holders: random.map(), ephemeral }
+        Self { holders: random.map(), ephemeral, lots: random.fork() }
     }
 
     pub fn holders(&self, protocol: Protocol, port: u16) -> &[Index] {
         self.holders.get(&(protocol, port)).map_or(&[], Vec::as_slice)
     }
 
-    pub fn bind(&mut self, index: Index, socket: &mut Socket, address: SocketAddrV4) {
+    pub fn bind(&mut self, index: Index, socket: &mut Socket, address: SocketAddr) {
         self.holders.entry((socket.protocol(), address.port())).or_default().push(index);
         socket.bound = Some(address);
     }
@@ -49,15 +49,19 @@ impl Ports {
     }
 
     /// Whether another socket keeps the one at `index` from holding `address`.
-    pub fn conflicts(&self, sockets: &Sockets, index: Index, address: SocketAddrV4) -> bool {
+    pub fn conflicts(&self, sockets: &Sockets, index: Index, address: SocketAddr) -> bool {
         let ours = sockets[index].options;
+        let claim = (address.ip(), ours.families);
         let holders = self.holders(sockets[index].protocol(), address.port());
         holders.iter().filter(|&&holder| holder != index).any(|&holder| {
             let other = &sockets[holder];
             let is_listening = matches!(other.kind, Kind::Listener(_));
             let may_share = ours.reuse_port && other.options.reuse_port
                 || ours.reuse_address && other.options.reuse_address && !is_listening;
-            !may_share && (address.ip().is_unspecified() || other.covers(*address.ip()))
+            let overlaps = |bound: SocketAddr| {
+                covers(claim, bound.ip()) || covers((bound.ip(), other.options.families), claim.0)
+            };
+            !may_share && other.bound.is_some_and(overlaps)
         })
     }
 
@@ -69,20 +73,24 @@ impl Ports {
             let socket = &sockets[index];
             let is_connected = matches!(&socket.kind, Kind::Udp(udp) if udp.flow.is_some());
             let is_exact = socket.bound == Some(flow.local);
-            let lot = || self.holders.hasher().hash_one((flow.key(), index));
-            (is_connected, is_exact, socket.options.reuse_port.then(lot))
+            let lot = || self.lots.digest((flow, index));
+            let is_native =
+                socket.bound.is_some_and(|bound| bound.is_ipv4() == flow.local.is_ipv4());
+            (is_connected, is_exact, is_native, socket.options.reuse_port.then(lot))
         })
     }
 }
 
-impl Socket {
-    fn covers(&self, ip: Ipv4Addr) -> bool {
-        self.bound.is_some_and(|bound| bound.ip().is_unspecified() || *bound.ip() == ip)
-    }
+/// Whether a socket that is bound to an address gets what is sent to `ip`.
+fn covers((bound, families): (IpAddr, Families), ip: IpAddr) -> bool {
+    bound == ip
+        || bound.is_unspecified() && families.include(ip) && (bound.is_ipv6() || ip.is_ipv4())
+}
 
+impl Socket {
     /// Whether a holder of the flow's port takes its datagrams or connection requests.
     pub fn receives(&self, flow: Flow) -> bool {
-        self.covers(*flow.local.ip())
+        self.bound.is_some_and(|bound| covers((bound.ip(), self.options.families), flow.local.ip()))
             && match &self.kind {
                 Kind::Listener(_) => true,
                 Kind::Udp(udp) => udp.flow.is_none_or(|connected| connected == flow),

@@ -1,5 +1,7 @@
 //! Numbers and hash tables that a peer cannot predict.
 
+use core::hash::{Hash, Hasher};
+
 use foldhash::fast::FixedState;
 use siphasher::sip::SipHasher13;
 
@@ -19,6 +21,17 @@ impl Random {
     pub fn next(&mut self) -> u64 {
         self.counter += 1;
         self.key.hash(&self.counter.to_le_bytes())
+    }
+
+    pub fn fork(&mut self) -> Self {
+        Self { key: SipHasher13::new_with_keys(self.next(), self.next()), counter: 0 }
+    }
+
+    /// The same number for the same value, which must be longer than the counter.
+    pub fn digest(&self, value: impl Hash) -> u64 {
+        let mut hasher = self.key;
+        value.hash(&mut hasher);
+        hasher.finish()
     }
 
     pub fn map<K, V>(&mut self) -> Map<K, V> {

@@ -1,7 +1,7 @@
 //! The table of sockets.
 
 use alloc::vec::Vec;
-use core::net::SocketAddrV4;
+use core::net::SocketAddr;
 
 use crate::buffers::Region;
 use crate::tcp::{Connection, Listener};
@@ -36,7 +36,7 @@ pub struct Socket {
     pub kind: Kind,
     pub options: Options,
     /// The address under which it is in the table of ports.
-    pub bound: Option<SocketAddrV4>,
+    pub bound: Option<SocketAddr>,
     pub token: Option<u64>,
     /// What has happened since its last event was taken.
     pub happened: Readiness,

@@ -1,8 +1,12 @@
 //! The plain values that cross the stack's interface.
 
-use core::net::{Ipv4Addr, SocketAddr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use core::ops::RangeInclusive;
 use core::time::Duration;
+
+use arrakis_abi::grant::{Address, EPHEMERAL_PORTS, Ipv6Address};
+
+use crate::wire::Marks;
 
 /// Nanoseconds on the caller's monotonic clock.
 pub type Nanos = u64;
@@ -17,24 +21,48 @@ pub(crate) const NEVER: Nanos = Nanos::MAX;
 pub struct Config {
     /// Secret random bytes, from which ports and sequence numbers are drawn.
     pub seed: [u8; 16],
-    /// Our place on the link. Without one there is only loopback.
+    /// Our places on the link. A family that has none has only loopback.
     pub ipv4: Option<Ipv4Config>,
+    pub ipv6: Option<Ipv6Config>,
     /// The ports given to sockets that do not choose their own.
     pub ephemeral_ports: RangeInclusive<u16>,
 }
 
 impl Config {
     pub fn new(seed: [u8; 16], ipv4: Option<Ipv4Config>) -> Self {
-        Self { seed, ipv4, ephemeral_ports: 32768..=60999 }
+        Self {
+            seed,
+            ipv4,
+            ipv6: None,
+            ephemeral_ports: EPHEMERAL_PORTS.first..=EPHEMERAL_PORTS.last,
+        }
+    }
+
+    /// For the VNIC of one of a grant's addresses.
+    pub fn granted(seed: [u8; 16], granted: Option<Address>) -> Self {
+        let v4 = |ip| if let IpAddr::V4(ip) = ip { Some(ip) } else { None };
+        let ipv4 = granted.and_then(|Address { ip, prefix_len, gateway, .. }| {
+            Some(IpConfig { address: v4(ip)?, prefix_len, gateway: gateway.and_then(v4) })
+        });
+        let ipv6 = granted.and_then(|granted| granted.ipv6);
+        let ipv6 = ipv6.map(|Ipv6Address { ip, prefix_len, gateway }| IpConfig {
+            address: ip,
+            prefix_len,
+            gateway,
+        });
+        Self { ipv6, ..Self::new(seed, ipv4) }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ipv4Config {
-    pub address: Ipv4Addr,
+pub struct IpConfig<Address> {
+    pub address: Address,
     pub prefix_len: u8,
-    pub gateway: Option<Ipv4Addr>,
+    pub gateway: Option<Address>,
 }
+
+pub type Ipv4Config = IpConfig<Ipv4Addr>;
+pub type Ipv6Config = IpConfig<Ipv6Addr>;
 
 /// Names a socket until it is closed. After that, calls fail with [`BadSocket`](crate::Error::BadSocket).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +75,22 @@ pub struct SocketId {
 pub enum Protocol {
     Tcp,
     Udp,
+}
+
+/// The addresses that a socket may use. An IPv4-mapped address counts as the IPv4 one that it holds,
+/// and is never reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Families {
+    Ipv4,
+    Ipv6,
+    /// Bound to `::`, it takes IPv4 too.
+    Both,
+}
+
+impl Families {
+    pub(crate) fn include(self, ip: IpAddr) -> bool {
+        self != if ip.is_ipv4() { Self::Ipv6 } else { Self::Ipv4 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +116,8 @@ bitflags::bitflags! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
+    /// The domain, and IPV6_V6ONLY. It cannot change once the socket is bound.
+    pub families: Families,
     /// SO_REUSEADDR
     pub reuse_address: bool,
     /// SO_REUSEPORT. Peers are spread over the sockets that share a port.
@@ -88,8 +134,15 @@ pub struct Options {
     pub keep_interval: u16,
     /// TCP_KEEPCNT
     pub keep_count: u8,
-    /// IP_TTL
+    /// IP_TTL and IPV6_UNICAST_HOPS
     pub hop_limit: u8,
+    /// IP_TOS and IPV6_TCLASS
+    pub traffic_class: u8,
+    /// IP_RECVERR: a UDP socket hears that a datagram did not arrive even if it is not connected.
+    pub reports_errors: bool,
+    /// TCP_MAXSEG, for the connections that are made afterwards. Segments may be shorter still, but
+    /// are not cut below 536 bytes.
+    pub max_segment: Option<u16>,
     /// SO_LINGER. Zero makes `close` reset the connection. Any other wait is the caller's, who
     /// shuts down and watches [`unacknowledged`](crate::Stack::unacknowledged).
     pub linger: Option<Duration>,
@@ -100,6 +153,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            families: Families::Ipv4,
             reuse_address: false,
             reuse_port: false,
             broadcast: false,
@@ -108,11 +162,31 @@ impl Default for Options {
             keep_idle: 7200,
             keep_interval: 75,
             keep_count: 9,
-            hop_limit: 64,
+            hop_limit: Marks::USUAL.hop_limit,
+            traffic_class: 0,
+            reports_errors: false,
+            max_segment: None,
             linger: None,
             user_timeout: None,
         }
     }
+}
+
+impl Options {
+    pub(crate) fn marks(&self) -> Marks {
+        Marks { hop_limit: self.hop_limit, class: self.traffic_class }
+    }
+}
+
+/// What a connection has learnt of its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Path {
+    /// The most data that one of our segments carries.
+    pub segment_size: usize,
+    /// Zero until some data has been acknowledged.
+    pub round_trip: Duration,
+    pub retransmissions: u32,
 }
 
 /// What `recv` or `peek` found. At the end of a stream, both lengths are zero.
@@ -123,8 +197,9 @@ pub struct Received {
     pub len: usize,
     /// The datagram's whole length. For TCP it equals `len`.
     pub full_len: usize,
-    /// A datagram's sender.
+    /// A datagram's sender, and the address that it was sent to.
     pub from: Option<SocketAddr>,
+    pub to: Option<IpAddr>,
 }
 
 /// Totals since the stack was made.
@@ -143,6 +218,8 @@ pub struct Counters {
     pub no_room: u64,
     /// Connection requests dropped because a listener's backlog was full.
     pub backlog_overflows: u64,
+    /// Connection requests answered with a SYN cookie.
+    pub cookies: u64,
     pub retransmissions: u64,
 }
 

@@ -1,15 +1,13 @@
 //! A UDP socket's state, and its queue of received datagrams.
 
 use alloc::collections::VecDeque;
-use core::net::SocketAddrV4;
 use core::ops::Range;
 
 use crate::buffers::{IDLE, Pool, REGION, Region};
 use crate::types::NEVER;
-use crate::wire::{Flow, MAX_IP_PAYLOAD, UDP_HEADER};
+use crate::wire::Flow;
 use crate::{Error, Memory, Nanos, Readiness, Received, Result};
 
-pub const MAX_DATAGRAM: usize = MAX_IP_PAYLOAD - UDP_HEADER;
 const MAX_QUEUED: usize = 1024;
 
 #[derive(Default)]
@@ -21,9 +19,11 @@ pub struct Udp {
     pub write_closed: bool,
     /// A send found the link congested, and it has not recovered yet.
     pub is_held_back: bool,
+    /// A router has found one of its packets too long.
+    pub has_narrow_path: bool,
     /// Payloads lie here, each in one piece, in a ring that restarts whenever it is empty.
     region: Option<Region>,
-    queue: VecDeque<(SocketAddrV4, Range<usize>)>,
+    queue: VecDeque<(Flow, Range<usize>)>,
     last_arrival: Nanos,
 }
 
@@ -31,7 +31,7 @@ impl Udp {
     /// Queues a datagram, if there is room and memory for it.
     pub fn deliver(
         &mut self,
-        from: SocketAddrV4,
+        flow: Flow,
         payload: &[u8],
         now: Nanos,
         pool: &mut Pool<impl Memory>,
@@ -46,7 +46,7 @@ impl Udp {
         if !payload.is_empty() {
             region.bytes(range.clone()).copy_from_slice(payload);
         }
-        self.queue.push_back((from, range));
+        self.queue.push_back((flow, range));
         self.last_arrival = now;
         true
     }
@@ -76,12 +76,12 @@ impl Udp {
             return Err(error);
         }
         let next = if consume { self.queue.pop_front() } else { self.queue.front().cloned() };
-        let (Some((from, range)), Some(region)) = (next, &mut self.region) else {
+        let (Some((flow, range)), Some(region)) = (next, &mut self.region) else {
             return if self.read_closed { Ok(Received::default()) } else { Err(Error::WouldBlock) };
         };
         let full_len = range.len();
         let len = if full_len == 0 { 0 } else { take(region.bytes(range))?.min(full_len) };
-        Ok(Received { len, full_len, from: Some(from.into()) })
+        Ok(Received { len, full_len, from: Some(flow.remote), to: Some(flow.local.ip()) })
     }
 
     pub fn unread(&self) -> usize {

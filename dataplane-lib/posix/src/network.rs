@@ -13,10 +13,10 @@ use crate::time::{MILLISECOND, SECOND};
 use crate::wait::{Patience, Waiter, Watchers};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::call::FOREVER;
-use arrakis_abi::grant::{EPHEMERAL_PORTS, Grant};
+use arrakis_abi::grant::{Address, Grant};
 use arrakis_abi::report::Counters;
 use arrakis_abi::{Error, Handle};
-use arrakis_net::{Config, Ipv4Config, SocketId};
+use arrakis_net::{Config, SocketId};
 use arrakis_queue::Nic;
 use core::net::IpAddr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
@@ -28,7 +28,7 @@ const TICK: u64 = 10 * MILLISECOND;
 
 pub struct Network {
     state: Mapped<State>,
-    address: Option<IpAddr>,
+    address: Option<Address>,
     patience: Patience,
     /// The program has used the network since the keeper last looked.
     driven: AtomicBool,
@@ -89,18 +89,8 @@ struct FrameWaiting;
 
 impl Network {
     pub fn new(grant: &Grant) -> Self {
-        let ipv4 = grant.addresses.iter().find_map(|granted| {
-            let gateway = granted.gateway.and_then(only_v4);
-            Some(Ipv4Config {
-                address: only_v4(granted.ip)?,
-                prefix_len: granted.prefix_len,
-                gateway,
-            })
-        });
-        let address = ipv4.as_ref().map(|config| config.address.into());
-        let mut config = Config::new(host::random(), ipv4);
-        config.ephemeral_ports = EPHEMERAL_PORTS.first..=EPHEMERAL_PORTS.last;
-        let stack = Stack::new(config, SparseMemory::default());
+        let address = grant.addresses.first().copied();
+        let stack = Stack::new(Config::granted(host::random(), address), SparseMemory::default());
         Self {
             state: Mapped::new(State {
                 stack,
@@ -182,7 +172,10 @@ impl Network {
 
     /// Makes the VNIC, if talking to `address` needs it and it is not there yet.
     pub fn reach(&self, address: IpAddr) -> Result<()> {
-        let Some(own) = self.address.filter(|_| !address.is_loopback()) else { return Ok(()) };
+        let needs_link = !address.to_canonical().is_loopback();
+        let Some(Address { ip: own, .. }) = self.address.filter(|_| needs_link) else {
+            return Ok(());
+        };
         self.with(|state| {
             if state.stack.link_mut().is_none() {
                 let nic = Nic::open(own, &mut Mapper, &Clock).map_err(|error| {
@@ -193,6 +186,11 @@ impl Network {
             }
             Ok(())
         })
+    }
+
+    /// The address from which a socket that is bound to none talks to `peer`.
+    pub fn source_for(&self, peer: IpAddr) -> IpAddr {
+        self.with(|state| state.stack.source_for(peer))
     }
 
     /// Drives the queue until `waiter` is woken, a signal comes or `deadline` passes.
@@ -273,12 +271,5 @@ impl Network {
 
     pub fn is_drained(&self) -> bool {
         self.state.lock().stack.is_drained()
-    }
-}
-
-fn only_v4(address: IpAddr) -> Option<core::net::Ipv4Addr> {
-    match address {
-        IpAddr::V4(address) => Some(address),
-        IpAddr::V6(_) => None,
     }
 }

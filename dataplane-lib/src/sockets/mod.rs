@@ -11,21 +11,20 @@ mod udp;
 pub use tcp::{TcpListener, TcpStream};
 pub use udp::UdpSocket;
 
-use crate::error::Error;
 use crate::packets::queue::Queue;
 use crate::rate::Limit;
 use crate::system::random_seed;
 use crate::{Enforcer, Refusal};
 use arrakis_abi::grant::Rate;
-use arrakis_net::{Config, Ipv4Config, Readiness};
+use arrakis_net::{Config, Readiness};
 use driver::Driver;
 use interest::Key;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-/// An IPv4 stack that has a queue to itself. Clones share it, and any thread may use it.
+/// An IP stack that has a queue to itself. Clones share it, and any thread may use it.
 ///
 /// A thread that waits drives the queue. While none does, a thread of the library's keeps ARP,
 /// acknowledgements and retransmissions going. The queue's filters still apply, so a program that
@@ -53,15 +52,11 @@ pub struct Event {
 }
 
 impl Network {
-    /// Starts a stack on `queue`, with the address and gateway of its VNIC.
+    /// Starts a stack on `queue`, with the addresses and gateways of its VNIC.
     pub fn new(queue: Queue) -> io::Result<Self> {
         let link = queue.link.into_inner();
-        let granted = link.rules.address;
-        let v4 = |ip| if let IpAddr::V4(ip) = ip { Some(ip) } else { None };
-        let address = v4(granted.ip).ok_or_else(|| io::Error::other(Error::NoAddress))?;
-        let gateway = granted.gateway.and_then(v4);
-        let ipv4 = Ipv4Config { address, prefix_len: granted.prefix_len, gateway };
-        Ok(Self(Arc::new(Driver::start(Config::new(random_seed()?, Some(ipv4)), link)?)))
+        let config = Config::granted(random_seed()?, Some(link.rules.address));
+        Ok(Self(Arc::new(Driver::start(config, link)?)))
     }
 
     /// Accepts TCP connections at a port of the grant, or at a free one if `port` is 0.

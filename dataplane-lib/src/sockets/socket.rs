@@ -5,7 +5,7 @@ use super::driver::{Stack, State};
 use super::interest::Key;
 use crate::Refusal;
 use arrakis_abi::filter::Protocol as Granted;
-use arrakis_net::{Error, Protocol, SocketId};
+use arrakis_net::{Error, Families, Protocol, SocketId};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
@@ -29,7 +29,7 @@ impl Socket {
         Ok(socket)
     }
 
-    /// A new socket at the VNIC's address.
+    /// A new socket at the VNIC's addresses.
     pub fn bound(network: &Network, protocol: Protocol, port: u16) -> io::Result<Self> {
         let granted = if protocol == Protocol::Tcp { Granted::Tcp } else { Granted::Udp };
         if port != 0 && !network.0.call(|state| state.link().rules.grant.allows_port(granted, port))
@@ -37,14 +37,17 @@ impl Socket {
             let cause = format!("port {port}: {}", Refusal::Denied);
             return Err(io::Error::new(ErrorKind::PermissionDenied, cause));
         }
+        let has_ipv6 = network.0.call(|state| state.link().rules.address.ipv6.is_some());
         let socket = Self::adopt(network, network.0.call(|state| state.stack.socket(protocol)))?;
         socket.call(|stack, id| {
             let mut options = stack.options(id)?;
             // Replies are already gathered into bursts, so holding them back gains nothing.
             options.no_delay = true;
             options.reuse_address = protocol == Protocol::Tcp;
+            options.families = if has_ipv6 { Families::Both } else { Families::Ipv4 };
             stack.set_options(id, options)?;
-            stack.bind(id, SocketAddr::from(([0; 4], port)))
+            let any = stack.local_addr(id)?.ip();
+            stack.bind(id, SocketAddr::new(any, port))
         })?;
         Ok(socket)
     }

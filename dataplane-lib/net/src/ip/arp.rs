@@ -1,6 +1,5 @@
 //! Asking and answering who has an address (RFC 826).
 
-use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
 use arrakis_queue::link::Link;
@@ -8,7 +7,7 @@ use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Output;
-use crate::wire::{BROADCAST_MAC, ETHER_ARP, ETHER_IPV4, Mac, Malformed};
+use crate::wire::{BROADCAST_MAC, ETHER_ARP, Mac, Malformed};
 
 /// Ethernet and IPv4, and the lengths of their addresses.
 const FORMAT: [u8; 6] = [0, 1, 8, 0, 6, 4];
@@ -34,44 +33,31 @@ impl<L: Link> Output<L> {
         if arp.format != FORMAT || !matches!(arp.operation.get(), REQUEST | REPLY) || is_group {
             return Err(Malformed);
         }
-        let is_for_us = self.routes.address() == Some(arp.target_ip.into());
+        let is_for_us = self.routes.is_own(arp.target_ip.into());
         if is_for_us && arp.operation == REQUEST {
             self.send_arp(REPLY, mac, ip);
         }
-        if self.routes.is_peer(ip) && (is_for_us || self.neighbours.is_of_interest(ip)) {
-            self.last_hop = None;
-            for packet in self.neighbours.learn(ip, mac, self.now) {
-                let fill = |frame: &mut [u8]| frame.copy_from_slice(&packet);
-                self.send_frame(mac, ETHER_IPV4, packet.len(), fill);
-            }
+        if self.routes.is_peer(ip.into())
+            && (is_for_us || self.neighbours.is_of_interest(ip.into()))
+        {
+            self.learn(ip.into(), mac);
         } else if !is_for_us {
             self.counters.ignored += 1;
         }
         Ok(())
     }
 
-    pub(super) fn seek(&mut self, ip: Ipv4Addr) {
-        if self.neighbours.seek(ip, self.now) {
-            self.send_arp(REQUEST, BROADCAST_MAC, ip);
-        }
-    }
-
-    /// Repeats unanswered requests. Returns the packets for neighbours that have been given up.
-    pub fn retry_arp(&mut self) -> Vec<Vec<u8>> {
-        let retries = self.neighbours.retry(self.now);
-        for ip in retries.ask {
-            self.send_arp(REQUEST, BROADCAST_MAC, ip);
-        }
-        retries.undeliverable
+    pub(super) fn request(&mut self, ip: Ipv4Addr) {
+        self.send_arp(REQUEST, BROADCAST_MAC, ip);
     }
 
     fn send_arp(&mut self, operation: u16, to: Mac, target_ip: Ipv4Addr) {
-        let Some(address) = self.routes.address() else { return };
+        let Some(own) = self.routes.ipv4 else { return };
         let arp = Arp {
             format: FORMAT,
             operation: operation.into(),
             sender_mac: self.mac,
-            sender_ip: address.octets(),
+            sender_ip: own.address.octets(),
             target_mac: if operation == REPLY { to } else { [0; 6] },
             target_ip: target_ip.octets(),
         };

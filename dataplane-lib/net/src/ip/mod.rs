@@ -1,6 +1,7 @@
 //! Everything between the link and the transport protocols.
 
 mod arp;
+mod discovery;
 pub mod icmp;
 mod neighbours;
 mod output;
@@ -10,3 +11,4 @@ mod routes;
 
 pub use output::Output;
 pub use reassembly::Reassembly;
+pub use routes::{Routes, localhost};

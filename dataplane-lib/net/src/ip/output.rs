@@ -1,7 +1,7 @@
 //! The way out: to the link, to a neighbour's waiting list, or back to ourselves.
 
-use alloc::vec;
-use core::net::Ipv4Addr;
+use alloc::{vec, vec::Vec};
+use core::net::IpAddr;
 
 use arrakis_queue::link::Link;
 use zerocopy::IntoBytes;
@@ -11,10 +11,13 @@ use super::packets::Packets;
 use super::routes::Routes;
 use crate::random::Random;
 use crate::wire::{
-    BROADCAST_MAC, ETHER_IPV4, ETHERNET_HEADER, EthernetHeader, IP_HEADER, IpHeader, MTU, Mac, put,
+    BROADCAST_MAC, ETHERNET_HEADER, Envelope, EthernetHeader, FRAGMENT_HEADER, ICMP,
+    IPV6_LEAST_MTU, MTU, Mac, Part, ether_type, header_len, put,
 };
-use crate::{Counters, Ipv4Config, Nanos};
+use crate::{Counters, Nanos};
 
+/// How the Ethernet addresses of IPv6 groups start.
+const IPV6_GROUP: [u8; 2] = [0x33; 2];
 /// Frames that may wait for room in the link's ring. Senders are held back at half of this, which
 /// leaves room for the fragments of a whole datagram, and for answers.
 const MAX_OVERFLOW: usize = 256;
@@ -31,21 +34,21 @@ pub struct Output<L> {
     pub looped: Packets,
     pub(super) mac: Mac,
     /// The latest destination, its next hop's address, and when that goes stale.
-    pub(super) last_hop: Option<(Ipv4Addr, Mac, Nanos)>,
+    last_hop: Option<(IpAddr, Mac, Nanos)>,
     /// When the allowance for ICMP errors is whole again.
     pub(super) errors_paid_at: Nanos,
     overflow: Packets,
     has_queued: bool,
     recycled: usize,
-    next_ident: u16,
+    next_ident: u32,
 }
 
 impl<L: Link> Output<L> {
-    pub fn new(ipv4: Option<Ipv4Config>, random: &mut Random) -> Self {
+    pub fn new(routes: Routes, random: &mut Random) -> Self {
         Self {
             now: 0,
             link: None,
-            routes: Routes(ipv4),
+            routes,
             neighbours: Neighbours::new(random),
             counters: Counters::default(),
             looped: Packets::default(),
@@ -55,7 +58,7 @@ impl<L: Link> Output<L> {
             overflow: Packets::default(),
             has_queued: false,
             recycled: 0,
-            next_ident: random.next() as u16,
+            next_ident: random.next() as u32,
         }
     }
 
@@ -66,12 +69,55 @@ impl<L: Link> Output<L> {
 
     #[inline]
     pub fn accepts(&self, destination: Mac) -> bool {
-        destination == self.mac || destination == BROADCAST_MAC
+        destination == self.mac || destination == BROADCAST_MAC || destination[..2] == IPV6_GROUP
+    }
+
+    /// Sends a TCP segment of `len` bytes. `fill` gets the whole packet, and leaves the checksum zero.
+    #[inline]
+    pub fn send_segment<R>(
+        &mut self,
+        ip: &Envelope,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> R,
+    ) -> R {
+        let start = header_len(ip.to);
+        let needs_sum = ip.to.is_ipv6() && !self.routes.is_local(ip.to);
+        self.send(ip.to, start + len, |packet| {
+            let result = fill(packet);
+            if needs_sum {
+                ip.seal(&mut packet[start..]);
+            }
+            result
+        })
+    }
+
+    /// Sends a datagram of any length, whose checksum is zero, in fragments if need be. An IPv6 path
+    /// that `is_narrow` gets the shortest that any carries.
+    pub fn send_datagram(&mut self, ip: &Envelope, payload: &mut [u8], is_narrow: bool) {
+        let mtu = if is_narrow && ip.to.is_ipv6() { IPV6_LEAST_MTU } else { MTU };
+        let mut headers = header_len(ip.to);
+        let is_whole = headers + payload.len() <= mtu;
+        // The link sums only whole TCP and UDP packets, and only over IPv4.
+        if !is_whole || ip.to.is_ipv6() || ip.protocol == ICMP {
+            ip.seal(payload);
+        }
+        if !is_whole && ip.to.is_ipv6() {
+            headers += FRAGMENT_HEADER;
+        }
+        let step = if is_whole { mtu } else { (mtu - headers) / 8 * 8 };
+        self.next_ident = self.next_ident.wrapping_add(1);
+        let ident = self.next_ident;
+        for (bytes, offset) in payload.chunks(step).zip((0..).step_by(step)) {
+            let part = Part { ident, offset, has_more: offset + bytes.len() < payload.len() };
+            self.send(ip.to, headers + bytes.len(), |packet| {
+                ip.write(packet, bytes.len(), Some(part)).copy_from_slice(bytes);
+            });
+        }
     }
 
     /// Sends an IP packet of `len` bytes, header included, which `fill` writes.
     #[inline]
-    pub fn send<R>(&mut self, to: Ipv4Addr, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
+    fn send<R>(&mut self, to: IpAddr, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         let mac = match self.last_hop {
             Some((ip, mac, stale_at)) if ip == to && self.now < stale_at => mac,
             _ if self.routes.is_local(to) => return fill(self.looped.push(len)),
@@ -80,40 +126,58 @@ impl<L: Link> Output<L> {
                 None => return self.hold(to, len, fill),
             },
         };
-        self.send_frame(mac, ETHER_IPV4, len, fill)
+        self.send_frame(mac, ether_type(to), len, fill)
     }
 
-    /// Sends a datagram of any length, in fragments if need be.
-    pub fn send_datagram(&mut self, header: IpHeader, payload: &[u8]) {
-        const STEP: usize = (MTU - IP_HEADER) / 8 * 8;
-        self.next_ident = self.next_ident.wrapping_add(1);
-        for (part, offset) in payload.chunks(STEP).zip((0..).step_by(STEP)) {
-            let header = header.for_part(self.next_ident, offset, part.len());
-            self.send(header.destination(), IP_HEADER + part.len(), |packet| {
-                put(packet, header.as_bytes()).copy_from_slice(part);
-            });
-        }
-    }
-
-    fn resolve(&mut self, to: Ipv4Addr) -> Option<Mac> {
-        if self.routes.is_broadcast(to) {
-            return Some(BROADCAST_MAC);
-        }
-        if to.is_multicast() {
-            let [_, b, c, d] = to.octets();
-            return Some([0x01, 0x00, 0x5e, b & 0x7f, c, d]);
+    fn resolve(&mut self, to: IpAddr) -> Option<Mac> {
+        match to {
+            _ if self.routes.is_broadcast(to) => return Some(BROADCAST_MAC),
+            IpAddr::V4(group) if group.is_multicast() => {
+                let [_, b, c, d] = group.octets();
+                return Some([0x01, 0x00, 0x5e, b & 0x7f, c, d]);
+            }
+            IpAddr::V6(group) if group.is_multicast() => {
+                let [.., a, b, c, d] = group.octets();
+                return Some([IPV6_GROUP[0], IPV6_GROUP[1], a, b, c, d]);
+            }
+            _ => {}
         }
         let hop = self.routes.next_hop(to)?;
         let known = self.neighbours.get(hop);
-        if known.is_none_or(|(_, stale_at)| stale_at <= self.now) {
-            self.seek(hop);
+        if known.is_none_or(|(_, stale_at)| stale_at <= self.now)
+            && self.neighbours.seek(hop, self.now)
+        {
+            self.ask_for(hop);
         }
         self.last_hop = known.map(|(mac, stale_at)| (to, mac, stale_at));
         known.map(|(mac, _)| mac)
     }
 
+    fn ask_for(&mut self, neighbour: IpAddr) {
+        match neighbour {
+            IpAddr::V4(ip) => self.request(ip),
+            IpAddr::V6(ip) => self.solicit(ip),
+        }
+    }
+
+    /// Repeats unanswered questions. Returns the packets for neighbours that have been given up.
+    pub fn ask_again(&mut self) -> Vec<Vec<u8>> {
+        let retries = self.neighbours.retry(self.now);
+        retries.ask.into_iter().for_each(|ip| self.ask_for(ip));
+        retries.undeliverable
+    }
+
+    /// Records a neighbour's Ethernet address, and sends what waited for it.
+    pub(super) fn learn(&mut self, ip: IpAddr, mac: Mac) {
+        self.last_hop = None;
+        for packet in self.neighbours.learn(ip, mac, self.now) {
+            let fill = |frame: &mut [u8]| frame.copy_from_slice(&packet);
+            self.send_frame(mac, ether_type(ip), packet.len(), fill);
+        }
+    }
+
     #[cold]
-    fn hold<R>(&mut self, to: Ipv4Addr, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
+    fn hold<R>(&mut self, to: IpAddr, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         let mut packet = vec![0; len];
         let result = fill(&mut packet);
         if !self.routes.next_hop(to).is_some_and(|hop| self.neighbours.hold(hop, packet)) {

@@ -1,20 +1,33 @@
 //! A socket's addresses and options.
 
-use core::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use arrakis_queue::link::Link;
 
 use super::Stack;
-use crate::socket::{Index, Kind};
+use crate::ip::localhost;
+use crate::socket::{Index, Kind, Socket};
 use crate::wire::Flow;
-use crate::{Error, Memory, Options, Result, SocketId};
+use crate::{Error, Families, Memory, Options, Path, Result, SocketId};
 
-pub(super) const UNBOUND: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+impl Socket {
+    /// Where it is bound, or its family's wildcard and port zero.
+    pub(super) fn address(&self) -> SocketAddr {
+        let any: IpAddr = match self.options.families {
+            Families::Ipv4 => Ipv4Addr::UNSPECIFIED.into(),
+            Families::Ipv6 | Families::Both => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        self.bound.unwrap_or((any, 0).into())
+    }
 
-pub(super) fn ipv4(address: SocketAddr) -> Result<SocketAddrV4> {
-    match address {
-        SocketAddr::V4(address) => Ok(address),
-        SocketAddr::V6(_) => Err(Error::FamilyNotSupported),
+    /// An address in the form that flows have. `refusal` is for IPv4 on a socket that excludes it.
+    fn admit(&self, address: SocketAddr, refusal: Error) -> Result<SocketAddr> {
+        let ip = address.ip().to_canonical();
+        match self.options.families {
+            Families::Ipv4 if address.is_ipv6() => Err(Error::FamilyNotSupported),
+            families if families.include(ip) => Ok((ip, address.port()).into()),
+            _ => Err(refusal),
+        }
     }
 }
 
@@ -22,9 +35,8 @@ impl<L: Link, M: Memory> Stack<L, M> {
     /// Port zero asks for an ephemeral port.
     pub fn bind(&mut self, id: SocketId, address: SocketAddr) -> Result<()> {
         let socket = self.sockets.get(id)?;
-        let address = ipv4(address)?;
-        let (routes, ip) = (&self.host.output.routes, *address.ip());
-        if routes.is_peer(ip) {
+        let address = socket.admit(address, Error::Invalid)?;
+        if self.host.output.routes.is_peer(address.ip()) {
             return Err(Error::AddressNotAvailable);
         }
         if socket.bound.is_some() || matches!(socket.kind, Kind::Connection(_)) {
@@ -40,7 +52,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
             Kind::Udp(udp) => udp.flow.map(|flow| flow.local),
             _ => None,
         };
-        Ok(local.or(socket.bound).unwrap_or(UNBOUND).into())
+        Ok(local.unwrap_or(socket.address()))
     }
 
     pub fn peer_addr(&self, id: SocketId) -> Result<SocketAddr> {
@@ -50,7 +62,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
             Kind::Udp(udp) => udp.flow,
             _ => None,
         };
-        flow.map(|flow| flow.remote.into()).ok_or(Error::NotConnected)
+        flow.map(|flow| flow.remote).ok_or(Error::NotConnected)
     }
 
     pub fn options(&self, id: SocketId) -> Result<Options> {
@@ -61,7 +73,10 @@ impl<L: Link, M: Memory> Stack<L, M> {
     pub fn set_options(&mut self, id: SocketId, options: Options) -> Result<()> {
         let socket = self.sockets.get_mut(id)?;
         let Options { keep_idle, keep_interval, keep_count, hop_limit, .. } = options;
-        if [keep_idle, keep_interval, keep_count.into(), hop_limit.into()].contains(&0) {
+        let is_placed = socket.bound.is_some() || matches!(socket.kind, Kind::Connection(_));
+        if [keep_idle, keep_interval, keep_count.into(), hop_limit.into()].contains(&0)
+            || is_placed && options.families != socket.options.families
+        {
             return Err(Error::Invalid);
         }
         socket.options = options;
@@ -73,6 +88,14 @@ impl<L: Link, M: Memory> Stack<L, M> {
         Ok(())
     }
 
+    /// Only a TCP socket that has tried to connect has one.
+    pub fn path(&self, id: SocketId) -> Result<Path> {
+        match &self.sockets.get(id)?.kind {
+            Kind::Connection(connection) => Ok(connection.path()),
+            _ => Err(Error::NotConnected),
+        }
+    }
+
     /// SO_ERROR: the error that no call has reported yet.
     pub fn take_error(&mut self, id: SocketId) -> Result<Option<Error>> {
         Ok(match &mut self.sockets.get_mut(id)?.kind {
@@ -82,7 +105,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
         })
     }
 
-    fn bind_to(&mut self, index: Index, mut address: SocketAddrV4) -> Result<SocketAddrV4> {
+    fn bind_to(&mut self, index: Index, mut address: SocketAddr) -> Result<SocketAddr> {
         if address.port() == 0 {
             let (protocol, random) = (self.sockets[index].protocol(), self.host.random.next());
             address
@@ -94,21 +117,26 @@ impl<L: Link, M: Memory> Stack<L, M> {
         Ok(address)
     }
 
-    pub(super) fn ensure_bound(&mut self, index: Index) -> Result<SocketAddrV4> {
-        self.sockets[index].bound.map_or_else(|| self.bind_to(index, UNBOUND), Ok)
+    pub(super) fn ensure_bound(&mut self, index: Index) -> Result<SocketAddr> {
+        let socket = &self.sockets[index];
+        let (bound, any) = (socket.bound, socket.address());
+        bound.map_or_else(|| self.bind_to(index, any), Ok)
+    }
+
+    /// Checks that the socket at `index` may talk to `to`, and returns that as a flow has it.
+    pub(super) fn destination(&self, index: Index, to: SocketAddr) -> Result<SocketAddr> {
+        self.sockets[index].admit(to, Error::NetworkUnreachable)
     }
 
     /// The flow that a socket bound to `local` uses to reach `remote`.
-    pub(super) fn route(&self, mut local: SocketAddrV4, mut remote: SocketAddrV4) -> Result<Flow> {
-        let output = &self.host.output;
+    pub(super) fn route(&self, local: SocketAddr, mut remote: SocketAddr) -> Result<Flow> {
+        let (output, own) = (&self.host.output, local.ip());
         if remote.ip().is_unspecified() {
-            let is_ours = output.routes.is_local(*local.ip());
-            remote.set_ip(if is_ours { *local.ip() } else { Ipv4Addr::LOCALHOST });
+            remote.set_ip(if output.routes.is_local(own) { own } else { localhost(remote.ip()) });
         }
-        if output.link.is_none() && !output.routes.is_local(*remote.ip()) {
+        if output.link.is_none() && !output.routes.is_local(remote.ip()) {
             return Err(Error::NetworkUnreachable);
         }
-        local.set_ip(output.routes.source(*local.ip(), *remote.ip())?);
-        Ok(Flow { local, remote })
+        Ok(Flow { local: (output.routes.source(own, remote.ip())?, local.port()).into(), remote })
     }
 }

@@ -4,7 +4,7 @@ use arrakis_queue::link::Link;
 
 use super::Stack;
 use crate::socket::{Index, Kind, Socket};
-use crate::tcp::{self, Connection, Owner};
+use crate::tcp::{self, Admission, Connection, Owner, Request};
 use crate::types::{MILLISECOND, NEVER};
 use crate::wire::{ACK, Flow, PSH, RST, SYN, Segment};
 use crate::{Error, Memory, Nanos, Protocol, Readiness};
@@ -15,7 +15,7 @@ const ACK_DELAY: Nanos = 40 * MILLISECOND;
 impl<L: Link, M: Memory> Stack<L, M> {
     #[inline]
     pub(super) fn receive_segment(&mut self, flow: Flow, segment: Segment) {
-        let index = match self.flows.get(&flow.key()) {
+        let index = match self.flows.get(&flow) {
             Some(&index) => index,
             None => match self.receive_stranger(flow, &segment) {
                 Some(index) => index,
@@ -51,7 +51,14 @@ impl<L: Link, M: Memory> Stack<L, M> {
             return None;
         }
         match self.ports.find(&self.sockets, Protocol::Tcp, flow) {
-            Some(listener) if segment.flags & !PSH == SYN => return self.admit(listener, flow),
+            Some(listener) if segment.flags & !PSH == SYN => {
+                return self.admit(listener, flow, segment);
+            }
+            Some(listener)
+                if segment.flags & (SYN | RST | ACK) == ACK && self.has_cookies_out(listener) =>
+            {
+                return self.redeem(listener, flow, segment);
+            }
             Some(_) if !segment.has(ACK | RST) => self.host.output.counters.malformed += 1,
             listener => {
                 self.host.output.counters.no_socket += u64::from(listener.is_none());
@@ -61,32 +68,57 @@ impl<L: Link, M: Memory> Stack<L, M> {
         None
     }
 
-    /// Makes a connection for a SYN. One that gets none is not answered, so its sender tries again.
-    fn admit(&mut self, listener: Index, flow: Flow) -> Option<Index> {
-        let now = self.host.output.now;
-        let backlog = self.sockets.listener(listener)?;
-        if backlog.is_full() {
-            let Some(overdue) = backlog.overdue(now) else {
-                self.host.output.counters.backlog_overflows += 1;
-                return None;
-            };
-            self.sockets.connection(overdue)?.fail(Error::TimedOut);
-            self.finish(overdue);
-        }
+    /// Makes a connection for a SYN, or answers with a cookie, or leaves its sender to try again.
+    fn admit(&mut self, listener: Index, flow: Flow, syn: &Segment) -> Option<Index> {
         let (owner, options) = (Owner::Handshake(listener), self.sockets[listener].options);
-        let Some(connection) = Connection::new(flow, owner, &options, &mut self.host) else {
-            self.host.output.counters.no_room += 1;
+        let host = &mut self.host;
+        match self.sockets.listener(listener)?.admit(host.output.now) {
+            Admission::Place => {
+                match Connection::new(flow, owner, &options, host.random.next(), host) {
+                    Some(connection) => return self.start_passively(listener, connection),
+                    None => host.output.counters.no_room += 1,
+                }
+            }
+            Admission::Cookie => {
+                host.output.counters.cookies += 1;
+                Request { flow, owner, options: &options }.answer_with_cookie(syn, host);
+            }
+            Admission::None => host.output.counters.backlog_overflows += 1,
+        }
+        None
+    }
+
+    fn has_cookies_out(&mut self, listener: Index) -> bool {
+        let now = self.host.output.now;
+        self.sockets.listener(listener).is_some_and(|backlog| now < backlog.cookies_until)
+    }
+
+    /// A segment that fails gets no reset: it may have overtaken the one with the cookie.
+    fn redeem(&mut self, listener: Index, flow: Flow, ack: &Segment) -> Option<Index> {
+        if !self.sockets.listener(listener)?.has_room_when_ready() {
+            self.host.output.counters.backlog_overflows += 1;
+            return None;
+        }
+        let (owner, options) = (Owner::Handshake(listener), &self.sockets[listener].options);
+        let Some(connection) = (Request { flow, owner, options }).redeem(ack, &mut self.host)
+        else {
+            self.host.output.counters.no_socket += 1;
             return None;
         };
+        self.start_passively(listener, connection)
+    }
+
+    fn start_passively(&mut self, listener: Index, connection: Connection) -> Option<Index> {
+        let (flow, options) = (connection.flow, self.sockets[listener].options);
         let index = self.sockets.insert(Kind::Connection(connection), options);
         self.list(flow, index);
-        self.sockets.listener(listener)?.handshaking.push_back((index, now));
+        self.sockets.listener(listener)?.handshaking.push_back((index, self.host.output.now));
         Some(index)
     }
 
     pub(super) fn list(&mut self, flow: Flow, index: Index) {
         self.time_wait.forget(flow);
-        self.flows.insert(flow.key(), index);
+        self.flows.insert(flow, index);
     }
 
     fn enqueue_for_accept(&mut self, listener: Index, index: Index) {
@@ -156,7 +188,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
     pub(super) fn finish(&mut self, index: Index) {
         let Some(connection) = self.sockets.connection(index) else { return };
         if core::mem::take(&mut connection.is_listed) {
-            self.flows.remove(&connection.flow.key());
+            self.flows.remove(&connection.flow);
             if let Some(numbers) = connection.time_wait().filter(|_| !connection.is_loopback) {
                 self.time_wait.insert(connection.flow, numbers, self.host.output.now);
             }

@@ -1,30 +1,29 @@
 //! UDP's way through the stack.
 
-use core::net::{SocketAddr, SocketAddrV4};
+use core::net::SocketAddr;
 
 use arrakis_queue::link::Link;
 use zerocopy::IntoBytes;
 
 use super::Stack;
-use super::addresses::ipv4;
+use crate::ip::icmp::Obstacle;
 use crate::socket::Index;
-use crate::udp::MAX_DATAGRAM;
-use crate::wire::{Flow, IP_HEADER, IpHeader, MTU, UDP, UDP_HEADER, UdpHeader, put};
+use crate::wire::{Flow, UDP, UDP_HEADER, UdpHeader, max_payload, put};
 use crate::{Error, Memory, Protocol, Readiness, Result};
 
 impl<L: Link, M: Memory> Stack<L, M> {
     /// False if the sender should be told that the port is closed.
     pub(super) fn receive_datagram(&mut self, flow: Flow, payload: &[u8]) -> bool {
-        if self.host.output.routes.is_broadcast(*flow.local.ip()) {
+        if self.host.output.routes.is_broadcast(flow.local.ip()) {
             let mut nth = 0;
             while let Some(&index) = self.ports.holders(Protocol::Udp, flow.local.port()).get(nth) {
                 if self.sockets[index].receives(flow) {
-                    self.deliver(index, flow.remote, payload);
+                    self.deliver(index, flow, payload);
                 }
                 nth += 1;
             }
         } else if let Some(index) = self.ports.find(&self.sockets, Protocol::Udp, flow) {
-            self.deliver(index, flow.remote, payload);
+            self.deliver(index, flow, payload);
         } else {
             self.host.output.counters.no_socket += 1;
             return false;
@@ -32,30 +31,35 @@ impl<L: Link, M: Memory> Stack<L, M> {
         true
     }
 
-    fn deliver(&mut self, index: Index, from: SocketAddrV4, payload: &[u8]) {
+    fn deliver(&mut self, index: Index, flow: Flow, payload: &[u8]) {
         let Some(udp) = self.sockets.udp(index) else { return };
-        if udp.deliver(from, payload, self.host.output.now, &mut self.host.pool) {
+        if udp.deliver(flow, payload, self.host.output.now, &mut self.host.pool) {
             self.notify(index, Readiness::READABLE);
         } else {
             self.host.output.counters.no_room += 1;
         }
     }
 
-    /// As on Linux, only a connected socket hears that its datagram did not arrive.
-    pub(super) fn fail_datagram(&mut self, flow: Flow, error: Error) {
-        if let Some(index) = self.ports.find(&self.sockets, Protocol::Udp, flow)
-            && let Some(udp) = self.sockets.udp(index).filter(|udp| udp.flow.is_some())
-        {
-            udp.error = Some(error);
-            self.notify(index, Readiness::ERROR);
+    /// As on Linux, a socket hears that its datagram did not arrive only if it is connected, or asks.
+    pub(super) fn fail_datagram(&mut self, flow: Flow, obstacle: Obstacle) {
+        let Some(index) = self.ports.find(&self.sockets, Protocol::Udp, flow) else { return };
+        let asks = self.sockets[index].options.reports_errors;
+        match (self.sockets.udp(index), obstacle) {
+            (Some(udp), Obstacle::Narrow(_)) => udp.has_narrow_path = true,
+            (Some(udp), Obstacle::Unreachable(error)) if asks || udp.flow.is_some() => {
+                udp.error = Some(error);
+                self.notify(index, Readiness::ERROR);
+            }
+            _ => {}
         }
     }
 
     /// The flow from the UDP socket at `index` to `to`. Binds the socket if it is not bound.
-    pub(super) fn datagram_flow(&mut self, index: Index, to: SocketAddrV4) -> Result<Flow> {
+    pub(super) fn datagram_flow(&mut self, index: Index, to: SocketAddr) -> Result<Flow> {
+        let to = self.destination(index, to)?;
         let bound = self.ensure_bound(index)?;
         let flow = self.route(bound, to)?;
-        let is_broadcast = self.host.output.routes.is_broadcast(*to.ip());
+        let is_broadcast = self.host.output.routes.is_broadcast(to.ip());
         if is_broadcast && !self.sockets[index].options.broadcast {
             return Err(Error::AccessDenied);
         }
@@ -69,16 +73,16 @@ impl<L: Link, M: Memory> Stack<L, M> {
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<usize>,
     ) -> Result<usize> {
-        let flow = match to.map(ipv4).transpose()? {
+        let flow = match to {
             Some(to) if to.port() == 0 => return Err(Error::Invalid),
             Some(to) => Some(self.datagram_flow(index, to)?),
             None => None,
         };
         let udp = self.sockets.udp(index).ok_or(Error::NotSupported)?;
         let flow = flow.or(udp.flow).ok_or(Error::DestinationRequired)?;
-        let routes = self.host.output.routes;
-        let is_local = routes.is_local(*flow.remote.ip());
-        if len > MAX_DATAGRAM {
+        let (routes, is_narrow) = (self.host.output.routes, udp.has_narrow_path);
+        let is_local = routes.is_local(flow.remote.ip());
+        if len > max_payload(flow.remote.ip()) - UDP_HEADER {
             return Err(Error::MessageTooLong);
         } else if let Some(error) = udp.error.take() {
             return Err(error);
@@ -99,33 +103,23 @@ impl<L: Link, M: Memory> Stack<L, M> {
             filled.and_then(|filled| if filled < len { Err(Error::Fault) } else { Ok(len) });
         if filled.is_ok() {
             if !is_local {
-                self.transmit_datagram(flow, self.sockets[index].options.hop_limit, datagram);
+                let header = UdpHeader {
+                    source_port: flow.local.port().into(),
+                    destination_port: flow.remote.port().into(),
+                    len: (datagram.len() as u16).into(),
+                    checksum: 0.into(),
+                };
+                put(datagram, header.as_bytes());
+                let ip = flow.envelope(UDP, self.sockets[index].options.marks());
+                self.host.output.send_datagram(&ip, datagram, is_narrow);
             }
-            let is_for_us = is_local || routes.is_broadcast(*flow.remote.ip());
+            let is_for_us = is_local || routes.is_broadcast(flow.remote.ip());
             if is_for_us && !self.receive_datagram(flow.reversed(), &datagram[UDP_HEADER..]) {
-                self.fail_datagram(flow, Error::ConnectionRefused);
+                self.fail_datagram(flow, Obstacle::Unreachable(Error::ConnectionRefused));
             }
         }
         self.host.scratch = scratch;
         filled
-    }
-
-    fn transmit_datagram(&mut self, flow: Flow, hop_limit: u8, datagram: &mut [u8]) {
-        let ip = IpHeader::new(*flow.local.ip(), *flow.remote.ip(), UDP, hop_limit, datagram.len());
-        let mut header = UdpHeader {
-            source_port: flow.local.port().into(),
-            destination_port: flow.remote.port().into(),
-            len: (datagram.len() as u16).into(),
-            checksum: 0.into(),
-        };
-        put(datagram, header.as_bytes());
-        if IP_HEADER + datagram.len() > MTU {
-            // The link sums only whole datagrams. Zero would mean that there is no checksum.
-            let sum = !ip.transport_sum(datagram);
-            header.checksum.set(if sum == 0 { !0 } else { sum });
-            put(datagram, header.as_bytes());
-        }
-        self.host.output.send_datagram(ip, datagram);
     }
 
     pub(super) fn release_held_back(&mut self) {

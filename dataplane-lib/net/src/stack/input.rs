@@ -5,9 +5,10 @@ use zerocopy::FromBytes;
 
 use super::Stack;
 use crate::Memory;
-use crate::ip::icmp::Undelivered;
+use crate::ip::icmp::{Obstacle, Undelivered};
 use crate::wire::{
-    ETHER_ARP, ETHER_IPV4, EthernetHeader, ICMP, IpHeader, Malformed, Segment, TCP, UDP, UdpHeader,
+    ETHER_ARP, ETHER_IPV4, ETHER_IPV6, Envelope, EthernetHeader, ICMP, ICMPV6, Malformed, Packet,
+    Segment, TCP, UDP, UdpHeader,
 };
 
 type Parsed = Result<(), Malformed>;
@@ -22,8 +23,8 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     pub(super) fn receive_looped(&mut self, packet: &[u8]) {
-        let parsed = IpHeader::parse(packet, false)
-            .and_then(|(ip, payload)| self.receive_transport(ip, payload, false));
+        let parsed = Packet::parse(packet)
+            .and_then(|packet| self.receive_transport(&packet.envelope, packet.payload, false));
         debug_assert!(parsed.is_ok());
     }
 
@@ -32,39 +33,48 @@ impl<L: Link, M: Memory> Stack<L, M> {
         let (header, packet) = EthernetHeader::ref_from_prefix(frame).map_err(|_| Malformed)?;
         match header.ether_type.get() {
             _ if !self.host.output.accepts(header.destination) => self.ignore(),
-            ETHER_IPV4 => self.receive_ip(packet, verify),
+            ETHER_IPV4 => self.receive_ip(&Packet::parse_v4(packet, verify)?, verify),
+            // A link vouches only for IPv4.
+            ETHER_IPV6 => self.receive_ip(&Packet::parse_v6(packet)?, true),
             ETHER_ARP => self.host.output.receive_arp(packet),
             _ => self.ignore(),
         }
     }
 
     #[inline]
-    fn receive_ip(&mut self, packet: &[u8], verify: bool) -> Parsed {
-        let (ip, payload) = IpHeader::parse(packet, verify)?;
-        let (routes, to) = (&self.host.output.routes, ip.destination());
-        if routes.address() != Some(to) && !(ip.protocol == UDP && routes.is_broadcast(to)) {
-            self.ignore()
-        } else if !routes.is_peer(ip.source()) {
+    fn receive_ip(&mut self, packet: &Packet, verify: bool) -> Parsed {
+        let (output, ip) = (&self.host.output, &packet.envelope);
+        let routes = &output.routes;
+        if packet.is_cut_short {
             Err(Malformed)
-        } else if ip.is_fragment() {
-            self.receive_fragment(ip, payload)
+        } else if ip.protocol == ICMPV6 && packet.part.is_whole() && output.is_in_group(ip.to) {
+            self.receive_transport(ip, packet.payload, verify)
+        } else if !(routes.is_own(ip.to) || ip.protocol == UDP && routes.is_broadcast(ip.to)) {
+            self.ignore()
+        } else if !routes.is_peer(ip.from) {
+            Err(Malformed)
+        } else if packet.part.is_whole() {
+            self.receive_transport(ip, packet.payload, verify)
         } else {
-            self.receive_transport(ip, payload, verify)
+            self.receive_fragment(packet)
         }
     }
 
     #[cold]
-    fn receive_fragment(&mut self, ip: &IpHeader, part: &[u8]) -> Parsed {
-        let Some(whole) = self.reassembly.add(ip, part, self.host.output.now)? else {
+    fn receive_fragment(&mut self, packet: &Packet) -> Parsed {
+        let Some(whole) = self.reassembly.add(packet, self.host.output.now)? else {
             return Ok(());
         };
+        // Neighbour discovery, which alone looks at the hop limit, may not come in fragments (RFC 6980).
+        let mut ip = packet.envelope;
+        ip.marks.hop_limit = 0;
         // No card checks a sum that spans frames.
-        let parsed = self.receive_transport(ip, &whole, true);
+        let parsed = self.receive_transport(&ip, &whole, true);
         self.reassembly.recycle(whole);
         parsed
     }
 
-    fn receive_transport(&mut self, ip: &IpHeader, bytes: &[u8], verify: bool) -> Parsed {
+    fn receive_transport(&mut self, ip: &Envelope, bytes: &[u8], verify: bool) -> Parsed {
         match ip.protocol {
             TCP => {
                 let (flow, segment) = Segment::parse(ip, bytes, verify)?;
@@ -76,7 +86,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
                     self.host.output.report_closed_port(ip, bytes);
                 }
             }
-            ICMP => {
+            ICMP | ICMPV6 if (ip.protocol == ICMP) == ip.to.is_ipv4() => {
                 let host = &mut self.host;
                 if let Some(report) = host.output.receive_icmp(ip, bytes, &mut host.scratch)? {
                     self.report_undelivered(report);
@@ -93,19 +103,25 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     pub(super) fn report_undelivered(&mut self, report: Undelivered) {
-        match report.protocol {
-            UDP => self.fail_datagram(report.flow, report.error),
-            // An established connection outlasts such reports, which are often transient or forged.
-            TCP => {
-                if let Some(&index) = self.flows.get(&report.flow.key())
-                    && let Some(connection) = self.sockets.connection(index)
-                    && connection.awaits_answer_to(report.seq)
-                {
-                    connection.fail(report.error);
+        let Undelivered { protocol, flow, seq, obstacle } = report;
+        if protocol == UDP {
+            self.fail_datagram(flow, obstacle);
+        } else if protocol == TCP
+            && let Some(&index) = self.flows.get(&flow)
+            && let Some(connection) = self.sockets.connection(index)
+        {
+            match obstacle {
+                Obstacle::Narrow(mtu) => {
+                    connection.narrow(seq, mtu, &mut self.host);
+                    self.mark_dirty(index);
+                }
+                Obstacle::Unreachable(error) if connection.awaits_answer_to(seq) => {
+                    connection.fail(error);
                     self.finish(index);
                 }
+                // An established connection outlasts such reports, which are often transient or forged.
+                Obstacle::Unreachable(_) => {}
             }
-            _ => {}
         }
     }
 }

@@ -1,12 +1,11 @@
 //! Opening, connecting and closing sockets.
 
-use core::net::{SocketAddr, SocketAddrV4};
+use core::net::SocketAddr;
 use core::time::Duration;
 
 use arrakis_queue::link::Link;
 
 use super::Stack;
-use super::addresses::{UNBOUND, ipv4};
 use crate::socket::{Index, Kind};
 use crate::tcp::{Connection, Listener, Owner};
 use crate::udp::Udp;
@@ -53,21 +52,20 @@ impl<L: Link, M: Memory> Stack<L, M> {
         };
         let connection = self.sockets.connection(index).ok_or(Error::ConnectionAborted)?;
         connection.owner = Owner::Program;
-        let peer = connection.flow.remote.into();
+        let peer = connection.flow.remote;
         Ok((self.sockets.id(index), peer))
     }
 
     /// Sets a UDP socket's peer, or starts a TCP handshake and returns [`Error::InProgress`]. Once the
     /// socket is writable, calling again tells how the handshake went, as does `take_error`.
     pub fn connect(&mut self, id: SocketId, to: SocketAddr) -> Result<()> {
-        let kind = &mut self.sockets.get_mut(id)?.kind;
-        match kind {
+        match &mut self.sockets.get_mut(id)?.kind {
             Kind::Udp(_) => {
-                let flow = self.datagram_flow(id.index, ipv4(to)?)?;
+                let flow = self.datagram_flow(id.index, to)?;
                 self.set_datagram_peer(id, Some(flow))
             }
             Kind::Unconnected => {
-                self.start_handshake(id.index, ipv4(to)?)?;
+                self.start_handshake(id.index, to)?;
                 Err(Error::InProgress)
             }
             Kind::Connection(connection) if connection.owner == Owner::Connector => {
@@ -78,18 +76,35 @@ impl<L: Link, M: Memory> Stack<L, M> {
                     return Ok(());
                 }
                 let error = connection.error.unwrap_or(Error::ConnectionAborted);
-                if let Some(region) = core::mem::replace(kind, Kind::Unconnected).into_region() {
-                    self.host.pool.give(region, self.host.output.now);
-                }
+                self.forget_connection(id.index);
                 Err(error)
             }
             _ => Err(Error::IsConnected),
         }
     }
 
-    /// Makes a UDP socket forget its peer.
+    /// Makes a UDP socket forget its peer. A TCP socket resets its connection, or stops listening, and
+    /// can be used again.
     pub fn disconnect(&mut self, id: SocketId) -> Result<()> {
-        self.set_datagram_peer(id, None)
+        match &mut self.sockets.get_mut(id)?.kind {
+            Kind::Udp(_) => return self.set_datagram_peer(id, None),
+            Kind::Connection(connection) => {
+                connection.reset(Error::ConnectionReset, &mut self.host);
+                self.finish(id.index);
+                self.forget_connection(id.index);
+            }
+            _ => self.stop_listening(id.index),
+        }
+        self.notify_all(id.index);
+        self.run_loopback();
+        Ok(())
+    }
+
+    fn forget_connection(&mut self, index: Index) {
+        let kind = core::mem::replace(&mut self.sockets[index].kind, Kind::Unconnected);
+        if let Some(region) = kind.into_region() {
+            self.host.pool.give(region, self.host.output.now);
+        }
     }
 
     /// Shutting a listener down for reading ends its listening, and resets its backlog.
@@ -163,10 +178,11 @@ impl<L: Link, M: Memory> Stack<L, M> {
         Ok(())
     }
 
-    fn start_handshake(&mut self, index: Index, to: SocketAddrV4) -> Result<()> {
-        let flow = self.choose_flow(self.sockets[index].bound.unwrap_or(UNBOUND), to)?;
-        let socket = &mut self.sockets[index];
-        let connection = Connection::new(flow, Owner::Connector, &socket.options, &mut self.host);
+    fn start_handshake(&mut self, index: Index, to: SocketAddr) -> Result<()> {
+        let flow = self.choose_flow(self.sockets[index].address(), self.destination(index, to)?)?;
+        let (socket, host) = (&mut self.sockets[index], &mut self.host);
+        let seed = host.random.next();
+        let connection = Connection::new(flow, Owner::Connector, &socket.options, seed, host);
         socket.kind = Kind::Connection(connection.ok_or(Error::NoBuffers)?);
         self.list(flow, index);
         self.mark_dirty(index);
@@ -175,17 +191,16 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     /// A port that is chosen here is not bound: it may serve again for another peer.
-    fn choose_flow(&mut self, bound: SocketAddrV4, to: SocketAddrV4) -> Result<Flow> {
+    fn choose_flow(&mut self, bound: SocketAddr, to: SocketAddr) -> Result<Flow> {
         let flow = self.route(bound, to)?;
-        if to.ip().is_multicast() || self.host.output.routes.is_broadcast(*to.ip()) {
+        if to.ip().is_multicast() || self.host.output.routes.is_broadcast(to.ip()) {
             return Err(Error::NetworkUnreachable);
         } else if to.port() == 0 {
             return Err(Error::ConnectionRefused);
         }
-        let is_free =
-            |flow: &Flow| flow.local != flow.remote && !self.flows.contains_key(&flow.key());
+        let is_free = |flow: &Flow| flow.local != flow.remote && !self.flows.contains_key(flow);
         let chosen = if bound.port() == 0 {
-            let from = |port| Flow { local: SocketAddrV4::new(*flow.local.ip(), port), ..flow };
+            let from = |port| Flow { local: SocketAddr::new(flow.local.ip(), port), ..flow };
             self.ports.unbound(Protocol::Tcp, self.host.random.next()).map(from).find(is_free)
         } else {
             Some(flow).filter(is_free)

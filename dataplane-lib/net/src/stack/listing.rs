@@ -1,6 +1,6 @@
 //! The sockets, as `ss` would list them.
 
-use core::net::SocketAddrV4;
+use core::net::SocketAddr;
 
 use arrakis_abi::filter::Protocol;
 use arrakis_abi::report::{Socket as Listed, State};
@@ -8,9 +8,9 @@ use arrakis_queue::link::Link;
 use smoltcp::socket::tcp;
 
 use super::Stack;
-use crate::Memory;
 use crate::socket::{Kind, Socket};
 use crate::wire::Flow;
+use crate::{Memory, SocketId};
 
 impl<L: Link, M: Memory> Stack<L, M> {
     /// Every socket that listens, is connected or can receive, and then those in TIME-WAIT.
@@ -18,6 +18,11 @@ impl<L: Link, M: Memory> Stack<L, M> {
         let closed = self.time_wait.flows(self.host.output.now);
         let closed = closed.map(|flow| connected(Protocol::Tcp, State::TimeWait, flow, [0, 0]));
         self.sockets.iter().filter_map(describe).chain(closed)
+    }
+
+    /// One socket's line of that list, if it has one.
+    pub fn describe(&self, id: SocketId) -> Option<Listed> {
+        describe(self.sockets.get(id).ok()?)
     }
 }
 
@@ -39,13 +44,13 @@ fn describe(socket: &Socket) -> Option<Listed> {
     })
 }
 
-fn bound(protocol: Protocol, state: State, local: SocketAddrV4, queues: [usize; 2]) -> Listed {
+fn bound(protocol: Protocol, state: State, local: SocketAddr, queues: [usize; 2]) -> Listed {
     let [receive_queue, send_queue] = queues.map(|len| len as u32);
-    Listed { protocol, state, local: local.into(), peer: None, receive_queue, send_queue }
+    Listed { protocol, state, local, peer: None, receive_queue, send_queue }
 }
 
 fn connected(protocol: Protocol, state: State, flow: Flow, queues: [usize; 2]) -> Listed {
-    Listed { peer: Some(flow.remote.into()), ..bound(protocol, state, flow.local, queues) }
+    Listed { peer: Some(flow.remote), ..bound(protocol, state, flow.local, queues) }
 }
 
 fn state(state: tcp::State) -> Option<State> {

@@ -8,18 +8,19 @@ mod lifecycle;
 mod listing;
 mod transfer;
 
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv6Addr};
 
 use arrakis_queue::link::Link;
 
-use crate::ip::Reassembly;
-use crate::ip::icmp::Undelivered;
+use crate::ip::icmp::{Obstacle, Undelivered};
+use crate::ip::{Reassembly, Routes};
 use crate::ports::Ports;
 use crate::random::Map;
 use crate::schedule::{Alarms, WorkList};
 use crate::socket::{Index, Kind, Sockets};
 use crate::tcp::{Host, Owner, TimeWait};
 use crate::types::{MILLISECOND, NEVER};
+use crate::wire::Flow;
 use crate::{Config, Counters, Error, Heap, Memory, Nanos, Readiness, Result, SocketId};
 
 /// The most frames that one `poll` takes.
@@ -37,7 +38,7 @@ pub struct Stack<L: Link, M: Memory = Heap> {
     host: Host<L, M>,
     sockets: Sockets,
     ports: Ports,
-    flows: Map<u128, Index>,
+    flows: Map<Flow, Index>,
     time_wait: TimeWait,
     reassembly: Reassembly,
     alarms: Alarms,
@@ -57,7 +58,8 @@ pub struct Stack<L: Link, M: Memory = Heap> {
 impl<L: Link, M: Memory> Stack<L, M> {
     /// A stack with no link yet.
     pub fn new(config: Config, memory: M) -> Self {
-        let mut host = Host::new(&config.seed, config.ipv4, memory);
+        let routes = Routes { ipv4: config.ipv4, ipv6: config.ipv6 };
+        let mut host = Host::new(&config.seed, routes, memory);
         Self {
             sockets: Sockets::default(),
             ports: Ports::new(config.ephemeral_ports, &mut host.random),
@@ -87,7 +89,14 @@ impl<L: Link, M: Memory> Stack<L, M> {
 
     /// Whether `ip`, as a destination, is this host, and so needs no link.
     pub fn is_local(&self, ip: IpAddr) -> bool {
-        matches!(ip, IpAddr::V4(ip) if ip.is_unspecified() || self.host.output.routes.is_local(ip))
+        let ip = ip.to_canonical();
+        ip.is_unspecified() || self.host.output.routes.is_local(ip)
+    }
+
+    /// The address from which a socket that is bound to none talks to `peer`, or `::` if none can.
+    pub fn source_for(&self, peer: IpAddr) -> IpAddr {
+        let any = Ipv6Addr::UNSPECIFIED.into();
+        self.host.output.routes.source(any, peer.to_canonical()).unwrap_or(any)
     }
 
     pub fn counters(&self) -> Counters {
@@ -241,8 +250,9 @@ impl<L: Link, M: Memory> Stack<L, M> {
         }
         self.send_delayed_acks();
         if self.host.output.neighbours.retry_at() <= now {
-            for packet in self.host.output.retry_arp() {
-                if let Some(report) = Undelivered::parse(&packet, Error::HostUnreachable) {
+            let obstacle = Obstacle::Unreachable(Error::HostUnreachable);
+            for packet in self.host.output.ask_again() {
+                if let Some(report) = Undelivered::parse(&packet, obstacle) {
                     self.report_undelivered(report);
                 }
             }

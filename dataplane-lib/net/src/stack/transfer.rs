@@ -132,5 +132,5 @@ impl<L: Link, M: Memory> Stack<L, M> {
 }
 
 fn of_stream(len: usize) -> Received {
-    Received { len, full_len: len, from: None }
+    Received { len, full_len: len, from: None, to: None }
 }

@@ -1,18 +1,19 @@
 //! A connection's state, and how it begins and ends.
 
 use core::ops::Range;
+use core::time::Duration;
 
 use arrakis_queue::link::Link;
 use smoltcp::socket::tcp::{CongestionControl, State};
 use smoltcp::wire::TcpSeqNumber;
 
-use super::engine::{FOREVER, Host};
+use super::engine::{FOREVER, Gauge, Host, INNER_LOCAL, INNER_REMOTE};
 use super::sequence::Sequence;
 use crate::buffers::{Region, SEND_BUFFER, Stream};
 use crate::socket::Index;
 use crate::types::NEVER;
-use crate::wire::{ACK, Flow, RST, Segment};
-use crate::{Error, Memory, Nanos, Options, Readiness};
+use crate::wire::{ACK, Flow, MTU, Marks, RST, Segment};
+use crate::{Error, Memory, Nanos, Options, Path, Readiness};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
@@ -45,6 +46,10 @@ pub struct Connection {
 
     pub(super) stream: Stream,
     pub(super) sequence: Sequence,
+    pub(super) gauge: Gauge,
+    pub(super) marks: Marks,
+    /// What smoltcp sends is noted, and goes nowhere.
+    pub(super) is_muted: bool,
     /// The unread part of the inbox. It comes before whatever is in the receive ring.
     pub(super) inbox: Range<usize>,
     /// How many bytes have gone into the receive ring.
@@ -66,25 +71,30 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// A connection whose SYN is yet to be sent, or, if a listener owns it, to be received.
+    /// A connection whose SYN is yet to be sent, or, if a listener owns it, to be received at
+    /// once. `seed` decides its first sequence number.
     pub fn new(
         flow: Flow,
         owner: Owner,
         options: &Options,
+        seed: u64,
         host: &mut Host<impl Link, impl Memory>,
     ) -> Option<Self> {
-        let is_loopback = host.output.routes.is_local(*flow.remote.ip());
+        let is_loopback = host.output.routes.is_local(flow.remote.ip());
+        let widest = Gauge::of_path(flow.remote.ip(), if is_loopback { usize::MAX } else { MTU });
+        let gauge =
+            options.max_segment.map_or(widest, |size| widest.max(Gauge::within(size.into())));
         let mut stream = Stream::new(host.pool.take()?);
         let socket = stream.socket_mut();
         socket.set_ack_delay(Some(FOREVER));
         let control = if is_loopback { CongestionControl::None } else { CongestionControl::Reno };
         socket.set_congestion_control(control);
-        let context = host.reseed(is_loopback);
+        let context = host.reseed(gauge, seed);
         let opened = match owner {
-            Owner::Handshake(_) => socket.listen(flow.local).is_ok(),
-            _ => socket.connect(context, flow.remote, flow.local).is_ok(),
+            Owner::Handshake(_) => socket.listen(INNER_LOCAL).is_ok(),
+            _ => socket.connect(context, INNER_REMOTE, INNER_LOCAL).is_ok(),
         };
-        debug_assert!(opened, "callers refuse port zero and the unspecified address");
+        debug_assert!(opened);
         let mut connection = Self {
             flow,
             owner,
@@ -97,6 +107,9 @@ impl Connection {
             acks_on_read: false,
             stream,
             sequence: Sequence::default(),
+            gauge,
+            marks: Marks::USUAL,
+            is_muted: false,
             inbox: 0..0,
             ring_position: 0,
             peer_closed: false,
@@ -114,9 +127,30 @@ impl Connection {
     }
 
     pub fn configure(&mut self, options: &Options) {
-        let socket = self.stream.socket_mut();
-        socket.set_nagle_enabled(!options.no_delay);
-        socket.set_hop_limit(Some(options.hop_limit));
+        self.stream.socket_mut().set_nagle_enabled(!options.no_delay);
+        self.marks = options.marks();
+    }
+
+    pub fn path(&self) -> Path {
+        let recovery = &self.sequence.recovery;
+        Path {
+            segment_size: self.segment_size(),
+            round_trip: Duration::from_nanos(recovery.round_trip),
+            retransmissions: recovery.retransmissions,
+        }
+    }
+
+    #[inline]
+    pub(super) fn segment_size(&self) -> usize {
+        match self.sequence.peer_segment_size {
+            0 => self.gauge.segment_size(),
+            size => self.gauge.segment_size().min(size.into()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn in_flight(&self) -> usize {
+        (self.sequence.sent.0.wrapping_sub(self.sequence.unacknowledged.0)).max(0) as usize
     }
 
     pub fn into_region(self) -> Region {

@@ -1,7 +1,10 @@
 //! Driving smoltcp, one socket and one packet at a time.
+//!
+//! It never sees a real address. To it every connection is the same IPv4 one, and the headers that it
+//! writes are replaced on their way out.
 
 use alloc::vec::Vec;
-use core::net::Ipv4Addr;
+use core::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use arrakis_queue::link::Link;
 use smoltcp::iface::{Config, Context, Interface, PollResult, SocketSet};
@@ -11,43 +14,81 @@ use smoltcp::wire::HardwareAddress;
 
 use super::Connection;
 use super::sequence::Sequence;
+use crate::Memory;
 use crate::buffers::Pool;
-use crate::ip::Output;
+use crate::ip::{Output, Routes};
 use crate::random::Random;
 use crate::types::{MILLISECOND, NEVER, Nanos};
-use crate::wire::{IP_HEADER, MTU, Segment, TCP_HEADER};
-use crate::{Ipv4Config, Memory};
+use crate::wire::{Flow, IPV4_HEADER, Marks, Segment, TCP, TCP_HEADER, header_len, put};
 
 /// The least retransmission timeout. smoltcp's is fixed at a million ticks, so its clock runs fast.
 pub const LEAST_TIMEOUT: Nanos = 200 * MILLISECOND;
 const NANOS_PER_TICK: Nanos = LEAST_TIMEOUT / 1_000_000;
 /// A delay that never ends, for smoltcp's ACK timer: we keep our own.
 pub const FOREVER: smoltcp::time::Duration = smoltcp::time::Duration::from_micros(1 << 60);
-const LOOPBACK_MTU: usize = IP_HEADER + TCP_HEADER + (16 << 10);
+
+pub const INNER_LOCAL: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 1);
+pub const INNER_REMOTE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 2), 2);
+/// The way of a segment that goes to smoltcp.
+const INWARD: Flow =
+    Flow { local: SocketAddr::V4(INNER_REMOTE), remote: SocketAddr::V4(INNER_LOCAL) };
+
+/// For loopback, IPv4, IPv6, and ever narrower paths.
+const SEGMENT_SIZES: [u16; 8] = [16 << 10, 1460, 1440, 1400, 1360, 1300, 1220, 536];
+
+/// The longest segment that a connection sends; a greater gauge is narrower. smoltcp fixes the length
+/// for an interface, so each gauge has one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gauge(u8);
+
+impl Gauge {
+    /// The widest whose segments are no longer than `size`, or else the narrowest.
+    pub fn within(size: usize) -> Self {
+        let wider = SEGMENT_SIZES.iter().filter(|&&other| usize::from(other) > size).count();
+        Self(wider.min(SEGMENT_SIZES.len() - 1) as u8)
+    }
+
+    /// For packets of up to `mtu` bytes on their way to `ip`.
+    pub fn of_path(ip: IpAddr, mtu: usize) -> Self {
+        Self::within(mtu.saturating_sub(header_len(ip) + TCP_HEADER))
+    }
+
+    #[inline]
+    pub fn segment_size(self) -> usize {
+        SEGMENT_SIZES[self.index()].into()
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        self.0.into()
+    }
+}
 
 /// What all sockets share.
 pub struct Host<L, M: Memory> {
     pub output: Output<L>,
     pub pool: Pool<M>,
     pub random: Random,
-    /// For the link and for loopback. They hold only an MTU and a random number generator.
-    interfaces: [Interface; 2],
+    /// By gauge. They hold only an MTU and a random number generator.
+    interfaces: Vec<Interface>,
     /// Room to put a packet or a datagram together.
     pub scratch: Vec<u8>,
 }
 
 impl<L: Link, M: Memory> Host<L, M> {
-    pub fn new(seed: &[u8; 16], ipv4: Option<Ipv4Config>, memory: M) -> Self {
+    pub fn new(seed: &[u8; 16], routes: Routes, memory: M) -> Self {
         let mut random = Random::new(seed);
-        let mut output = Output::new(ipv4, &mut random);
-        let interfaces = [false, true].map(|is_loopback| interface(&mut output, is_loopback, 0));
+        let mut output = Output::new(routes, &mut random);
+        let interfaces = (0..SEGMENT_SIZES.len() as u8)
+            .map(|gauge| interface(&mut output, Gauge(gauge), 0))
+            .collect();
         Self { output, pool: Pool::new(memory), random, interfaces, scratch: Vec::new() }
     }
 
-    /// Makes the next initial sequence number unpredictable, which smoltcp's own generator is not.
-    pub(super) fn reseed(&mut self, is_loopback: bool) -> &mut Context {
-        let slot = &mut self.interfaces[usize::from(is_loopback)];
-        *slot = interface(&mut self.output, is_loopback, self.random.next());
+    /// Makes the next initial sequence number as unpredictable as `seed`. smoltcp's own are not.
+    pub(super) fn reseed(&mut self, gauge: Gauge, seed: u64) -> &mut Context {
+        let slot = &mut self.interfaces[gauge.index()];
+        *slot = interface(&mut self.output, gauge, seed);
         slot.context()
     }
 
@@ -55,13 +96,13 @@ impl<L: Link, M: Memory> Host<L, M> {
     #[inline]
     pub(super) fn feed(&mut self, connection: &mut Connection, mut segment: Segment) {
         segment.seq = connection.sequence.to_inner(segment.seq);
-        let len = segment.packet_len();
+        let len = IPV4_HEADER + segment.wire_len();
         if self.scratch.len() < len {
             self.scratch.resize(len, 0);
         }
-        let packet = &mut self.scratch[..len];
-        segment.emit(connection.flow.reversed(), packet);
-        let (now, interface) = (self.now(), usize::from(connection.is_loopback));
+        let ip = INWARD.envelope(TCP, Marks::USUAL);
+        segment.emit(INWARD, ip.write(&mut self.scratch[..len], segment.wire_len(), None));
+        let (now, interface) = (self.now(), connection.gauge.index());
         let (mut port, set) = Port::new(&mut self.output, connection, &self.scratch[..len]);
         self.interfaces[interface].poll_ingress_single(now, &mut port, set);
     }
@@ -69,7 +110,7 @@ impl<L: Link, M: Memory> Host<L, M> {
     /// Lets smoltcp run the connection's timers and send one segment. True if it sent one.
     #[inline]
     pub(super) fn dispatch(&mut self, connection: &mut Connection) -> bool {
-        let (now, interface) = (self.now(), usize::from(connection.is_loopback));
+        let (now, interface) = (self.now(), connection.gauge.index());
         let (mut port, set) = Port::new(&mut self.output, connection, &[]);
         self.interfaces[interface].poll_egress(now, &mut port, set) != PollResult::None
     }
@@ -77,7 +118,7 @@ impl<L: Link, M: Memory> Host<L, M> {
     /// When smoltcp next wants to be dispatched.
     #[inline]
     pub(super) fn dispatch_at(&mut self, connection: &mut Connection) -> Nanos {
-        let (now, interface) = (self.now(), usize::from(connection.is_loopback));
+        let (now, interface) = (self.now(), connection.gauge.index());
         let time = self.interfaces[interface].poll_at(now, connection.stream.set());
         time.map_or(NEVER, |time| (time.total_micros() as Nanos).saturating_mul(NANOS_PER_TICK))
     }
@@ -88,13 +129,13 @@ impl<L: Link, M: Memory> Host<L, M> {
     }
 }
 
-fn interface(output: &mut Output<impl Link>, is_loopback: bool, seed: u64) -> Interface {
+fn interface(output: &mut Output<impl Link>, gauge: Gauge, seed: u64) -> Interface {
     let mut config = Config::new(HardwareAddress::Ip);
     config.random_seed = seed;
-    let (sequence, to) = (&mut Sequence::default(), Ipv4Addr::UNSPECIFIED);
-    let mut port = Port { incoming: &[], is_loopback, sender: Sender { output, sequence, to } };
+    let sequence = &mut Sequence::default();
+    let sender = Sender { output, sequence, flow: &INWARD, marks: Marks::USUAL, is_muted: true };
+    let mut port = Port { incoming: &[], gauge, sender };
     let mut interface = Interface::new(config, &mut port, Instant::ZERO);
-    // The demultiplexer has already checked the address.
     interface.set_any_ip(true);
     interface
 }
@@ -102,14 +143,16 @@ fn interface(output: &mut Output<impl Link>, is_loopback: bool, seed: u64) -> In
 /// The device that smoltcp sees: one packet in, and one connection's way out.
 struct Port<'a, L> {
     incoming: &'a [u8],
-    is_loopback: bool,
+    gauge: Gauge,
     sender: Sender<'a, L>,
 }
 
 struct Sender<'a, L> {
     output: &'a mut Output<L>,
     sequence: &'a mut Sequence,
-    to: Ipv4Addr,
+    flow: &'a Flow,
+    marks: Marks,
+    is_muted: bool,
 }
 
 struct Incoming<'a>(&'a [u8]);
@@ -121,9 +164,9 @@ impl<'a, L> Port<'a, L> {
         connection: &'a mut Connection,
         incoming: &'a [u8],
     ) -> (Self, &'a mut SocketSet<'static>) {
-        let Connection { sequence, stream, flow, is_loopback, .. } = connection;
-        let sender = Sender { output, sequence, to: *flow.remote.ip() };
-        (Self { incoming, is_loopback: *is_loopback, sender }, stream.set())
+        let Connection { sequence, stream, flow, gauge, marks, is_muted, .. } = connection;
+        let sender = Sender { output, sequence, flow, marks: *marks, is_muted: *is_muted };
+        (Self { incoming, gauge: *gauge, sender }, stream.set())
     }
 }
 
@@ -151,7 +194,7 @@ impl<'a, L: Link> phy::Device for Port<'a, L> {
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;
-        capabilities.max_transmission_unit = if self.is_loopback { LOOPBACK_MTU } else { MTU };
+        capabilities.max_transmission_unit = IPV4_HEADER + TCP_HEADER + self.gauge.segment_size();
         capabilities.checksum = ChecksumCapabilities::ignored();
         capabilities
     }
@@ -167,9 +210,20 @@ impl phy::RxToken for Incoming<'_> {
 impl<L: Link> phy::TxToken for &mut Sender<'_, L> {
     #[inline]
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
-        let (result, is_repeat) = self
-            .output
-            .send(self.to, len, |packet| (write(packet), self.sequence.on_transmit(packet)));
+        let (flow, now) = (self.flow, self.output.now);
+        let (ip, len) = (flow.envelope(TCP, self.marks), len - IPV4_HEADER);
+        let fill = |packet: &mut [u8]| {
+            let inner = packet.len() - len - IPV4_HEADER;
+            let result = write(&mut packet[inner..]);
+            let segment = ip.write(packet, len, None);
+            put(put(segment, &flow.local.port().to_be_bytes()), &flow.remote.port().to_be_bytes());
+            (result, self.sequence.on_transmit(segment, now))
+        };
+        let (result, is_repeat) = match self.is_muted {
+            false => self.output.send_segment(&ip, len, fill),
+            // Only a SYN is ever muted.
+            true => fill(&mut [0; 128][..header_len(ip.to) + len]),
+        };
         self.output.counters.retransmissions += u64::from(is_repeat);
         result
     }

@@ -8,6 +8,7 @@ use arrakis_queue::link::Link;
 use smoltcp::socket::tcp::State;
 
 use super::recovery::DUPLICATES;
+use super::sequence::Sequence;
 use super::{Connection, FULL_SEGMENT, Host, Owner};
 use crate::buffers::{INBOX_LEN, SEND_BUFFER};
 use crate::types::{NEVER, Nanos, SECOND};
@@ -38,15 +39,17 @@ impl Connection {
         } else {
             self.receive_in_ring(segment, host)
         };
-        let sequence = &mut self.sequence;
-        let is_lost = if sequence.unacknowledged != unacknowledged {
-            sequence.recovery.on_progress(sequence.unacknowledged)
+        let is_lost = if self.sequence.unacknowledged != unacknowledged {
+            self.sequence.recovery.on_progress(self.sequence.unacknowledged, host.output.now)
         } else {
             segment.flags == ACK
                 && segment.payload.is_empty()
                 && segment.ack == unacknowledged
-                && unacknowledged < sequence.sent
-                && sequence.recovery.on_duplicate(unacknowledged, sequence.sent)
+                && self.in_flight() > 0
+                && {
+                    let segments = self.in_flight().div_ceil(self.segment_size());
+                    self.sequence.recovery.on_duplicate(segments, self.sequence.sent)
+                }
         };
         if is_lost && !self.is_finished && self.stream.socket().send_queue() > 0 {
             self.force_retransmission(host);
@@ -121,6 +124,12 @@ impl Connection {
     ) -> Readiness {
         let before = self.state();
         if self.is_finished || !self.sequence.has_spoken && before != State::Listen {
+            return Readiness::empty();
+        }
+        let Sequence { is_established, expected, window_end, .. } = self.sequence;
+        if segment.has(RST) && is_established && segment.seq != expected {
+            // A blind attacker could hit the window. The true peer answers an ACK exactly (RFC 5961, 3).
+            self.must_ack |= (expected - 1..=window_end).contains(&segment.seq);
             return Readiness::empty();
         }
         if segment.has(SYN | RST) || matches!(before, State::Listen | State::SynSent) {

@@ -2,11 +2,12 @@
 
 use alloc::collections::VecDeque;
 
+use super::cookies;
 use crate::socket::Index;
 use crate::types::{MILLISECOND, Nanos};
 
 const MAX_BACKLOG: usize = 4096;
-/// How long an unfinished handshake keeps its place when others want one.
+/// A full backlog with a handshake older than this is being flooded.
 const HANDSHAKE_GRACE: Nanos = 500 * MILLISECOND;
 
 #[derive(Default)]
@@ -15,6 +16,15 @@ pub struct Listener {
     /// Each with the time of its SYN, the oldest first.
     pub handshaking: VecDeque<(Index, Nanos)>,
     pub ready: VecDeque<Index>,
+    /// When the last cookie that it gave out goes stale.
+    pub cookies_until: Nanos,
+}
+
+/// What a SYN gets.
+pub enum Admission {
+    Place,
+    Cookie,
+    None,
 }
 
 impl Listener {
@@ -27,14 +37,20 @@ impl Listener {
         self.capacity.saturating_sub(1)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.handshaking.len() + self.ready.len() >= self.capacity
+    pub fn admit(&mut self, now: Nanos) -> Admission {
+        let is_overdue = |&(_, started): &(Index, Nanos)| started + HANDSHAKE_GRACE <= now;
+        if self.handshaking.len() + self.ready.len() < self.capacity {
+            Admission::Place
+        } else if self.has_room_when_ready() && self.handshaking.front().is_some_and(is_overdue) {
+            self.cookies_until = now + cookies::LIFETIME;
+            Admission::Cookie
+        } else {
+            Admission::None
+        }
     }
 
-    /// A handshake that may be dropped to make room.
-    pub fn overdue(&self, now: Nanos) -> Option<Index> {
-        let &(index, started) = self.handshaking.front()?;
-        (started + HANDSHAKE_GRACE <= now).then_some(index)
+    pub fn has_room_when_ready(&self) -> bool {
+        self.ready.len() < self.capacity
     }
 
     pub fn end_handshake(&mut self, index: Index) {

@@ -1,6 +1,7 @@
 //! TCP. smoltcp runs the protocol, one socket to a set; we choose the socket, and edit what it sees.
 
 mod connection;
+mod cookies;
 mod engine;
 mod inbound;
 mod listener;
@@ -11,21 +12,23 @@ mod stream;
 mod time_wait;
 
 pub use connection::{Connection, Owner};
+pub use cookies::Request;
 pub use engine::Host;
-pub use listener::Listener;
+pub use listener::{Admission, Listener};
 pub use time_wait::TimeWait;
 
 use arrakis_queue::link::Link;
 use smoltcp::wire::TcpSeqNumber;
 
 use crate::ip::Output;
-use crate::wire::{ACK, Flow, IP_HEADER, MTU, RST, Segment, TCP_HEADER};
+use crate::wire::{ACK, Flow, IPV4_HEADER, MTU, Marks, RST, Segment, TCP, TCP_HEADER};
 
-const FULL_SEGMENT: usize = MTU - IP_HEADER - TCP_HEADER;
+const FULL_SEGMENT: usize = MTU - IPV4_HEADER - TCP_HEADER;
 
 /// Sends a segment that does not come from smoltcp.
 fn send(output: &mut Output<impl Link>, flow: Flow, segment: Segment) {
-    output.send(*flow.remote.ip(), segment.packet_len(), |packet| segment.emit(flow, packet));
+    let (ip, len) = (flow.envelope(TCP, Marks::USUAL), segment.wire_len());
+    output.send_segment(&ip, len, |packet| segment.emit(flow, ip.write(packet, len, None)));
 }
 
 /// Answers a segment that belongs to no connection (RFC 9293, 3.10.7.1).

@@ -2,8 +2,9 @@
 
 use arrakis_queue::link::Link;
 use smoltcp::socket::tcp::State;
+use smoltcp::wire::TcpSeqNumber;
 
-use super::engine::LEAST_TIMEOUT;
+use super::engine::{Gauge, LEAST_TIMEOUT};
 use super::{Connection, Host, Owner};
 use crate::buffers::{IDLE, INBOX_LEN};
 use crate::types::{MILLISECOND, NEVER, Nanos, SECOND};
@@ -50,7 +51,13 @@ impl Connection {
         if self.cramped_until != 0 {
             self.cap_window(now);
         }
+        if self.tail_probe_at() <= now {
+            let behind = self.sequence.unacknowledged + self.segment_size()..self.sequence.sent;
+            self.sequence.recovery.on_probe(behind, now);
+            self.restart_timer(host);
+        }
         let was_quiet = self.sequence.sent == self.sequence.unacknowledged;
+        let mut has_restarted = false;
         let next = loop {
             if !self.is_loopback && !host.output.has_room() {
                 return None;
@@ -61,7 +68,12 @@ impl Connection {
                 break now + LEAST_TIMEOUT;
             }
             match host.dispatch_at(self) {
-                NEVER if self.stream.socket().send_queue() > 0 => break self.restart_timer(host),
+                NEVER if self.stream.socket().send_queue() > 0 => {
+                    if core::mem::replace(&mut has_restarted, true) {
+                        break now + LEAST_TIMEOUT;
+                    }
+                    self.restart_timer(host);
+                }
                 next if next > now => break next,
                 _ if !has_sent => break now + MILLISECOND,
                 _ => {}
@@ -77,7 +89,32 @@ impl Connection {
         if core::mem::take(&mut self.sequence.has_repeated) {
             self.silent_since = self.silent_since.min(now);
         }
+        let next = next.min(self.tail_probe_at());
         Some(if self.cramped_until == 0 { next } else { next.min(self.cramped_until) })
+    }
+
+    /// The ACK of a lone segment may be delayed, so silence says nothing of that.
+    #[inline]
+    fn tail_probe_at(&self) -> Nanos {
+        let is_owed_an_ack = self.in_flight() > self.segment_size() + 1;
+        if is_owed_an_ack && self.sequence.peer_window != 0 && !self.is_loopback {
+            self.sequence.recovery.probe_at()
+        } else {
+            NEVER
+        }
+    }
+
+    /// A router says that the segment at `seq` does not fit a link of `mtu` (RFC 1191 and RFC 8201).
+    pub fn narrow(&mut self, seq: i32, mtu: usize, host: &mut Host<impl Link, impl Memory>) {
+        let gauge = Gauge::of_path(self.flow.remote.ip(), mtu);
+        let in_flight = self.sequence.unacknowledged..self.sequence.sent;
+        if gauge > self.gauge && in_flight.contains(&TcpSeqNumber(seq)) {
+            self.gauge = gauge;
+            if self.stream.socket().send_queue() > 0 {
+                self.sequence.recovery.on_total_loss(in_flight.end);
+                self.restart_timer(host);
+            }
+        }
     }
 
     #[inline]
@@ -108,14 +145,13 @@ impl Connection {
     /// A peer that shrinks its window can leave smoltcp with data and no timer. A window update and
     /// duplicate ACKs make it probe, or retransmit, as the case needs.
     #[cold]
-    fn restart_timer(&mut self, host: &mut Host<impl Link, impl Memory>) -> Nanos {
+    fn restart_timer(&mut self, host: &mut Host<impl Link, impl Memory>) {
         let (seq, ack) = (self.sequence.expected, self.sequence.unacknowledged);
         let window = self.sequence.peer_window;
         for window in [window ^ 1, window] {
             self.feed(Segment::bare(ACK, seq, ack, window), host);
         }
         self.force_retransmission(host);
-        host.output.now + LEAST_TIMEOUT
     }
 
     /// Probes a quiet peer, and gives up on a silent one. Returns when to look again.

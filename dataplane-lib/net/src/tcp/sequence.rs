@@ -5,11 +5,35 @@ use smoltcp::wire::{TcpOption, TcpSeqNumber as Seq};
 use zerocopy::FromBytes;
 
 use super::recovery::Recovery;
+use crate::Nanos;
 use crate::buffers::RECEIVE_BUFFER;
-use crate::wire::{ACK, FIN, IP_HEADER, RST, SYN, Segment, TCP_HEADER, TcpHeader};
+use crate::wire::{ACK, FIN, RST, SYN, Segment, TCP_HEADER, TcpHeader};
 
 /// The window scale that smoltcp offers for a ring of our size.
 const WINDOW_SHIFT: u8 = (RECEIVE_BUFFER.ilog2() - 15) as u8;
+
+/// What a peer offers in its SYN.
+pub struct Offer {
+    pub segment_size: u16,
+    pub scales_windows: bool,
+}
+
+impl Offer {
+    pub fn of(syn: &Segment) -> Self {
+        let mut offer = Self { segment_size: 536, scales_windows: false };
+        let mut options = syn.options;
+        while let Ok((rest, option)) = TcpOption::parse(options) {
+            match option {
+                TcpOption::EndOfList => break,
+                TcpOption::MaxSegmentSize(size @ 1..) => offer.segment_size = size,
+                TcpOption::WindowScale(_) => offer.scales_windows = true,
+                _ => {}
+            }
+            options = rest;
+        }
+        offer
+    }
+}
 
 #[derive(Default)]
 pub struct Sequence {
@@ -23,6 +47,8 @@ pub struct Sequence {
     pub sent: Seq,
     /// The peer's latest window, unscaled.
     pub peer_window: u16,
+    /// The longest segment that the peer takes.
+    pub peer_segment_size: u16,
 
     /// The next byte that we expect.
     pub expected: Seq,
@@ -53,15 +79,9 @@ impl Sequence {
         self.acknowledged = self.expected;
         self.window_end = syn.seq + usize::from(self.window);
         self.peer_window = syn.window;
-        let mut options = syn.options;
-        while let Ok((rest, option)) = TcpOption::parse(options) {
-            match option {
-                TcpOption::EndOfList => break,
-                TcpOption::WindowScale(_) => self.window_shift = WINDOW_SHIFT,
-                _ => {}
-            }
-            options = rest;
-        }
+        let offer = Offer::of(syn);
+        self.peer_segment_size = offer.segment_size;
+        self.window_shift = if offer.scales_windows { WINDOW_SHIFT } else { 0 };
     }
 
     #[inline]
@@ -100,11 +120,11 @@ impl Sequence {
         if self.peer_window == 0 { self.unacknowledged } else { self.sent }
     }
 
-    /// Notes a packet that smoltcp has written, and restates it in the wire's numbers. True if it is
+    /// Notes a segment that smoltcp has written, and restates it in the wire's numbers. True if it is
     /// a retransmission.
     #[inline]
-    pub fn on_transmit(&mut self, packet: &mut [u8]) -> bool {
-        let Ok((header, rest)) = TcpHeader::mut_from_prefix(&mut packet[IP_HEADER..]) else {
+    pub fn on_transmit(&mut self, segment: &mut [u8], now: Nanos) -> bool {
+        let Ok((header, rest)) = TcpHeader::mut_from_prefix(segment) else {
             return false;
         };
         let (options, payload) = rest.split_at_mut(header.len() - TCP_HEADER);
@@ -140,7 +160,9 @@ impl Sequence {
         let is_repeat = seq < self.sent;
         if is_repeat {
             self.has_repeated = true;
-            self.recovery.on_retransmission();
+            self.recovery.on_retransmission(now);
+        } else if !payload.is_empty() {
+            self.recovery.on_new_data(seq + len, now);
         }
         self.sent = self.sent.max(seq + len);
         is_repeat

@@ -21,7 +21,7 @@ struct Record {
 }
 
 pub struct TimeWait {
-    records: Map<u128, Record>,
+    records: Map<Flow, Record>,
     oldest_first: VecDeque<(Flow, TcpSeqNumber)>,
 }
 
@@ -33,29 +33,29 @@ impl TimeWait {
     pub fn insert(&mut self, flow: Flow, (seq, ack): (TcpSeqNumber, TcpSeqNumber), now: Nanos) {
         if self.oldest_first.len() == MAX_REMEMBERED
             && let Some((old, seq)) = self.oldest_first.pop_front()
-            && self.records.get(&old.key()).is_some_and(|record| record.seq == seq)
+            && self.records.get(&old).is_some_and(|record| record.seq == seq)
         {
             self.forget(old);
         }
-        self.records.insert(flow.key(), Record { seq, ack, expires_at: now + LIFETIME });
+        self.records.insert(flow, Record { seq, ack, expires_at: now + LIFETIME });
         self.oldest_first.push_back((flow, seq));
     }
 
     pub fn flows(&self, now: Nanos) -> impl Iterator<Item = Flow> + Clone {
         let is_current = move |&&(flow, seq): &&(Flow, TcpSeqNumber)| {
-            let record = self.records.get(&flow.key());
+            let record = self.records.get(&flow);
             record.is_some_and(|record| record.seq == seq && record.expires_at > now)
         };
         self.oldest_first.iter().filter(is_current).map(|&(flow, _)| flow)
     }
 
     pub fn forget(&mut self, flow: Flow) {
-        self.records.remove(&flow.key());
+        self.records.remove(&flow);
     }
 
     /// True if the segment is a straggler of a closed connection, and has been dealt with.
     pub fn absorb(&self, output: &mut Output<impl Link>, flow: Flow, segment: &Segment) -> bool {
-        let Some(record) = self.records.get(&flow.key()) else { return false };
+        let Some(record) = self.records.get(&flow) else { return false };
         if record.expires_at <= output.now || segment.has(SYN) {
             return false;
         }

@@ -112,16 +112,18 @@ fn ports_and_sequence_numbers_follow_no_stride_and_depend_on_the_seed() {
 
 #[test]
 fn five_hundred_neighbours_talk_at_once() {
-    let mut world = World::new(501, 1);
-    let server = world.udp(500, PORT);
-    let clients: Vec<_> = (0..500).map(|host| world.udp(host, PORT)).collect();
-    for host in 0..500 {
-        let to = Some(address(host, PORT));
-        world.until(SECOND, |world| world[500].send_slice(server, to, b"ping").is_ok());
-    }
-    world.run(10 * MS);
-    for (host, client) in clients.into_iter().enumerate() {
-        assert_eq!(world.read(host, client), Ok(b"ping".to_vec()), "host {host}");
+    for is_ipv6 in [false, true] {
+        let mut world = World::new(501, 1).with_ipv6(is_ipv6);
+        let server = world.udp(500, PORT);
+        let clients: Vec<_> = (0..500).map(|host| world.udp(host, PORT)).collect();
+        for host in 0..500 {
+            let to = Some(world.address(host, PORT));
+            world.until(SECOND, |world| world[500].send_slice(server, to, b"ping").is_ok());
+        }
+        world.run(10 * MS);
+        for (host, client) in clients.into_iter().enumerate() {
+            assert_eq!(world.read(host, client), Ok(b"ping".to_vec()), "host {host}");
+        }
     }
 }
 

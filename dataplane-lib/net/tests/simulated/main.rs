@@ -3,6 +3,9 @@
 mod addressing;
 mod calls;
 mod datagrams;
+mod fuzz;
+mod hardship;
+mod ipv6;
 mod mangled;
 mod memory;
 mod streams;

@@ -60,17 +60,18 @@ fn each_kind_of_malformed_frame_is_counted_and_dropped() {
 fn mangle(frame: &mut Frame, rng: &mut Rng) {
     let bits = rng.u32(..32);
     let nudge = rng.i32(-1 << bits..=(1i32 << bits).wrapping_sub(1));
-    let is_tcp = frame.len >= 54 && frame.tcp().is_some();
+    let (_, tcp) = frame.layout();
+    let is_tcp = frame.len >= tcp + 20 && frame.tcp().is_some();
     match rng.u8(..8) {
         0 => frame.len = rng.usize(14..=frame.len),
         1 | 2 if is_tcp => {
-            let field = &mut frame.bytes[38 + 4 * rng.usize(..2)..][..4];
+            let field = &mut frame.bytes[tcp + 4 + 4 * rng.usize(..2)..][..4];
             let number = i32::from_be_bytes(field.try_into().unwrap());
             field.copy_from_slice(&number.wrapping_add(nudge).to_be_bytes());
         }
-        3 if is_tcp => frame.bytes[47] ^= 1 << rng.u8(..5),
+        3 if is_tcp => frame.bytes[tcp + 13] ^= 1 << rng.u8(..5),
         4 if is_tcp => frame.tcp_mut().set_window_len(nudge.max(0) as u16),
-        _ => frame.bytes[rng.usize(12..66)] = rng.u8(..),
+        _ => frame.bytes[rng.usize(12..tcp + 32)] = rng.u8(..),
     }
     frame.fill_checksums();
 }
@@ -78,7 +79,7 @@ fn mangle(frame: &mut Frame, rng: &mut Rng) {
 #[test]
 fn mangled_traffic_leaves_the_stack_working() {
     for seed in seeds(12) {
-        let mut world = World::new(2, seed);
+        let mut world = World::new(2, seed).with_ipv6(seed % 3 == 2);
         let listener = world.listen(SERVER, 4);
         let udp = [CLIENT, SERVER].map(|host| world.udp(host, PORT));
         let (mut rng, rarity) = (world.rng.fork(), world.rng.u8(2..30));
@@ -93,12 +94,13 @@ fn mangled_traffic_leaves_the_stack_working() {
         let mut open = Vec::new();
         for _ in 0..1000 {
             if open.len() < 4 {
-                open.push((CLIENT, world.dial(CLIENT, address(SERVER, PORT))));
+                open.push((CLIENT, world.dial(CLIENT, world.address(SERVER, PORT))));
             }
             open.extend(world[SERVER].accept(listener).map(|(socket, _)| (SERVER, socket)));
             let (pick, bits) = (world.rng.usize(..open.len()), world.rng.u32(..18));
             let ((host, socket), bytes) = (open[pick], vec![0; world.rng.usize(..1 << bits)]);
-            let elsewhere = Some(address(1 - host, PORT + world.rng.u16(..2)));
+            let port = PORT + world.rng.u16(..2);
+            let elsewhere = Some(world.address(1 - host, port));
             // Any call may fail here; none may panic.
             let _ = match world.rng.u8(..40) {
                 0 | 1 => world[host].close(open.swap_remove(pick).1).is_ok(),

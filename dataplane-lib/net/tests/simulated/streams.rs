@@ -7,15 +7,18 @@ use arrakis_net::{Error, RECEIVE_BUFFER, Readiness, SEND_BUFFER, Shutdown};
 
 use crate::support::*;
 
+pub fn is_long() -> bool {
+    std::env::var_os("ARRAKIS_LONG").is_some()
+}
+
 pub fn seeds(usual: u64) -> impl Iterator<Item = u64> {
-    let is_long = std::env::var_os("ARRAKIS_LONG").is_some();
-    (0..if is_long { 100 * usual } else { usual }).inspect(|seed| println!("seed {seed}"))
+    (0..if is_long() { 100 * usual } else { usual }).inspect(|seed| println!("seed {seed}"))
 }
 
 #[test]
 fn both_directions_survive_a_bad_wire() {
     for seed in seeds(12) {
-        let mut world = World::new(2, seed);
+        let mut world = World::new(2, seed).with_ipv6(seed % 3 == 2);
         let [loss, duplication, reordering, corruption] =
             [10, 20, 30, 4].map(|n| world.rng.u8(..n));
         world.faults = Faults { loss, duplication, reordering, corruption };
@@ -67,7 +70,7 @@ fn one_percent_loss_is_mostly_mended_without_timeouts() {
     world.faults.loss = 1;
     let mut transfer = Transfer::new((CLIENT, near), (SERVER, far), 10_000_000);
     // Some 70 segments are lost, and a timeout for each would take 14 s.
-    world.until(7 * SECOND, |world| transfer.advance(world));
+    world.until(2 * SECOND, |world| transfer.advance(world));
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub fn socket(family: u32, flags: u32, protocol: u32) -> Result {
     require(kind < 16, EINVAL)?;
     file::install(flags, || {
         let opened = match family {
-            AF_INET => internet::open(kind, protocol),
+            AF_INET | AF_INET6 => internet::open(family, kind, protocol),
             _ => Err(EAFNOSUPPORT),
         };
         Ok(Socket::open(opened?, flags))

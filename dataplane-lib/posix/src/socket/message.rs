@@ -1,7 +1,5 @@
 //! What travels beside the data: an address, control messages and flags.
 
-#![allow(dead_code, reason = "no family has control messages yet")]
-
 use super::address::{self, Address};
 use crate::edge::user;
 use crate::errno::{EINVAL, Result};

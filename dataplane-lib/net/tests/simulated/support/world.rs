@@ -1,10 +1,12 @@
 //! Hosts on one switch.
 
 use std::collections::VecDeque;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::{Index, IndexMut};
 
-use arrakis_net::{Config, Error, Ipv4Config, Nanos, Options, Protocol, SocketId, Stack};
+use arrakis_net::{
+    Config, Error, Families, Ipv4Config, Ipv6Config, Nanos, Options, Protocol, SocketId, Stack,
+};
 use arrakis_queue::link::{Checksums, Link, MAX_FRAME};
 use fastrand::Rng;
 
@@ -51,7 +53,7 @@ impl Link for Card {
         assert!(self.can_transmit());
         let frame = self.outgoing.push_mut(Frame { bytes: [0xa5; MAX_FRAME], len });
         let result = fill(&mut frame.bytes[..len]);
-        frame.fill_checksums();
+        frame.offload();
         result
     }
 
@@ -78,6 +80,8 @@ pub struct World {
     pub rng: Rng,
     pub faults: Faults,
     pub memory: Vec<Paged>,
+    /// Whether the sockets that it opens take both families, and its addresses are IPv6.
+    is_ipv6: bool,
     hosts: Vec<Host>,
     tap: Tap,
     in_flight: Vec<(usize, Frame)>,
@@ -85,6 +89,10 @@ pub struct World {
 
 pub fn ip(host: usize) -> Ipv4Addr {
     Ipv4Addr::from_bits(0x0a00_0001 + host as u32)
+}
+
+fn ipv6(host: usize) -> Ipv6Addr {
+    Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 1 + host as u16)
 }
 
 pub fn address(host: usize, port: u16) -> SocketAddr {
@@ -106,7 +114,8 @@ impl World {
         let memory: Vec<_> = (0..hosts).map(|_| Paged::default()).collect();
         let host = |(host, memory): (usize, &Paged)| {
             let ipv4 = Ipv4Config { address: ip(host), prefix_len: 16, gateway: None };
-            let config = Config::new(rng.u128(..).to_le_bytes(), Some(ipv4));
+            let mut config = Config::new(rng.u128(..).to_le_bytes(), Some(ipv4));
+            config.ipv6 = Some(Ipv6Config { address: ipv6(host), prefix_len: 64, gateway: None });
             let mut stack = Stack::new(config, memory.clone());
             let (incoming, outgoing) = Default::default();
             stack.attach(Card { host, incoming, outgoing, announced: 0, tail_writes: 0 });
@@ -114,11 +123,34 @@ impl World {
         };
         let hosts = memory.iter().enumerate().map(host).collect();
         let (faults, tap) = (Faults::default(), Box::new(|_, _: &mut Frame| true));
-        Self { now: 0, rng, faults, memory, hosts, tap, in_flight: Vec::new() }
+        Self { now: 0, rng, faults, memory, is_ipv6: false, hosts, tap, in_flight: Vec::new() }
     }
 
     pub fn pair() -> Self {
         Self::new(2, 1)
+    }
+
+    pub fn with_ipv6(self, is_ipv6: bool) -> Self {
+        Self { is_ipv6, ..self }
+    }
+
+    pub fn address(&self, host: usize, port: u16) -> SocketAddr {
+        if self.is_ipv6 { (ipv6(host), port).into() } else { address(host, port) }
+    }
+
+    fn socket(&mut self, host: usize, protocol: Protocol) -> SocketId {
+        let socket = self[host].socket(protocol);
+        if self.is_ipv6 {
+            self.configure(host, socket, |options| options.families = Families::Both);
+        }
+        socket
+    }
+
+    fn bound(&mut self, host: usize, protocol: Protocol, port: u16) -> SocketId {
+        let socket = self.socket(host, protocol);
+        let any = self[host].local_addr(socket).unwrap().ip();
+        self[host].bind(socket, (any, port).into()).unwrap();
+        socket
     }
 
     pub fn set_tap(&mut self, tap: impl FnMut(usize, &mut Frame) -> bool + 'static) {
@@ -158,7 +190,7 @@ impl World {
                 return true;
             }
             let to = usize::from(u16::from_be_bytes([frame[4], frame[5]]));
-            let receivers = if frame[0] == 0xff { 0..hosts.len() } else { to..to + 1 };
+            let receivers = if frame[0] & 1 != 0 { 0..hosts.len() } else { to..to + 1 };
             let mut frame = frame.clone();
             // Nothing above Ethernet's own check protects ARP.
             if rng.u8(..100) < faults.corruption && !frame.is_arp() {
@@ -192,14 +224,13 @@ impl World {
     }
 
     pub fn listen(&mut self, host: usize, backlog: usize) -> SocketId {
-        let listener = self[host].socket(Protocol::Tcp);
-        self[host].bind(listener, any(PORT)).unwrap();
+        let listener = self.bound(host, Protocol::Tcp, PORT);
         self[host].listen(listener, backlog).unwrap();
         listener
     }
 
     pub fn dial(&mut self, host: usize, to: SocketAddr) -> SocketId {
-        let socket = self[host].socket(Protocol::Tcp);
+        let socket = self.socket(host, Protocol::Tcp);
         assert_eq!(self[host].connect(socket, to), Err(Error::InProgress));
         socket
     }
@@ -212,16 +243,14 @@ impl World {
     /// The two ends of a connection from `CLIENT` to `server`.
     pub fn connect(&mut self, server: usize) -> (SocketId, SocketId) {
         let listener = self.listen(server, 1);
-        let near = self.dial(CLIENT, address(server, PORT));
+        let near = self.dial(CLIENT, self.address(server, PORT));
         let far = self.accept(server, listener);
         self[server].close(listener).unwrap();
         (near, far)
     }
 
     pub fn udp(&mut self, host: usize, port: u16) -> SocketId {
-        let socket = self[host].socket(Protocol::Udp);
-        self[host].bind(socket, any(port)).unwrap();
-        socket
+        self.bound(host, Protocol::Udp, port)
     }
 
     pub fn configure(&mut self, host: usize, socket: SocketId, change: impl FnOnce(&mut Options)) {

@@ -1,28 +1,49 @@
-//! `sockaddr_in`.
+//! `sockaddr_in` and `sockaddr_in6`.
 
 use crate::errno::{EAFNOSUPPORT, EINVAL, Result, require};
 use crate::socket::address::{Address, split};
-use core::net::{Ipv4Addr, SocketAddr};
+use core::net::{IpAddr, Ipv6Addr, SocketAddr};
 use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNSPEC};
 
-/// `None` is `AF_UNSPEC`.
-pub fn decode(address: &[u8]) -> Result<Option<SocketAddr>> {
+/// The index of the interface that has `ip`, or leads to it. Loopback is the first, as on Linux.
+pub fn interface(ip: IpAddr) -> u32 {
+    if ip.is_loopback() { 1 } else { 2 }
+}
+
+/// An address that must be of `domain`. `None` is `AF_UNSPEC`.
+pub fn decode(address: &[u8], domain: u32) -> Result<Option<SocketAddr>> {
     let (family, rest) = split(address)?;
     if family == AF_UNSPEC {
         return Ok(None);
     }
-    let &[high, low, a, b, c, d, ..] = rest.first_chunk::<14>().ok_or(EINVAL)?;
-    require(family == AF_INET, EAFNOSUPPORT)?;
-    Ok(Some((Ipv4Addr::new(a, b, c, d), u16::from_be_bytes([high, low])).into()))
+    let (port, ip): (_, IpAddr) = if domain == AF_INET {
+        let &[high, low, a, b, c, d, ..] = rest.first_chunk::<14>().ok_or(EINVAL)?;
+        ([high, low], [a, b, c, d].into())
+    } else {
+        // There is one link, so the scope that may follow says nothing.
+        let &[high, low, _, _, _, _, ip @ ..] = rest.first_chunk::<22>().ok_or(EINVAL)?;
+        ([high, low], ip.into())
+    };
+    require(family == domain, EAFNOSUPPORT)?;
+    Ok(Some((ip, u16::from_be_bytes(port)).into()))
 }
 
-pub fn encode(address: SocketAddr) -> Address {
+pub fn as_ipv6(ip: IpAddr) -> Ipv6Addr {
+    match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    }
+}
+
+pub fn encode(address: SocketAddr, domain: u32) -> Address {
     let port = address.port().to_be_bytes();
-    match address {
-        SocketAddr::V4(address) => Address::new(AF_INET, &[&port, &address.ip().octets(), &[0; 8]]),
-        SocketAddr::V6(address) => {
-            let scope = address.scope_id().to_ne_bytes();
-            Address::new(AF_INET6, &[&port, &[0; 4], &address.ip().octets(), &scope])
+    match address.ip() {
+        IpAddr::V4(ip) if domain == AF_INET => {
+            Address::new(AF_INET, &[&port, &ip.octets(), &[0; 8]])
+        }
+        ip => {
+            let scope = if as_ipv6(ip).is_unicast_link_local() { interface(ip) } else { 0 };
+            Address::new(AF_INET6, &[&port, &[0; 4], &as_ipv6(ip).octets(), &scope.to_ne_bytes()])
         }
     }
 }

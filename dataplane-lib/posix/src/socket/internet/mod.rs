@@ -2,32 +2,35 @@
 
 mod address;
 mod options;
+mod transfer;
+
+pub(super) use transfer::{in_one_burst, keep_moving};
 
 use super::address::Address;
 use super::message::{Incoming, Outgoing};
 use super::{Call, Endpoint, Family, Identity, Opened};
 use crate::edge::{arena::application, machine};
 use crate::errno::*;
+use crate::file::WRITABLE;
 use crate::file::buffers::Buffers;
-use crate::file::{READABLE, WRITABLE};
 use crate::network::{Network, State};
+use crate::signal;
 use crate::time::{self, MILLISECOND};
 use crate::wait::{Waiter, Watchers};
-use crate::{process, signal};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::filter;
-use arrakis_net::{Error, Options, Protocol, Shutdown, SocketId};
-use core::time::Duration;
+use arrakis_net::{Error, Families, Options, Protocol, Shutdown, SocketId};
+use core::{net::SocketAddr, time::Duration};
 use linux_raw_sys::general::{EPOLLIN, EPOLLOUT, EPOLLRDNORM, EPOLLWRNORM};
 use linux_raw_sys::net::*;
-
-/// Replies leave together in bursts of up to this many, so that the peer works while the rest are made.
-const BURST: u32 = 16;
+use options::Notes;
 
 pub struct Socket {
     id: SocketId,
     token: usize,
+    domain: u32,
     protocol: Protocol,
+    notes: Notes,
 }
 
 #[inline]
@@ -43,41 +46,41 @@ pub fn events(readiness: arrakis_net::Readiness) -> u32 {
     bits | twin(EPOLLIN, EPOLLRDNORM) | twin(EPOLLOUT, EPOLLWRNORM)
 }
 
-/// A program may spin on a call that gives EAGAIN, and never wait. What this takes in, the next call finds.
-pub(super) fn keep_moving() {
-    if process::thread().replies_due.get() <= 1 {
-        network().poll();
-    }
-}
-
-/// Has the `count` sends that `work` makes leave together.
-pub(super) fn in_one_burst<T>(count: u32, work: impl FnOnce() -> T) -> T {
-    let replies_due = &process::thread().replies_due;
-    let after = replies_due.replace(count).saturating_sub(1);
-    let outcome = work();
-    replies_due.set(after);
-    network().flush();
-    outcome
-}
-
-pub(super) fn open(kind: u32, number: u32) -> Result<Opened> {
+pub(super) fn open(domain: u32, kind: u32, number: u32) -> Result<Opened> {
     let (protocol, own_number) = match kind {
         SOCK_STREAM => (Protocol::Tcp, IPPROTO_TCP),
         SOCK_DGRAM => (Protocol::Udp, IPPROTO_UDP),
         _ => return Err(ESOCKTNOSUPPORT),
     };
     require(number == 0 || number == own_number as u32, EPROTONOSUPPORT)?;
-    Ok(network().with(|state| {
+    network().with(|state| {
         let id = state.stack.socket(protocol);
-        Socket::adopt(state, id, protocol)
-    }))
+        if domain == AF_INET6 {
+            let mut options = Options::default();
+            options.families = Families::Both;
+            state.stack.set_options(id, options)?;
+        }
+        Ok(Socket::adopt(state, id, domain, protocol, Notes::default()))
+    })
 }
 
 impl Socket {
-    fn adopt(state: &mut State, id: SocketId, protocol: Protocol) -> Opened {
+    fn adopt(
+        state: &mut State,
+        id: SocketId,
+        domain: u32,
+        protocol: Protocol,
+        notes: Notes,
+    ) -> Opened {
         let watchers = Arc::<Watchers>::default();
         let token = state.watch(id, watchers.clone());
-        (Endpoint::Internet(Self { id, token, protocol }), watchers)
+        (Endpoint::Internet(Self { id, token, domain, protocol, notes }), watchers)
+    }
+
+    /// As on Linux, an IPv6 datagram socket also takes a peer's `sockaddr_in`.
+    fn peer(&self, bytes: &[u8]) -> Result<Option<SocketAddr>> {
+        let is_ipv4 = self.protocol == Protocol::Udp && super::address::split(bytes)?.0 == AF_INET;
+        address::decode(bytes, if is_ipv4 { AF_INET } else { self.domain })
     }
 
     /// Waits, as `SO_LINGER` asks, until the peer has everything that was sent.
@@ -100,7 +103,7 @@ impl Family for Socket {
             Protocol::Tcp => (SOCK_STREAM, IPPROTO_TCP),
             Protocol::Udp => (SOCK_DGRAM, IPPROTO_UDP),
         };
-        Identity { domain: AF_INET, kind, protocol: protocol as u32 }
+        Identity { domain: self.domain, kind, protocol: protocol as u32 }
     }
 
     #[inline]
@@ -113,12 +116,12 @@ impl Family for Socket {
     }
 
     fn bind(&self, address: &[u8]) -> Result<()> {
-        let local = address::decode(address)?.ok_or(EAFNOSUPPORT)?;
+        let local = address::decode(address, self.domain)?.ok_or(EAFNOSUPPORT)?;
         let protocol = match self.protocol {
             Protocol::Tcp => filter::Protocol::Tcp,
             Protocol::Udp => filter::Protocol::Udp,
         };
-        let is_private = local.ip().is_loopback() || local.port() == 0;
+        let is_private = local.ip().to_canonical().is_loopback() || local.port() == 0;
         require(is_private || application().grant.allows_port(protocol, local.port()), EACCES)?;
         network().reach(local.ip())?;
         Ok(network().with(|state| state.stack.bind(self.id, local))?)
@@ -132,12 +135,13 @@ impl Family for Socket {
     fn accept(&self) -> Result<(Opened, Address)> {
         network().with(|state| {
             let (id, peer) = state.stack.accept(self.id)?;
-            Ok((Self::adopt(state, id, Protocol::Tcp), address::encode(peer)))
+            let opened = Self::adopt(state, id, self.domain, Protocol::Tcp, self.notes.clone());
+            Ok((opened, address::encode(peer, self.domain)))
         })
     }
 
     fn connect(&self, call: Call, address: &[u8]) -> Result<()> {
-        let Some(peer) = address::decode(address)? else {
+        let Some(peer) = self.peer(address)? else {
             return Ok(network().with_flush(|state| state.stack.disconnect(self.id))?);
         };
         network().reach(peer.ip())?;
@@ -164,71 +168,29 @@ impl Family for Socket {
     }
 
     fn local_address(&self) -> Result<Address> {
-        Ok(address::encode(network().with(|state| state.stack.local_addr(self.id))?))
+        Ok(address::encode(network().with(|state| state.stack.local_addr(self.id))?, self.domain))
     }
 
     fn peer_address(&self) -> Result<Address> {
-        Ok(address::encode(network().with(|state| state.stack.peer_addr(self.id))?))
+        Ok(address::encode(network().with(|state| state.stack.peer_addr(self.id))?, self.domain))
     }
 
     #[inline]
     fn receive(&self, call: Call, to: &mut Buffers, message: &mut Incoming) -> Result<usize> {
-        require(!call.has(MSG_ERRQUEUE), EAGAIN)?;
-        require(!call.has(MSG_OOB), EINVAL)?;
-        let receive = |to: &mut Buffers| {
-            call.persist(READABLE, || {
-                let put = |bytes: &[u8]| to.put(bytes).map_err(|_| Error::Fault);
-                Ok(network().with(|state| match call.has(MSG_PEEK) {
-                    false => state.stack.recv(self.id, put),
-                    true => state.stack.peek(self.id, put),
-                })?)
-            })
-        };
-        let received = receive(to)?;
-        if let Some(sender) = received.from {
-            message.set_sender(|| address::encode(sender))?;
-            message.flags |= if received.full_len > received.len { MSG_TRUNC } else { 0 };
-            return Ok(if call.has(MSG_TRUNC) { received.full_len } else { received.len });
-        }
-        let wants_all = call.flags & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL;
-        if wants_all && received.len > 0 && to.remaining() > 0 {
-            return Ok(received.len + to.drain(|to| Ok(receive(to)?.len)).unwrap_or(0));
-        }
-        Ok(received.len)
+        self.read(call, to, message)
     }
 
     #[inline]
     fn send(&self, call: Call, from: &mut Buffers, message: &Outgoing) -> Result<usize> {
-        require(!call.has(MSG_OOB), EOPNOTSUPP)?;
-        require(message.controls().next().is_none(), EINVAL)?;
-        let is_addressed = !message.to.is_empty() && self.protocol == Protocol::Udp;
-        let to = if is_addressed { address::decode(message.to)? } else { None };
-        to.map(|to| network().reach(to.ip())).transpose()?;
-        // A server answers the events of one `epoll_wait` one after another, so the last answer, or any
-        // wait, sends them all with one write to the card.
-        let replies_due = &process::thread().replies_due;
-        replies_due.set(replies_due.get().saturating_sub(1));
-        let ends_burst = replies_due.get().is_multiple_of(BURST);
-        from.drain(|from| {
-            call.persist(WRITABLE, || {
-                Ok(network().with(|state| {
-                    let len = from.remaining();
-                    let sent = state
-                        .stack
-                        .send(self.id, to, len, |bytes| from.take(bytes).map_err(|_| Error::Fault));
-                    network().transmit(state, ends_burst || sent != Ok(len));
-                    sent
-                })?)
-            })
-        })
+        self.write(call, from, message)
     }
 
     fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()> {
-        options::set(self, (level, name), value)
+        self.set((level, name), value)
     }
 
     fn option(&self, level: u32, name: u32) -> Result<Vec<u8>> {
-        options::get(self, (level, name))
+        self.get((level, name))
     }
 }
 
