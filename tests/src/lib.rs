@@ -4,6 +4,7 @@
 //! time limit on every wait and kills whatever is left. Anything unexpected panics, with the
 //! command's output.
 
+pub mod link;
 mod process;
 pub mod redis;
 mod sandbox;

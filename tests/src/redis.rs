@@ -78,7 +78,8 @@ impl Client {
         value.expect("INFO has the field").into()
     }
 
-    fn read_reply(&mut self) -> io::Result<Reply> {
+    /// The next reply, or a subscriber's next message.
+    pub fn read_reply(&mut self) -> io::Result<Reply> {
         let mut line = String::new();
         self.0.read_line(&mut line)?;
         let parts = line.strip_suffix("\r\n").and_then(|line| line.split_at_checked(1));

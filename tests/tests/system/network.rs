@@ -1,5 +1,6 @@
 //! Sockets, pipes and waiting for them, against Linux; and frames put straight on the card's wire.
 
+use arrakis_tests::link::on_own_link;
 use arrakis_tests::{Launch, PATIENCE, Running, Sandbox, eventually, same_as_linux};
 use smoltcp::wire::{IpAddress, Ipv4Packet, UdpPacket};
 use std::io::{Read, Write};
@@ -16,6 +17,17 @@ fn tcp_behaves_as_on_linux() {
 #[test]
 fn udp_behaves_as_on_linux() {
     same_as_linux("network/udp", &[], &[], &[]);
+}
+
+/// In a namespace, since the machine itself may have IPv6 switched off, or have a route for it.
+#[test]
+fn ipv6_behaves_as_on_linux() {
+    on_own_link(|| _ = same_as_linux("network/ipv6", &[], &[], &[]));
+}
+
+#[test]
+fn options_and_flags_behave_as_on_linux() {
+    on_own_link(|| _ = same_as_linux("network/options", &[], &[], &[]));
 }
 
 #[test]

@@ -39,6 +39,7 @@ pub const PROGRAMS: Bundle = Bundle {
         "fio",
         "haproxy",
         "iperf3",
+        "iproute2",
         "libmemcached-tools",
         "memcached",
         "nginx",
@@ -51,6 +52,7 @@ pub const PROGRAMS: Bundle = Bundle {
     ],
     data: &["nginx-common", "python3.11-minimal"],
     commands: &[
+        ("bin/ip", ""),
         ("usr/bin/iperf3", ""),
         ("usr/bin/memcaslap", ""),
         ("usr/bin/memccapable", ""),
