@@ -40,7 +40,7 @@ pub(crate) fn spins(waited: Duration) -> bool {
     match MODE.load(Ordering::Relaxed) {
         mode if mode == WaitMode::Poll as u8 => true,
         mode if mode == WaitMode::Interrupt as u8 => false,
-        _ => waited < SPIN && !cpu_is_wanted(),
+        _ => waited < SPIN && !cpu_is_wanted(waited),
     }
 }
 

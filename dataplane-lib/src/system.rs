@@ -26,7 +26,7 @@ impl Clock for Monotonic {
 
 /// Whether some thread could run but has no CPU.
 #[inline]
-pub fn cpu_is_wanted() -> bool {
+pub fn cpu_is_wanted(waited: Duration) -> bool {
     static PAGE: LazyLock<Option<&MachinePage>> = LazyLock::new(|| {
         let (protection, flags) = (libc::PROT_READ as u32, libc::MAP_SHARED as u32);
         // SAFETY: the first call touches no memory, and the second replaces none. The mapping stays for
@@ -36,7 +36,7 @@ pub fn cpu_is_wanted() -> bool {
             Some(host::map(0, PAGE_SIZE, protection, flags, handle, 0).ok()?.cast().as_ref())
         }
     });
-    PAGE.is_some_and(|page| page.threads_waiting.load(Ordering::Relaxed) != 0)
+    PAGE.is_some_and(|page| host::cpu_is_wanted(page, waited.as_nanos() as u64))
 }
 
 pub fn random_seed() -> io::Result<[u8; 16]> {

@@ -23,6 +23,11 @@ pub fn is_long() -> bool {
     std::env::var_os("ARRAKIS_LONG").is_some_and(|value| value == "1")
 }
 
+/// Whether `ARRAKIS_HOST=linux` has this run of the tests use that host.
+pub fn is_on_linux() -> bool {
+    std::env::var_os("ARRAKIS_HOST").is_some_and(|host| host == "linux")
+}
+
 /// A generator with a fixed seed, or that of `ARRAKIS_SEED`. A failing test shows which.
 pub fn seeded(default: u64) -> fastrand::Rng {
     let seed =

@@ -2,6 +2,7 @@
 
 mod build;
 mod command;
+mod hosts;
 mod paths;
 mod run;
 mod setup;

@@ -15,18 +15,23 @@ pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
     if filter.is_none() && !system_only {
         lint()?;
     }
-    let tests = |selection: &[&str]| {
+    let tests_on = |host: &str, selection: &[&str], skipped: &[&str]| {
         let mut test = tools.equip(cargo("test"));
+        test.env("ARRAKIS_HOST", host);
         test.env("ARRAKIS_STAGE", paths::stage()).envs(long.then_some(("ARRAKIS_LONG", "1")));
-        let status = test.arg("--no-fail-fast").args(selection).args(filter).status()?;
+        test.arg("--no-fail-fast").args(selection).args(filter).arg("--");
+        let status = test.args(skipped.iter().flat_map(|name| ["--skip", name])).status()?;
         anyhow::ensure!(status.success(), "some failed");
         Ok(())
     };
+    let tests = |selection: &[&str]| tests_on("kernel", selection, &[]);
     if !system_only {
         step("host tests", || tests(&["--workspace", "--exclude=arrakis-tests"]))?;
     }
     step("build", build::all)?;
-    step("whole-system tests", || tests(&["--package=arrakis-tests", "--test=system"]))
+    let system = ["--package=arrakis-tests", "--test=system"];
+    step("whole-system tests on Linux", || tests_on("linux", &system, crate::hosts::KERNEL_ONLY))?;
+    step("whole-system tests", || tests(&system))
 }
 
 pub fn lint() -> Result<()> {

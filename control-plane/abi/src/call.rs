@@ -37,10 +37,11 @@ pub const MAP: u64 = 0x4101;
 /// thread can keep the caller asleep by moving it on, with no call.
 pub const WAIT: u64 = 0x4102;
 
-/// `(handle)`
+/// `(handle, unanswered)`
 ///
 /// Rings a doorbell, as its source would. For a channel, a mediated VIC or a named doorbell, it rings
-/// the doorbells at the other end, or gives `Closed` if that has gone for good.
+/// the doorbells at the other end, or gives `Closed` if that has gone for good. With `unanswered`, a host may
+/// report success without looking, if that is quicker.
 pub const RING: u64 = 0x4103;
 
 /// `(start, len, entry)`

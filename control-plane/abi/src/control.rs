@@ -170,6 +170,8 @@ pub enum NicModel {
     Intel82576,
     /// The handle maps a transmit ring and a receive ring, with the mediator at their other ends.
     Mediated,
+    /// The handle maps a [`Switch`](crate::linux::Switch) and its rings.
+    Linked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -192,6 +194,8 @@ pub struct VsicInfo {
     pub max_transfer: u32,
     /// For a mediated VSIC, which needs no start, the length of the ring that its handle maps.
     pub ring_len: Option<u64>,
+    /// For a VSIC that turns out, once started, to be an io_uring. It has nothing to map.
+    pub uring: Option<crate::linux::Uring>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,8 @@
 //! | Module | Between |
 //! |---|---|
 //! | [`call`], [`control`], [`start`] | an application's library and the control plane |
-//! | [`boot`], [`console`], [`status`] | the `arrakis` command and the kernel |
+//! | [`linux`] | the same, where Linux is the host |
+//! | [`boot`], [`console`], [`status`] | the `arrakis` command and the control plane |
 //! | [`root`], [`report`] | the `arrakis` command and the library |
 //!
 //! Structured values travel as [postcard], so enums grow only at their end.
@@ -22,6 +23,7 @@ mod error;
 pub mod extents;
 pub mod filter;
 pub mod grant;
+pub mod linux;
 pub mod mediator;
 pub mod meter;
 pub mod report;

@@ -39,6 +39,9 @@ pub struct MachinePage {
 }
 
 impl MachinePage {
+    /// For `threads_waiting`, on a host that cannot tell.
+    pub const UNKNOWN: u32 = u32::MAX;
+
     /// The monotonic nanoseconds for a reading of the time-stamp counter.
     #[inline]
     pub fn time_at(&self, tsc: u64) -> u64 {

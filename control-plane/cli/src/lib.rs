@@ -56,6 +56,8 @@ enum Command {
     Rate(remote::Rates),
     /// Manage the storage areas of a stopped machine, and copy files in and out
     Vsa(vsa::Options),
+    #[command(hide = true)]
+    ControlPlane(machine::linux::Options),
 }
 
 impl Command {
@@ -64,6 +66,7 @@ impl Command {
             Self::Run(options) => return run::run(&options),
             Self::Vsa(options) => return vsa::run(&options),
             Self::Check { manifest, state } => run::check(manifest, state)?,
+            Self::ControlPlane(options) => machine::linux::serve(options)?,
             Self::Status(options) => status::show(&options)?,
             Self::Stop(Ending { target, grace }) => target.order(Order::Stop { grace })?,
             Self::Rate(rates) => rates.set()?,

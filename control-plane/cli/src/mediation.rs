@@ -1,6 +1,7 @@
-//! Whether a plan needs the mediator. The kernel decides who it serves, by the same rules.
+//! Whether a plan needs the mediator. The control plane decides who it serves, by the same rules.
 
 use crate::hardware::{NIC_FUNCTIONS, STORAGE_FUNCTIONS};
+use crate::options::Host;
 use crate::plan::Plan;
 use crate::{state, vsa};
 use anyhow::Result;
@@ -23,11 +24,14 @@ pub fn foresee(plan: &Plan) -> Result<Vec<Placement>> {
 
 fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refusal>) -> Result<T> {
     let (table, namespaces) = vsa::peek(&state::location(plan.state.as_deref())?);
-    let hardware = Hardware {
-        nic_functions: NIC_FUNCTIONS,
-        storage_functions: STORAGE_FUNCTIONS,
-        namespaces: &namespaces,
-        table: &table,
+    let hardware = match plan.host {
+        Host::Linux => arrakis_linux::hardware(&namespaces, &table),
+        Host::Kernel => Hardware {
+            nic_functions: NIC_FUNCTIONS,
+            storage_functions: STORAGE_FUNCTIONS,
+            namespaces: &namespaces,
+            table: &table,
+        },
     };
     let grants: Vec<_> = plan.applications.iter().map(|application| &application.grant).collect();
     Ok(decide(&grants, hardware)?)

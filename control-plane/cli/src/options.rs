@@ -4,6 +4,7 @@ use crate::plan::{Accelerator, Copied, Publish, parse_waiting};
 use crate::size::Size;
 use arrakis_abi::root::Waiting;
 use clap::builder::FalseyValueParser;
+use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, path::PathBuf};
 
 #[derive(clap::Args, Default)]
@@ -35,7 +36,7 @@ pub struct Run {
     #[arg(long, value_name = "MODE", value_parser = parse_waiting)]
     pub waiting: Option<Waiting>,
 
-    /// The machine's processors [default: 1]
+    /// The machine's processors [default: 1, or all with --host linux]
     #[arg(long, value_name = "N")]
     pub cpus: Option<u32>,
     /// The machine's memory [default: what the applications and the kernel need]
@@ -45,8 +46,8 @@ pub struct Run {
     #[arg(long)]
     pub accel: Option<Accelerator>,
     /// What runs the control plane
-    #[arg(long, value_parser = ["kernel"])]
-    pub host: Option<String>,
+    #[arg(long, env = "ARRAKIS_HOST", default_value = "kernel")]
+    pub host: Host,
 
     /// Print each system call
     #[arg(long)]
@@ -63,6 +64,16 @@ pub struct Run {
 
     #[command(flatten)]
     pub testing: Testing,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Host {
+    /// Boot the Arrakis kernel in QEMU
+    #[default]
+    Kernel,
+    /// Run on this Linux, at native speed
+    Linux,
 }
 
 /// Hidden options, for the project's own tests.

@@ -1,8 +1,8 @@
 //! `arrakis run` and `arrakis check`. Everything that can be refused is refused before the state folder is touched.
 
 use crate::boot;
-use crate::machine::{self, Network, Qemu};
-use crate::options::Run;
+use crate::machine::{self, Engine, Network, Qemu, linux::Linux};
+use crate::options::{Host, Run};
 use crate::plan::{Application, Plan};
 use crate::root::{Root, Search};
 use crate::state::{self, State};
@@ -43,15 +43,26 @@ pub fn check(manifest: PathBuf, state: Option<PathBuf>) -> Result<()> {
 pub fn run(options: &Run) -> Result<ExitCode> {
     let search = Search::from_environment()?;
     let (plan, image) = prepare(options, &search)?;
-    let (kernel, applications) = (part(&search, "arrakis-kernel")?, image.applications.clone());
-    let mut qemu = Qemu::find()?;
+    let applications = image.applications.clone();
+    let mut engine = match plan.host {
+        Host::Kernel => Engine::Qemu(Qemu::find()?),
+        Host::Linux => Engine::Linux(Linux::new(&plan, options)?),
+    };
     let network = Network::open(&plan, options)?;
     let state = State::open_or_create(&state::location(plan.state.as_deref())?)?;
 
-    qemu.add_board(&plan, &kernel, image, options)?;
-    qemu.add_disks(&state, options)?;
-    let gateway = network.attach(&mut qemu, options)?;
-    let exit = machine::run(qemu, applications, &state, options)?;
+    let gateway = match &mut engine {
+        Engine::Qemu(qemu) => {
+            qemu.add_board(&plan, &part(&search, "arrakis-kernel")?, image, options)?;
+            qemu.add_disks(&state, options)?;
+            network.attach(qemu, options)?
+        }
+        Engine::Linux(linux) => {
+            linux.add_disks(image, &state)?;
+            linux.attach(network, options)?
+        }
+    };
+    let exit = machine::run(engine, applications, &state, options)?;
     drop(state);
     if let Some(gateway) = gateway {
         gateway.join().expect("the gateway does not panic");

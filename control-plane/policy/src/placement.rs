@@ -3,7 +3,7 @@
 //! This is settled at boot, so that what one application gets never depends on what another does.
 
 use crate::vsa::{MAX_AREAS, Namespace, Table};
-use alloc::{collections::BTreeSet, string::String, vec::Vec};
+use alloc::{collections::BTreeSet, format, string::String, vec::Vec};
 use arrakis_abi::grant::{Grant, VsaGrant};
 use arrakis_abi::mediator::{MAX_SLOTS, NAME};
 
@@ -93,6 +93,45 @@ pub fn mediator_grant(grants: &[&Grant], placements: &[Placement]) -> Option<Gra
     let slots = slots(grants, placements) as u64;
     let memory = (BASE_MEMORY + slots * SLOT_MEMORY).next_multiple_of(1 << 20);
     (slots > 0).then(|| Grant { name: NAME.into(), memory, ..Grant::default() })
+}
+
+/// Lines for the operator, about whatever is slower or weaker than a grant asked for.
+pub fn notices(grants: &[&Grant], placements: &[Placement]) -> Vec<String> {
+    let mut lines = explain("network", grants, placements.iter().map(|placed| placed.network));
+    lines.extend(explain("storage", grants, placements.iter().map(|placed| placed.storage)));
+    let mut on_network =
+        grants.iter().zip(placements).filter(|(grant, _)| !grant.addresses.is_empty());
+    if on_network.clone().count() > 1 && on_network.any(|(_, placed)| placed.network.is_none()) {
+        lines.push(
+            "the NIC steers frames by MAC address only: on a direct VNIC, ports, peers and senders' \
+             addresses are left to the application's library"
+                .into(),
+        );
+    }
+    lines
+}
+
+fn explain(
+    what: &str,
+    grants: &[&Grant],
+    reasons: impl Iterator<Item = Option<Reason>> + Clone,
+) -> Vec<String> {
+    /// The most applications that one line names.
+    const NAMED: usize = 3;
+    let line = |reason: Reason| {
+        let affected = grants.iter().zip(reasons.clone()).filter(|&(_, own)| own == Some(reason));
+        let names: Vec<_> = affected.map(|(grant, _)| grant.name.as_str()).collect();
+        let list = match names.len() {
+            0 => return None,
+            1..=NAMED => names.join(", "),
+            count => format!("{} and {} more", names[..NAMED].join(", "), count - NAMED),
+        };
+        Some(format!("the mediator serves the {what} of {list}: {reason}"))
+    };
+    [Reason::NoFunction, Reason::SharedVsa, Reason::NoNamespace]
+        .into_iter()
+        .filter_map(line)
+        .collect()
 }
 
 fn slots(grants: &[&Grant], placements: &[Placement]) -> usize {

@@ -9,7 +9,7 @@ use crate::edge::arena::application;
 use crate::edge::entry::{self, Launcher};
 use crate::edge::frame::{self, Disposition};
 use crate::edge::host;
-use crate::edge::{layout, machine, pages, start::log};
+use crate::edge::{machine, pages, start::log};
 use crate::errno::{self, ECHILD, Result};
 use crate::process::{self, Process, exec};
 use crate::time::{MILLISECOND, SECOND};
@@ -42,6 +42,8 @@ fn begin() {
     for signal in PASSED_ON.into_iter().chain([SIGCHLD, SIGSEGV, SIGBUS]) {
         frame::set_disposition(signal, Disposition::Catch, 0);
     }
+    // On Linux they start blocked, since it drops those that a first process does not catch.
+    host::set_signal_mask(0);
     if let Err(errno) = application().vfs.server.start() {
         log(format_args!("cannot serve the exports: errno {}", errno.0));
         host::exit_process(CANNOT_RUN);
@@ -123,8 +125,7 @@ fn keep(first: u32) -> u32 {
         if shares_address_space && process::current().is_alone_in_address_space() {
             shares_address_space = false;
             process::current().leave_address_space();
-            _ = pages::unmap(0, layout::LIBRARY.start);
-            _ = pages::unmap(layout::LIBRARY.end, layout::END - layout::LIBRARY.end);
+            pages::unmap_program();
         }
         serve_devices(FOREVER);
     }

@@ -138,13 +138,13 @@ impl Patience {
         let limit = if self.credit.load(Relaxed) > 0 { LONG_SPIN } else { BRIEF_SPIN };
         match application().launch.waiting {
             Waiting::Poll => {
-                if machine::cpu_is_wanted() {
+                if machine::cpu_is_wanted(waited) {
                     host::yield_cpu();
                 }
                 true
             }
             Waiting::Interrupt => false,
-            _ => waited < limit && !machine::cpu_is_wanted(),
+            _ => waited < limit && !machine::cpu_is_wanted(waited),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Virtual interface cards, as an application sees them.
 //!
 //! A [`Nic`] or a [`Disk`] is set up through the control calls in [`host`], and from then on talks to its
-//! device alone. Neither has statics or cares which process runs it, so both can live in shared memory.
+//! device alone. Neither cares which process runs it, so both can live in shared memory.
 
 #![no_std]
 

@@ -170,5 +170,8 @@ fn a_full_host_disk_fails_the_write_and_keeps_what_was_acknowledged() {
         unshare.env("STATE", sandbox.state()).env("ARRAKIS_RESTRICT", "1").finish().succeeded();
     let (count, rest) = printed.split_once(' ').unwrap();
     assert!(count.parse::<u32>().unwrap() > 16, "{printed}");
-    assert_eq!(rest, "Input/output error, status 74\nwhole\n");
+    // QEMU's drive does not say why a write failed.
+    let cause =
+        if arrakis_tests::is_on_linux() { "No space left on device" } else { "Input/output error" };
+    assert_eq!(rest, format!("{cause}, status 74\nwhole\n"));
 }

@@ -10,6 +10,7 @@ mod file_oracle;
 mod kernel;
 mod link;
 mod linking;
+mod linux;
 mod mediator;
 mod native;
 mod network;

@@ -93,7 +93,9 @@ fn redis_loses_nothing_when_the_mediator_dies_or_its_grant_changes() {
 /// Six applications get functions, and the mediator has the others.
 #[test]
 fn the_mediator_takes_over_when_functions_run_out() {
-    let mediated = if is_long() { 64 } else { 8 };
+    // The switch on Linux has nine ports more than the card has functions.
+    let spare_ports = if arrakis_tests::is_on_linux() { 9 } else { 0 };
+    let mediated = if is_long() { 64 } else { 8.max(spare_ports + 2) };
     let (sandbox, count) = (Sandbox::new(), 6 + mediated);
     let application = |number: usize| {
         let vsa = |vsa| format!("{{ name = \"{number}.{vsa}\", size = \"8KiB\" }},");
@@ -119,7 +121,7 @@ fn the_mediator_takes_over_when_functions_run_out() {
     let all = report.applications.iter();
     assert_eq!(
         all.clone().flat_map(|one| &one.vnics).filter(|vnic| vnic.mediated).count(),
-        mediated
+        mediated - spare_ports
     );
     assert_eq!(
         all.flat_map(|one| &one.vsics).filter(|it| it.mediated && it.vsas.len() == 4).count(),

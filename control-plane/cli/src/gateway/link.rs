@@ -12,7 +12,7 @@ use std::net::Ipv4Addr;
 pub const MTU: usize = 1500;
 
 /// What QEMU's user network answers for [`GATEWAY`], so that the two of us seem one host.
-const OWN_MAC: EthernetAddress = EthernetAddress([0x52, 0x55, 10, 0, 2, 2]);
+pub const OWN_MAC: EthernetAddress = EthernetAddress([0x52, 0x55, 10, 0, 2, 2]);
 const LEAST_FRAME_LEN: usize = 60;
 
 pub struct Link {

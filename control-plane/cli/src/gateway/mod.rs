@@ -23,8 +23,10 @@ use crate::plan::{Publish, protocol_name};
 use anyhow::{Result, anyhow};
 use arrakis_abi::filter::Protocol;
 use link::Link;
+pub use link::OWN_MAC;
 use mio::net::{TcpListener, UdpSocket, UnixStream};
 use mio::{Events, Interest, Poll, Token};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use smoltcp::wire::IpProtocol;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
@@ -122,6 +124,9 @@ impl Ports {
     }
 
     pub fn start(self) -> io::Result<(Wires, JoinHandle<()>)> {
+        // Each client takes a descriptor.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let wire = |token| -> io::Result<(Wire, OwnedFd)> {
             let (mut ours, theirs) = UnixStream::pair()?;
             self.poll.registry().register(

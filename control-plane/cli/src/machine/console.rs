@@ -2,6 +2,7 @@
 
 use super::Event;
 use super::output::{Output, when_ready};
+use crate::options::Host;
 use anyhow::{Result, anyhow, ensure};
 use arrakis_abi::boot::Application;
 use arrakis_abi::console::{
@@ -21,6 +22,7 @@ const MOST_FRAME_LEN: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Console {
+    pub host: Host,
     /// As the machine numbers them.
     pub applications: Vec<Application>,
     port: Mutex<Box<dyn Write + Send>>,
@@ -43,12 +45,13 @@ impl Console {
     pub(super) fn start(
         to: impl Write + Send + 'static,
         from: impl Read + Send + 'static,
+        host: Host,
         applications: Vec<Application>,
         events: Sender<Event>,
     ) -> Arc<Self> {
         let heard = Heard { lives: vec![Life::default(); applications.len()], ..Heard::default() };
         let (port, news) = (Mutex::new(Box::new(to) as _), Condvar::new());
-        let console = Arc::new(Self { applications, port, heard: heard.into(), news });
+        let console = Arc::new(Self { host, applications, port, heard: heard.into(), news });
         let listener = console.clone();
         thread::spawn(move || {
             listener.listen(from, &events);

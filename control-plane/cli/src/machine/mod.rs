@@ -1,19 +1,22 @@
-//! A running machine, watched from its start until QEMU has gone.
+//! A running machine, watched from its start until its engine has gone.
 
 mod console;
+pub mod linux;
 mod log;
 mod monitor;
 mod network;
 mod output;
 mod process;
 mod qemu;
+mod router;
 
 pub use console::Console;
 pub use network::Network;
 pub use process::die_by;
 pub use qemu::{Qemu, path_of};
 
-use crate::{options::Run, remote::Server, state::State};
+use crate::options::{Host, Run};
+use crate::{remote::Server, state::State};
 use anyhow::{Context, Result, anyhow, bail};
 use arrakis_abi::boot::Application;
 use arrakis_abi::console::{Exit, FromMachine, Phase, Question, ToMachine};
@@ -40,13 +43,19 @@ enum Event {
     InputTaken,
     /// The kernel has not answered since this signal was passed on.
     Unanswered(i32),
-    /// QEMU has closed the serial port.
+    /// The engine has closed the console.
     Disconnected,
+}
+
+/// The process that a machine is.
+pub enum Engine {
+    Qemu(Qemu),
+    Linux(linux::Linux),
 }
 
 struct Machine<'a> {
     options: &'a Run,
-    qemu: Child,
+    engine: Child,
     log: Arc<Log>,
     console: Arc<Console>,
     events: Sender<Event>,
@@ -55,9 +64,9 @@ struct Machine<'a> {
 
 /// Runs the machine to its end, which is that of the first application that failed.
 ///
-/// QEMU dies with the calling thread.
+/// The engine dies with the calling thread.
 pub fn run(
-    qemu: Qemu,
+    engine: Engine,
     applications: Vec<Application>,
     state: &State,
     options: &Run,
@@ -65,17 +74,28 @@ pub fn run(
     let (events, inbox) = mpsc::channel();
     let server = Server::bind(state)?;
     catch_signals(events.clone())?;
-    let (mut qemu, monitor) = qemu.start(options)?;
-    let (Some(to), Some(from), Some(log)) =
-        (qemu.stdin.take(), qemu.stdout.take(), qemu.stderr.take())
-    else {
-        unreachable!("QEMU's streams are piped");
+    let (mut engine, console, monitor) = match engine {
+        Engine::Qemu(qemu) => {
+            let (mut qemu, monitor) = qemu.start(options)?;
+            let (to, from) = qemu.stdin.take().zip(qemu.stdout.take()).expect("they are piped");
+            (
+                qemu,
+                Console::start(to, from, Host::Kernel, applications, events.clone()),
+                Some(monitor),
+            )
+        }
+        Engine::Linux(linux) => {
+            let (plane, socket) = linux.start()?;
+            let to = socket.try_clone()?;
+            (plane, Console::start(to, socket, Host::Linux, applications, events.clone()), None)
+        }
     };
-    let console = Console::start(to, from, applications, events.clone());
-    let log = Log::follow(log, options.verbose)?;
-    let mut machine = Machine { options, qemu, log, console, events, interrupted: None };
-    let mut monitor = Monitor::new(monitor, machine.log.clone())?;
-    server.serve(machine.console.clone(), Box::new(move || monitor.disks()))?;
+    let log = Log::follow(engine.stderr.take().expect("it is piped"), options.verbose)?;
+    let mut machine = Machine { options, engine, log, console, events, interrupted: None };
+    let mut monitor =
+        monitor.map(|socket| Monitor::new(socket, machine.log.clone())).transpose()?;
+    let disks = move || monitor.as_mut().map_or(Ok(Vec::new()), Monitor::disks);
+    server.serve(machine.console.clone(), Box::new(disks))?;
     machine.watch(&inbox)
 }
 
@@ -95,6 +115,9 @@ impl Machine<'_> {
                     }
                     return Ok(self.outcome());
                 }
+                Event::Said(FromMachine::Failed(cause)) if self.options.host == Host::Linux => {
+                    bail!(cause)
+                }
                 Event::Said(FromMachine::Failed(cause)) => {
                     bail!("the kernel stopped: {}", cause.trim_end())
                 }
@@ -105,7 +128,7 @@ impl Machine<'_> {
                 Event::Signal(signal) => self.pass_on(signal),
                 Event::InputTaken => self.interrupted = None,
                 Event::Unanswered(signal) => {
-                    crate::say("the kernel does not answer; stopping the machine");
+                    crate::say("the control plane does not answer; stopping the machine");
                     return Ok(Exit::Signal(signal as u8));
                 }
                 Event::Disconnected => return Err(self.cause_of_death()?),
@@ -146,10 +169,13 @@ impl Machine<'_> {
 
     /// Tells QEMU's own end from that of a kernel which could not say why.
     fn cause_of_death(&mut self) -> Result<anyhow::Error> {
-        let status = self.qemu.wait()?;
+        let status = self.engine.wait()?;
         let said = self.log.last_complaint();
         let colon = if said.is_empty() { "" } else { ": " };
         Ok(match status.signal() {
+            _ if self.options.host == Host::Linux => {
+                anyhow!("the control plane died ({status}){colon}{said}")
+            }
             Some(signal) => anyhow!("QEMU died of signal {signal}{colon}{said}"),
             None if said.contains("terminating on signal") => anyhow!("QEMU was stopped: {said}"),
             None if status.success() => {
@@ -163,12 +189,12 @@ impl Machine<'_> {
     }
 }
 
-/// Whatever the guest flushed is on the host's disk already, so QEMU has nothing to finish.
+/// Whatever the guest flushed is on the host's disk already, so the engine has nothing to finish.
 impl Drop for Machine<'_> {
     fn drop(&mut self) {
         self.console.close();
-        let _ = self.qemu.kill();
-        let _ = self.qemu.wait();
+        let _ = self.engine.kill();
+        let _ = self.engine.wait();
     }
 }
 

@@ -5,7 +5,6 @@ use crate::gateway::Ports;
 use crate::options::Run;
 use crate::plan::{Plan, protocol_name};
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::File;
 use std::os::{fd::OwnedFd, unix::net::UnixStream};
 use std::thread::JoinHandle;
@@ -65,9 +64,6 @@ impl Network {
             Self::Socket(socket) => add_socket(qemu, "wire", socket.into()),
             Self::BuiltIn => add_user_network(qemu, "wire", options),
             Self::Published(ports, notices) => {
-                // Each client takes a descriptor.
-                let most = getrlimit(Resource::Nofile).maximum;
-                let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
                 let (wires, gateway) = ports.start()?;
                 add_socket(qemu, "wire", wires.card);
                 add_socket(qemu, "uplink", wires.uplink);

@@ -5,15 +5,20 @@
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{self, Resource, Rlimit, Signal};
 use std::io;
-use std::os::{fd::OwnedFd, unix::process::CommandExt};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode};
 
-/// Starts a child that has `inherited` open, hears nothing from the terminal, and is killed when
+/// Starts a child that has `inherited` open, hears nothing from the terminal, and gets `last` when
 /// the calling thread ends, however that happens.
-pub fn spawn_bound(mut command: Command, inherited: Vec<OwnedFd>) -> io::Result<Child> {
+pub fn spawn(
+    mut command: Command,
+    inherited: Vec<OwnedFd>,
+    last: Option<Signal>,
+) -> io::Result<Child> {
     let parent = process::getpid();
     let prepare = move || {
-        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        process::set_parent_process_death_signal(last)?;
         if process::getppid() != Some(parent) {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
@@ -21,6 +26,17 @@ pub fn spawn_bound(mut command: Command, inherited: Vec<OwnedFd>) -> io::Result<
     };
     // SAFETY: `prepare` only makes system calls; it neither allocates nor locks.
     unsafe { command.pre_exec(prepare) }.process_group(0).spawn()
+}
+
+/// A descriptor that [`spawn`] gave this process.
+pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the first call only asks, and the second takes a descriptor that it has just made.
+    unsafe {
+        match libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) {
+            ..0 => Err(io::Error::last_os_error()),
+            copy => Ok(OwnedFd::from_raw_fd(copy)),
+        }
+    }
 }
 
 /// Whether this process was started with `signal` ignored, as `nohup` does.

@@ -151,7 +151,8 @@ impl Qemu {
             crate::say(format_args!("{:?}", self.command));
         }
         let child =
-            process::spawn_bound(self.command, self.inherited).context("cannot start QEMU")?;
+            process::spawn(self.command, self.inherited, Some(rustix::process::Signal::KILL))
+                .context("cannot start QEMU")?;
         Ok((child, monitor))
     }
 }

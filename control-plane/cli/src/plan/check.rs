@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
-const MOST_CPUS: u32 = 64;
+pub const MOST_CPUS: u32 = 64;
 /// As many as have a default address.
 const MOST_APPLICATIONS: usize = 240;
 

@@ -10,7 +10,7 @@ mod values;
 
 pub use values::{Accelerator, Copied, Publish, parse_scalar, parse_waiting, protocol_name};
 
-use crate::options::Run;
+use crate::options::{Host, Run};
 use crate::size::{GIB, MIB, Size};
 use anyhow::{Context, Result, bail, ensure};
 use arrakis_abi::boot::Restart;
@@ -41,6 +41,7 @@ const MOST_MEMORY: u64 = 256 * GIB;
 #[derive(Debug)]
 pub struct Plan {
     pub applications: Vec<Application>,
+    pub host: Host,
     pub cpus: u32,
     pub accelerator: Option<Accelerator>,
     pub state: Option<PathBuf>,
@@ -93,7 +94,13 @@ impl Plan {
             .collect();
         let mut plan = Self {
             applications,
-            cpus: options.cpus.or(machine.cpus).unwrap_or(1),
+            host: options.host,
+            cpus: options.cpus.or(machine.cpus).unwrap_or_else(|| match options.host {
+                Host::Kernel => 1,
+                Host::Linux => {
+                    check::MOST_CPUS.min(crate::machine::linux::usable_cpus().len() as u32)
+                }
+            }),
             accelerator: options.accel.or(machine.accel),
             state: options.state.clone().or(machine.state.map(|state| base.join(state))),
             tap: options.tap.clone().or(machine.tap.filter(|_| options.publish.is_empty())),

@@ -95,6 +95,10 @@ fn grace_of(order: Order) -> Duration {
 }
 
 /// Goes through the open folder, since a socket's own path may be no longer than 107 bytes.
+pub(crate) fn remove_socket(folder: &File) {
+    let _ = std::fs::remove_file(socket_in(folder));
+}
+
 fn socket_in(folder: &File) -> String {
     format!("{}/control.sock", path_of(folder))
 }

@@ -1,6 +1,6 @@
 //! The running command's end of the socket.
 
-use super::{Request, grace_of, socket_in};
+use super::{Request, grace_of, remove_socket, socket_in};
 use crate::machine::Console;
 use crate::state::State;
 use crate::status::{Disk, Report, gather};
@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use arrakis_abi::console::{Answer, Order, Phase, Question};
 use arrakis_abi::grant::Rate;
 use serde::Serialize;
-use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex, RwLock};
@@ -39,7 +38,7 @@ impl<'a> Server<'a> {
     pub fn bind(state: &'a State) -> Result<Self> {
         let path = socket_in(state.folder());
         // We hold the folder's lock, so a socket that is there was left by a killed command.
-        let _ = fs::remove_file(&path);
+        remove_socket(state.folder());
         let listener = UnixListener::bind(&path)
             .with_context(|| format!("cannot make a socket in {}", state.path().display()))?;
         Ok(Self { state, listener, answering: Arc::default() })
@@ -61,7 +60,7 @@ impl<'a> Server<'a> {
 
 impl Drop for Server<'_> {
     fn drop(&mut self) {
-        let _ = fs::remove_file(socket_in(self.state.folder()));
+        remove_socket(self.state.folder());
         drop(self.answering.write());
     }
 }

@@ -29,6 +29,11 @@ pub fn gather(
         bail!("the machine does not describe itself");
     };
     let machine = Machine {
+        host: console.host,
+        protection: match console.host {
+            super::Host::Kernel => Vec::new(),
+            super::Host::Linux => super::protection::on_linux(),
+        },
         memory: resources.frames * arrakis_abi::PAGE_SIZE as u64,
         threads: resources.threads,
         handles: resources.handles,

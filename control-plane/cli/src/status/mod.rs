@@ -1,9 +1,11 @@
 //! `arrakis status`.
 
 mod gather;
+mod protection;
 mod report;
 mod text;
 
+pub use crate::options::Host;
 pub(crate) use gather::gather;
 pub use report::*;
 pub(crate) use text::ending;

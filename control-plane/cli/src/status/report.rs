@@ -16,6 +16,9 @@ pub struct Report {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
+    pub host: super::Host,
+    /// Who makes each rule hold, on a host where that is not always the kernel.
+    pub protection: Vec<Rule>,
     pub memory: u64,
     pub heap: u64,
     pub threads: u64,
@@ -25,6 +28,12 @@ pub struct Machine {
     pub iommu_domains: u64,
     pub dma_faults: u64,
     pub entries: KernelEntries,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    pub rule: String,
+    pub enforcer: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

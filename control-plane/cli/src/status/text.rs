@@ -28,7 +28,8 @@ impl Display for Report {
             self.machine;
         let Machine { iommu_domains, dma_faults, entries, .. } = self.machine;
         let KernelEntries { calls, bounces, faults, interrupts, timer_ticks } = entries;
-        writeln!(out, "machine")?;
+        let is_linux = self.machine.host == super::Host::Linux;
+        writeln!(out, "machine{}", if is_linux { ", on Linux" } else { "" })?;
         row!(out, "in use", "{}, {threads} threads, {handles} handles", Size(memory))?;
         row!(
             out,
@@ -42,7 +43,13 @@ impl Display for Report {
             "{calls} calls, {bounces} bounces, {faults} faults, {interrupts} interrupts, \
              {timer_ticks} timer ticks"
         )?;
+        for Rule { rule, enforcer } in &self.machine.protection {
+            row!(out, "rule", "{rule} [{enforcer}]")?;
+        }
         self.applications.iter().try_for_each(|application| write!(out, "\n{application}"))?;
+        if is_linux {
+            return Ok(());
+        }
         writeln!(out, "\ndisks, seen from outside")?;
         for disk in self.disks.iter().filter(|disk| disk.reads + disk.writes + disk.flushes > 0) {
             let Disk { name, reads, writes, flushes, .. } = disk;

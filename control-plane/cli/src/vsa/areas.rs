@@ -13,12 +13,12 @@ use std::{io, path::Path};
 pub fn create(path: &Path, name: &str, size: Size, shared: bool) -> Result<()> {
     ensure!(arrakis_policy::is_valid_name(name), vsa::Error::<io::Error>::Name);
     let size = whole_sectors(size)?;
-    let Store { mut images, mut table } = Store::open(State::open_or_create(path)?)?;
+    let Store { images, table, .. } = &mut Store::open(State::open_or_create(path)?)?;
     ensure!(table.get(name).is_none(), "it exists");
     let shared = shared || size > AREA_LEN || table.ownable(images.namespaces()).is_empty();
-    table.create(&mut images, name, shared)?;
-    if let Err(error) = table.resize(&mut images, name, size) {
-        table.delete(&mut images, name)?;
+    table.create(images, name, shared)?;
+    if let Err(error) = table.resize(images, name, size) {
+        table.delete(images, name)?;
         return Err(error.into());
     }
     Ok(())

@@ -11,7 +11,7 @@ mod put;
 mod store;
 mod volume;
 
-pub(crate) use store::peek;
+pub(crate) use store::{images, peek};
 
 use crate::size::Size;
 use crate::state::{self, State};

@@ -141,6 +141,7 @@ impl plane::Storage for Kernel {
             completion_doorbell: doorbells.completions as u32,
             max_transfer: storage.drive.primary.max_transfer(),
             ring_len: None,
+            uring: None,
         })
     }
 

@@ -62,6 +62,7 @@ impl<H: Host> Plane<H> {
             completion_doorbell: 0,
             max_transfer,
             ring_len,
+            uring: None,
         })
     }
 }

@@ -135,6 +135,9 @@ impl Launcher {
         // SAFETY: the block is alive until its thread ends, and no thread uses it yet.
         let block = unsafe { &*self.0 };
         block.vectors.set(current().vectors.get());
+        if flags & u64::from(CLONE_VFORK) != 0 {
+            super::linux::settle_disks();
+        }
         let arguments = [flags, block.stack_top, parent_tid, child_tid, tls, self.0 as u64];
         // SAFETY: the child leaves for its own stack and block at once. The caller has blocked signals.
         Errno::decode(unsafe { arrakis_clone(&arguments) })
@@ -166,10 +169,15 @@ fn install(block: &Block) {
     }
 }
 
+/// Where a `syscall` that the host has caught goes on.
+pub(super) fn bounce() -> u64 {
+    arrakis_bounce as *const () as u64
+}
+
 /// Has the host send the program's `syscall` instructions to the entry.
 pub(super) fn catch_calls() {
     let image = layout::IMAGE;
-    let arguments = [image.start, image.end - image.start, arrakis_bounce as *const () as u64];
+    let arguments = [image.start, image.end - image.start, bounce()];
     // SAFETY: the library's own calls are within the image.
     assert_eq!(unsafe { host::raw(call::DISPATCH, arguments) }, 0, "the host dispatches calls");
 }
@@ -229,8 +237,16 @@ pub fn end_with(number: u32, [first, second, third]: [u64; 3]) -> ! {
 /// As for [`host::raw`].
 pub(super) unsafe fn interruptible_call(number: u64, arguments: [u64; 6]) -> Option<u64> {
     // SAFETY: passed on to the caller.
-    let outcome = unsafe { arrakis_interruptible(&arguments, number) };
-    (outcome.made != 0).then_some(outcome.result)
+    unsafe {
+        let sleep = |number, arguments| {
+            let outcome = arrakis_interruptible(&arguments, number);
+            (outcome.made != 0).then_some(outcome.result)
+        };
+        match super::linux::is_host() {
+            true => super::linux::sleeping_call(number, arguments, &sleep),
+            false => sleep(number, arguments),
+        }
+    }
 }
 
 #[repr(C)]
@@ -284,6 +300,10 @@ extern "C" fn serve(block: &'static Block) {
 
 extern "C" fn begin(block: &'static Block) {
     install(block);
+    if super::linux::is_host() {
+        // There no child inherits it.
+        catch_calls();
+    }
     crate::process::begin();
 }
 

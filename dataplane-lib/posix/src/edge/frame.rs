@@ -79,6 +79,11 @@ extern "C" fn restorer() {
 }
 
 extern "C" fn on_signal(_: u32, info: &SignalInfo, context: &mut Context) {
+    if (info.signal, info.code) == (SIGSYS, SYS_USER_DISPATCH as i32) {
+        // Linux's bounce. The other registers are as the instruction left them.
+        context.registers.rip = entry::bounce();
+        return;
+    }
     let block = entry::current();
     let rip = context.registers.rip;
     let is_fault = signal::is_fault(info);

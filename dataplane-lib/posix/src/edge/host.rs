@@ -61,6 +61,9 @@ pub fn forward_now(number: u32, arguments: [u64; 6]) -> Result {
 
 /// Forwards one of [`call::NUMBERS`], from a library instance that the program links.
 pub fn forward_arrakis(number: u64, arguments: [u64; 6]) -> Option<u64> {
+    if number == call::WAIT && super::linux::is_host() && !super::linux::can_wait(arguments) {
+        return Some(Error::encode(Err(Error::BadAddress)));
+    }
     // SAFETY: as for `forward`.
     unsafe { entry::interruptible_call(number, arguments) }
 }

@@ -14,6 +14,7 @@ pub const MACHINE_PAGE: u64 = IMAGE.end;
 pub const VDSO_PAGE: u64 = MACHINE_PAGE + 0x2000;
 pub const REPORT: u64 = MACHINE_PAGE + 0x10_0000;
 pub const CHANNELS: Range<u64> = 0x6000_2000_0000..0x6000_4000_0000;
+// On Linux, `arrakis_queue::host::linux` takes 8 MiB from 0x6000_1800_0000.
 pub const ROOT_IMAGE: u64 = 0x6001_0000_0000;
 pub const ARENA: Range<u64> = 0x6100_0000_0000..0x6110_0000_0000;
 /// Registers and DMA memory.

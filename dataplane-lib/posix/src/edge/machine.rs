@@ -42,8 +42,8 @@ pub fn cpus() -> u32 {
 
 /// Whether some thread could run but has no CPU.
 #[inline]
-pub fn cpu_is_wanted() -> bool {
-    page().threads_waiting.load(Relaxed) != 0
+pub fn cpu_is_wanted(waited: u64) -> bool {
+    arrakis_queue::host::cpu_is_wanted(page(), waited)
 }
 
 pub fn report() -> &'static Report {

@@ -11,6 +11,7 @@ pub mod entry;
 pub mod frame;
 pub mod host;
 pub mod layout;
+pub mod linux;
 pub mod lock;
 pub mod machine;
 pub mod pages;

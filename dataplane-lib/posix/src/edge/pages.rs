@@ -63,6 +63,18 @@ pub fn unmap(address: u64, len: u64) -> Result {
     change(__NR_munmap, address, len, 0)
 }
 
+/// Unmaps all that is not the library's.
+pub fn unmap_program() {
+    let mut kept: alloc::vec::Vec<_> = arrakis_queue::host::linux::ring_mappings().collect();
+    kept.extend([layout::LIBRARY, layout::END..layout::END]);
+    kept.sort_unstable_by_key(|range| range.start);
+    let mut start = 0;
+    for range in kept {
+        _ = unmap(start, range.start.saturating_sub(start));
+        start = start.max(range.end);
+    }
+}
+
 pub fn protect(address: u64, len: u64, prot: u32) -> Result {
     change(__NR_mprotect, address, len, prot)
 }

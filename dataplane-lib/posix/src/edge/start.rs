@@ -11,8 +11,16 @@ use arrakis_abi::start::StartInfo;
 use arrakis_abi::{Error, Handle, call};
 use core::fmt::Write;
 
+/// Linux and the kernel leave the stack aligned differently.
 #[unsafe(no_mangle)]
-extern "C" fn _start(start: &StartInfo) -> ! {
+#[unsafe(naked)]
+extern "C" fn _start() -> ! {
+    core::arch::naked_asm!("and rsp, -16", "call {}", sym begin)
+}
+
+extern "C" fn begin(given: Option<&StartInfo>) -> ! {
+    // SAFETY: nothing has run yet.
+    let start = &unsafe { arrakis_queue::host::linux::start(given) };
     let (launcher, work) = set_up(start).unwrap_or_else(|errno| {
         log(format_args!("the memory grant is too small to start (errno {})", errno.0));
         host::exit_process(crate::keeper::CANNOT_RUN)
@@ -89,6 +97,7 @@ fn panic(info: &core::panic::PanicInfo) -> ! {
     if let Some(location) = info.location() {
         log(format_args!("at {location}"));
     }
+    super::linux::end_application(linux_raw_sys::general::SIGKILL);
     _ = host::kill(crate::keeper::PID as i32, linux_raw_sys::general::SIGKILL);
     host::exit_process(crate::keeper::CANNOT_RUN)
 }

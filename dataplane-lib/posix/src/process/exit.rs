@@ -52,6 +52,9 @@ pub fn by_signal(signal: u32) -> ! {
 }
 
 pub fn raise_fatally(signal: u32) -> ! {
+    if current().pid() == keeper::PID {
+        crate::edge::linux::end_application(signal);
+    }
     frame::set_disposition(signal, Disposition::Default, 0);
     host::set_signal_mask(!signal::bit(signal));
     entry::end_with(__NR_tgkill, [current().pid().into(), host::gettid().into(), signal.into()])

@@ -2,6 +2,7 @@
 
 use super::nvme::Nvme;
 use super::ring::Ring;
+use super::uring::Uring;
 use arrakis_abi::Handle;
 use arrakis_abi::control::Extent;
 use caladan_log::device::DeviceError;
@@ -60,6 +61,7 @@ pub(super) trait Drive {
 pub(super) enum Backend {
     Nvme(Nvme),
     Ring(Ring),
+    Uring(Uring),
 }
 
 macro_rules! on_drive {
@@ -67,6 +69,7 @@ macro_rules! on_drive {
         match $backend {
             Backend::Nvme($drive) => $call,
             Backend::Ring($drive) => $call,
+            Backend::Uring($drive) => $call,
         }
     };
 }

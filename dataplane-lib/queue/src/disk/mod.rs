@@ -3,6 +3,7 @@
 mod drive;
 mod nvme;
 mod ring;
+pub mod uring;
 mod vsa;
 mod vsic;
 

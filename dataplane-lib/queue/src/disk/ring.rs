@@ -39,8 +39,7 @@ impl Drive for Ring {
     #[inline]
     fn start(&mut self) {
         if self.client.publish() {
-            // It fails only for a bad handle.
-            let _ = host::ring(self.vsic);
+            host::nudge(self.vsic);
         }
     }
 

@@ -40,6 +40,7 @@ fn connect() -> (Disk<ManualClock>, Controller) {
         completion_doorbell,
         max_transfer,
         ring_len: None,
+        uring: None,
     };
     let (drive, area) = Nvme::start(&info, function.mapping, queues, memory);
     let vsic = Vsic::new(&info, handle(), Backend::Nvme(drive), area);

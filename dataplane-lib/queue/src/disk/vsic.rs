@@ -4,6 +4,7 @@ use super::Vsa;
 use super::drive::{Backend, Command, Drive};
 use super::nvme::{self, Nvme};
 use super::ring::Ring;
+use super::uring::Uring;
 use crate::host::{self, OwnedHandle};
 use crate::memory::{Mapper, Mapping, Pinned};
 use crate::ring::Shared;
@@ -48,9 +49,15 @@ impl Vsic {
         let staging = Pinned::new(nvme::STAGING_SIZE, mapper)?;
         let rings = Pinned::new(nvme::SUBMISSIONS + nvme::COMPLETIONS, mapper)?;
         let info = host::start_vsic(info.handle, rings.mapping.handle(), nvme::DEPTH)?;
-        let function = Mapping::new(vsic, PAGE_SIZE, mapper)?;
-        let (drive, staging) = Nvme::start(&info, function, rings, staging);
-        let mut vsic = Self::new(&info, doorbell, Backend::Nvme(drive), staging);
+        let (drive, staging) = if let Some(layout) = info.uring {
+            let staging = Shared::of(staging.mapping);
+            (Backend::Uring(Uring::new(vsic, layout, staging.clone())?), Staging::new(staging))
+        } else {
+            let function = Mapping::new(vsic, PAGE_SIZE, mapper)?;
+            let (drive, staging) = Nvme::start(&info, function, rings, staging);
+            (Backend::Nvme(drive), staging)
+        };
+        let mut vsic = Self::new(&info, doorbell, drive, staging);
         vsic.throttle = Some(Throttle::open(meter::STORAGE, mapper)?);
         Ok(vsic)
     }

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use super::linux;
 use arrakis_abi::console::Stream;
 use arrakis_abi::{Error, Handle, call};
 use core::ptr::{self, NonNull};
@@ -16,6 +17,20 @@ const MUNMAP: u64 = 11;
 /// Whatever the call does to memory and to the thread must be sound.
 #[inline]
 pub unsafe fn syscall(number: u64, arguments: [u64; 6]) -> u64 {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        if linux::translates(number) {
+            let sleep = |number, arguments| Some(instruction(number, arguments));
+            return linux::translate(number, arguments, &sleep).expect("no sleep is abandoned");
+        }
+        instruction(number, arguments)
+    }
+}
+
+/// # Safety
+/// As for [`syscall`].
+#[inline]
+pub(super) unsafe fn instruction(number: u64, arguments: [u64; 6]) -> u64 {
     let result;
     // SAFETY: the instruction changes only these registers; the caller answers for the call.
     unsafe {
@@ -88,6 +103,18 @@ pub fn wait(
 pub fn ring(doorbell: Handle) -> Result<(), Error> {
     // SAFETY: the call touches no memory.
     Error::decode(unsafe { syscall(call::RING, [doorbell.0, 0, 0, 0, 0, 0]) }).map(drop)
+}
+
+/// [`ring`], for a caller that would do nothing about a failure.
+pub fn nudge(doorbell: Handle) {
+    // SAFETY: the call touches no memory.
+    unsafe { syscall(call::RING, [doorbell.0, 1, 0, 0, 0, 0]) };
+}
+
+/// [`KNOCK`](arrakis_abi::linux::KNOCK)
+pub fn knock(from: u8, to: u8) {
+    // SAFETY: the call touches no memory.
+    unsafe { syscall(arrakis_abi::linux::KNOCK, [from.into(), to.into(), 0, 0, 0, 0]) };
 }
 
 /// Writes some of `bytes`, and returns how many.

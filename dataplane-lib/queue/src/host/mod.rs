@@ -2,6 +2,9 @@
 
 mod calls;
 mod control;
+pub mod linux;
+mod spinning;
 
-pub use calls::{console_read, console_write, map, ring, syscall, unmap, wait};
+pub use calls::{console_read, console_write, knock, map, nudge, ring, syscall, unmap, wait};
 pub use control::*;
+pub use spinning::cpu_is_wanted;

@@ -1,7 +1,8 @@
 //! What a [`Nic`](super::Nic) needs of the thing behind it, and the list of those things.
 
 use super::intel::Intel;
-use super::ring::Ring;
+use super::linked::Linked;
+use super::ring::{self, Peer, Ring};
 use crate::buffers::{Frame, Pool};
 use crate::host::OwnedHandle;
 use crate::link::Checksums;
@@ -58,6 +59,7 @@ pub(super) trait Card {
 pub(super) enum Backend {
     Intel(Intel),
     Ring(Ring),
+    Linked(Linked),
 }
 
 macro_rules! on_card {
@@ -65,6 +67,7 @@ macro_rules! on_card {
         match $backend {
             Backend::Intel($card) => $call,
             Backend::Ring($card) => $call,
+            Backend::Linked($card) => $call,
         }
     };
 }
@@ -84,8 +87,13 @@ impl Backend {
             NicModel::Mediated => {
                 let rings = Shared::map(vnic, len, mapper)?;
                 let receive = rings.part(TRANSMIT_RING, len - TRANSMIT_RING);
-                Ring::open(rings.part(0, TRANSMIT_RING), receive, info.handle, mapper)
-                    .map(|(card, pool)| (Self::Ring(card), pool))
+                let card =
+                    Ring::new(rings.part(0, TRANSMIT_RING), receive, Peer::Mediator(info.handle));
+                Ok((Self::Ring(card), ring::pool(mapper)?))
+            }
+            NicModel::Linked => {
+                let card = Linked::new(&Shared::map(vnic, len, mapper)?);
+                Ok((Self::Linked(card), ring::pool(mapper)?))
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod card;
 mod intel;
+mod linked;
 mod ring;
 
 pub use crate::buffers::Frame;

@@ -22,22 +22,38 @@ const TRANSMIT_RESERVE: usize = 32;
 pub(super) struct Ring {
     receive: Consumer,
     transmit: Producer,
-    /// Ringing this rings the other end's doorbell.
-    peer: Handle,
+    peer: Peer,
+}
+
+/// How the other end is woken.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Peer {
+    /// By ringing the VNIC.
+    Mediator(Handle),
+    Port {
+        from: u8,
+        to: u8,
+    },
+}
+
+/// The buffers for a VNIC of any number of rings.
+pub(super) fn pool(mapper: &mut impl Mapper) -> Result<Pool, Error> {
+    Ok(Pool::new(Pinned::without_device(BUFFERS * BUFFER_SIZE, mapper)?, BUFFERS))
 }
 
 impl Ring {
-    pub fn open(
-        transmit: Shared,
-        receive: Shared,
-        peer: Handle,
-        mapper: &mut impl Mapper,
-    ) -> Result<(Self, Pool), Error> {
-        let pool = Pool::new(Pinned::without_device(BUFFERS * BUFFER_SIZE, mapper)?, BUFFERS);
-        Ok((
-            Self { receive: Consumer::new(receive), transmit: Producer::new(transmit), peer },
-            pool,
-        ))
+    pub fn new(transmit: Shared, receive: Shared, peer: Peer) -> Self {
+        Self { receive: Consumer::new(receive), transmit: Producer::new(transmit), peer }
+    }
+
+    /// Skips what came while nobody held this end.
+    pub fn discard_arrivals(&mut self) {
+        self.receive.skip();
+    }
+
+    /// Queues a frame if there is room.
+    pub fn offer(&mut self, frame: &[u8]) {
+        self.transmit.push(frame, Checksums::Good);
     }
 }
 
@@ -81,8 +97,10 @@ impl Card for Ring {
     #[inline]
     fn drain(&mut self, _: &mut Pool) {
         if self.transmit.publish() {
-            // It fails only if the other end has gone, and then frames are lost as on a cut wire.
-            let _ = host::ring(self.peer);
+            match self.peer {
+                Peer::Mediator(vnic) => host::nudge(vnic),
+                Peer::Port { from, to } => host::knock(from, to),
+            }
         }
     }
 

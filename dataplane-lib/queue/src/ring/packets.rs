@@ -183,6 +183,13 @@ impl Consumer {
         Some(Ok((len, if header & VOUCHED != 0 { Checksums::Good } else { Checksums::Unchecked })))
     }
 
+    /// Drops every frame that waits.
+    pub fn skip(&mut self) {
+        self.0.own = self.tail();
+        self.0.other = self.0.own;
+        self.release();
+    }
+
     /// Gives the producer back the room of the frames taken so far.
     #[inline]
     pub fn release(&mut self) {

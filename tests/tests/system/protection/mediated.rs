@@ -52,7 +52,10 @@ fn redis_outlasts_a_neighbour_on_the_same_mediator() {
 
     siege.case("mediated-noise", |_, _| {});
     let calls = if is_long() { 200_000 } else { 3000 };
-    siege.case(&format!("control-calls {calls} {}", seeded(1).u32(..)), |_, _| {});
+    // These are made as the kernel takes them, past the library, and so would never reach Linux's control plane.
+    if !arrakis_tests::is_on_linux() {
+        siege.case(&format!("control-calls {calls} {}", seeded(1).u32(..)), |_, _| {});
+    }
     assert_eq!(siege.application("mediator").starts, 1);
     assert_eq!(siege.application("redis").vnics[0].refused, 0);
     siege.lift();

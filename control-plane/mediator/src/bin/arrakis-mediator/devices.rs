@@ -37,8 +37,7 @@ impl Control for Plane {
     }
 
     fn ring(&mut self, memory: Handle) {
-        // It fails only for a bad handle.
-        let _ = host::ring(memory);
+        host::nudge(memory);
     }
 
     fn next_chore(&mut self) -> Result<Option<Chore>, Error> {

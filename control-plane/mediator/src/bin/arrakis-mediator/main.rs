@@ -49,7 +49,7 @@ fn run() -> Result<Infallible, Failure> {
             Next::At(time) if is_armed => {
                 _ = host::wait(&[doorbell], None, Some(Duration::from_nanos(time)))
             }
-            Next::At(_) if now - busy_at < SPIN && !cpu_is_wanted() => {}
+            Next::At(_) if now - busy_at < SPIN && !cpu_is_wanted(now - busy_at) => {}
             Next::At(_) => {
                 mediator.rest();
                 mediator.wire().into_iter().for_each(Nic::arm);

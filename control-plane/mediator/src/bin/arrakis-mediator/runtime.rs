@@ -25,8 +25,16 @@ static HEAP: TalcSyncCell<Claim, DefaultBinning> =
 
 static MACHINE: AtomicPtr<MachinePage> = AtomicPtr::new(null_mut());
 
+/// Linux and the kernel leave the stack aligned differently.
 #[unsafe(no_mangle)]
-extern "C" fn _start(start: &StartInfo) -> ! {
+#[unsafe(naked)]
+extern "C" fn _start() -> ! {
+    core::arch::naked_asm!("and rsp, -16", "call {}", sym begin)
+}
+
+extern "C" fn begin(given: Option<&StartInfo>) -> ! {
+    // SAFETY: nothing has run yet.
+    let start = &unsafe { host::linux::start(given) };
     let Err(failure) = attach(start).map_err(Into::into).and_then(|()| crate::run());
     log(format_args!("{failure}"));
     exit()
@@ -55,8 +63,8 @@ pub fn now() -> u64 {
 }
 
 #[inline]
-pub fn cpu_is_wanted() -> bool {
-    machine().threads_waiting.load(Relaxed) != 0
+pub fn cpu_is_wanted(waited: u64) -> bool {
+    host::cpu_is_wanted(machine(), waited)
 }
 
 #[derive(Default)]

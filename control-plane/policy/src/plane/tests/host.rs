@@ -210,6 +210,7 @@ impl Storage for Books {
             completion_doorbell: 12,
             max_transfer: 4096,
             ring_len: None,
+            uring: None,
         })
     }
 

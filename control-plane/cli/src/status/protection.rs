@@ -1,0 +1,21 @@
+//! What holds on the Linux host, where that differs from the kernel. docs/linux.md explains each rule.
+
+use super::report::Rule;
+
+pub fn on_linux() -> Vec<Rule> {
+    // Linux exempts root from its limit on threads.
+    let threads = if rustix::process::getuid().is_root() { "nobody" } else { "linux" };
+    let rules = [
+        ("applications cannot read or signal each other", "linux"),
+        ("applications cannot reach this machine's files or sockets", "linux"),
+        ("block I/O reaches no other VSA", "linux"),
+        ("an application keeps to its CPUs", "linux"),
+        ("the quota of threads", threads),
+        ("the quotas of handles and pinned memory", "control plane"),
+        ("the memory grant", "control plane, each second"),
+        ("the quota of processes", "nobody"),
+        ("a fair share of CPU", "nobody"),
+        ("this user's other programs cannot read applications", "nobody"),
+    ];
+    rules.map(|(rule, enforcer)| Rule { rule: rule.into(), enforcer: enforcer.into() }).into()
+}

@@ -1,0 +1,148 @@
+//! Linux as a [`Host`]: its memory and doorbells here, and its devices in their own modules.
+
+use crate::application::Application;
+use crate::memory::{Mapped, Memory, Piece};
+use crate::network::Switch;
+use crate::storage::Disks;
+use arrakis_abi::linux::{RUNG, doorbell};
+use arrakis_abi::{Error, Handle};
+use arrakis_policy::plane::{App, Doorbells, Host, Memories, Setback};
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+use rustix::thread::futex;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+
+/// No device here has addresses of its own, and one is never 0.
+const DEVICE_ADDRESS: u64 = 1 << 40;
+
+pub struct Linux {
+    pub applications: Vec<Application>,
+    pub switch: Switch,
+    pub disks: Disks,
+    /// Lines for the operator.
+    pub warnings: Vec<String>,
+}
+
+/// Memory, with the most of it that its owner's grant could hold.
+pub struct Owned {
+    pub memory: Memory,
+    most: u64,
+}
+
+impl From<Memory> for Owned {
+    fn from(memory: Memory) -> Self {
+        Self { memory, most: 0 }
+    }
+}
+
+pub fn explain(error: std::io::Error) -> Error {
+    match Errno::from_io_error(&error) {
+        Some(Errno::MFILE | Errno::NFILE) => Error::Exhausted,
+        _ => Error::NoMemory,
+    }
+}
+
+impl Owned {
+    /// Puts pages behind all of it.
+    fn commit(&self) -> Result<&Piece, Error> {
+        let [piece] = &self.memory.0[..] else { return Err(Error::Invalid) };
+        if piece.len > self.most {
+            return Err(Error::NoMemory);
+        }
+        fallocate(&piece.file, FallocateFlags::empty(), 0, piece.len)
+            .map_err(|_| Error::NoMemory)?;
+        Ok(piece)
+    }
+}
+
+impl Host for Linux {
+    fn should_pause(&mut self) -> bool {
+        false
+    }
+}
+
+impl Memories for Linux {
+    /// The quota of handles bounds the records.
+    type Charge = ();
+    type Memory = Owned;
+    type Shared = Rc<Mapped>;
+
+    fn charge(&mut self, _: App, _: usize) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn create_memory(&mut self, app: App, len: u64) -> Result<Owned, Error> {
+        let piece = Piece::new("arrakis", len).map_err(explain)?;
+        let application = &mut self.applications[usize::from(app)];
+        application.objects.retain(|file| file.strong_count() > 0);
+        application.objects.push(Rc::downgrade(&piece.file));
+        Ok(Owned { memory: piece.into(), most: application.grant.memory })
+    }
+
+    fn pin(&mut self, app: App, memory: &Owned) -> Result<u64, Setback> {
+        self.applications[usize::from(app)].check_room(&memory.memory)?;
+        Ok(memory.commit().and(Ok(DEVICE_ADDRESS))?)
+    }
+
+    fn unpin(&mut self, _: App, _: u64) {}
+
+    fn share(&mut self, memory: &Owned) -> Result<Rc<Mapped>, Error> {
+        Mapped::new(memory.commit()?.clone()).map(Rc::new).map_err(explain)
+    }
+
+    fn lend(&mut self, _: App, shared: &Rc<Mapped>) -> Result<Owned, Error> {
+        Ok(Memory::from(shared.piece.clone()).into())
+    }
+
+    fn word(shared: &Rc<Mapped>, offset: usize) -> &AtomicU64 {
+        shared.u64(offset)
+    }
+
+    /// Linux cannot end another process's mapping. No memory is ever given to a second holder, so one
+    /// that stays shows nothing of anyone else's.
+    fn revoke(&mut self, _: App, _: Owned) {}
+}
+
+impl Linux {
+    /// A doorbell's word, and its quiet value.
+    fn doorbell(&self, app: App, handle: Handle) -> Option<(&AtomicU32, u32)> {
+        let (offset, quiet) = doorbell(handle)?;
+        Some((self.applications[usize::from(app)].run.as_ref()?.board.u32(offset), quiet))
+    }
+
+    /// Puts a doorbell on its application's board, unless it is there.
+    pub fn list(&self, app: App, handle: Handle) -> Result<(), Error> {
+        let (word, quiet) = self.doorbell(app, handle).ok_or(Error::Exhausted)?;
+        let _ = word.compare_exchange(0, quiet, SeqCst, SeqCst);
+        Ok(())
+    }
+}
+
+fn wake(word: &AtomicU32) {
+    let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
+}
+
+impl Doorbells for Linux {
+    /// All that there is to know of one is on the board.
+    type Doorbell = ();
+
+    fn create_doorbell(&mut self, _: App) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn ring(&mut self, app: App, handle: Handle, (): &mut ()) {
+        if let Some((word, quiet)) = self.doorbell(app, handle)
+            && word.swap(quiet | RUNG, SeqCst) == quiet
+        {
+            wake(word);
+        }
+    }
+
+    fn close_doorbell(&mut self, app: App, handle: Handle, (): ()) {
+        if let Some((word, _)) = self.doorbell(app, handle) {
+            word.store(0, SeqCst);
+            wake(word);
+        }
+    }
+}

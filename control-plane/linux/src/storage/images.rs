@@ -1,0 +1,57 @@
+//! Image files as a storage pool.
+
+use arrakis_abi::control::Extent;
+use arrakis_policy::vsa::{Namespace, Pool, TABLE_NAMESPACE};
+use rustix::fs::{FallocateFlags, fallocate};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+pub struct Images {
+    namespaces: Vec<Namespace>,
+    paths: Vec<PathBuf>,
+    writable: bool,
+}
+
+impl Images {
+    pub fn new(images: impl Iterator<Item = (Namespace, PathBuf)>, writable: bool) -> Self {
+        let (namespaces, paths) = images.unzip();
+        Self { namespaces, paths, writable }
+    }
+
+    pub(crate) fn path(&self, namespace: u32) -> io::Result<&Path> {
+        let place = self.namespaces.iter().position(|one| one.id == namespace);
+        Ok(&self.paths[place.ok_or(io::ErrorKind::NotFound)?])
+    }
+
+    pub fn file(&self, namespace: u32) -> io::Result<File> {
+        File::options().read(true).write(self.writable).open(self.path(namespace)?)
+    }
+}
+
+impl Pool for Images {
+    type Error = io::Error;
+
+    fn namespaces(&self) -> &[Namespace] {
+        &self.namespaces
+    }
+
+    fn read_table(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file(TABLE_NAMESPACE)?.read_exact_at(buffer, offset)
+    }
+
+    fn write_table(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file(TABLE_NAMESPACE)?.write_all_at(bytes, offset)
+    }
+
+    fn flush_table(&mut self) -> io::Result<()> {
+        self.file(TABLE_NAMESPACE)?.sync_data()
+    }
+
+    fn zero(&mut self, Extent { namespace, offset, len }: Extent) -> io::Result<()> {
+        let file = self.file(namespace)?;
+        fallocate(&file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len)?;
+        file.sync_all()
+    }
+}

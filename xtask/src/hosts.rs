@@ -1,0 +1,21 @@
+//! Which whole-system tests run a second time, with Linux as the host.
+
+/// The tests whose names hold any of these run only with the kernel.
+pub const KERNEL_ONLY: &[&str] = &[
+    // These choose their own hosts.
+    "linux::",
+    // These are about the kernel, QEMU, or the emulated devices and what they record.
+    "devices::",
+    "power_cut::",
+    "protection::direct",
+    "qemu",
+    "a_cpu_without_x2apic",
+    "a_machine_that_falls_short",
+    "a_machine_with_no_iommu",
+    "each_acknowledged_set_has_a_flush",
+    "status_describes_a_running_machine",
+    "the_kernels_log",
+    // Linux is not held to the memory grant call by call.
+    "running_past_the_grant",
+    "the_end_of_the_grant",
+];
