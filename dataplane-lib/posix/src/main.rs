@@ -11,6 +11,7 @@ extern crate alloc;
 use freestanding as _;
 
 mod app;
+mod dispatch;
 mod edge;
 mod errno;
 mod file;

@@ -1,300 +1,246 @@
-//! Every system call that the library serves.
+//! Every Linux system call, and what becomes of it. `docs/compatibility.md` is made from this table.
 
-use crate::edge::arena::application;
-use crate::edge::entry::{Block, Registers};
-use crate::edge::host;
-use crate::errno::{ALWAYS_RESTART, EINTR, ENOSYS, EOPNOTSUPP, Errno, RESTART, Result};
-use crate::file::{control, epoll, event, io, pipe, poll, table as descriptors};
-use crate::process::{clone, exec, exit, identity};
-use crate::signal::{self, calls as signals};
-use crate::socket::{calls as sockets, options};
-use crate::vfs::{attributes, calls as names, locks, open};
-use crate::{memory, time, trace};
-use arrakis_abi::{Error, call};
-use linux_raw_sys::general::*;
-
-const SYSCALL_LEN: u64 = 2;
-
-/// Serves the call in the thread's registers, and leaves its result there.
-#[inline]
-pub fn serve(block: &Block) {
-    let Registers { rax: number, rdi, rsi, rdx, r10, r8, r9, rip, .. } = block.registers.get();
-    let arguments = [rdi, rsi, rdx, r10, r8, r9];
-    if block.bounced.replace(false) && may_rewrite(number) {
-        memory::rewrite::trapped(rip - SYSCALL_LEN);
+crate::table! {
+    "Any descriptor" {
+        __NR_read => file::io::read;
+        __NR_write => file::io::write;
+        __NR_pread64 => file::io::pread64;
+        __NR_pwrite64 => file::io::pwrite64;
+        __NR_readv => file::io::readv;
+        __NR_writev => file::io::writev;
+        __NR_preadv => file::io::preadv;
+        __NR_pwritev => file::io::pwritev;
+        __NR_lseek => file::io::lseek, but "`SEEK_HOLE` finds only the end of a file";
+        __NR_close => file::table::close;
+        __NR_close_range => file::table::close_range;
+        __NR_dup => file::table::dup;
+        __NR_dup2 => file::table::dup2;
+        __NR_dup3 => file::table::dup3;
+        __NR_fcntl => file::control::fcntl,
+            but "no leases, seals or directory notices; locks do not detect deadlock";
+        __NR_ioctl => file::control::ioctl,
+            but "no terminal control, and nothing about network interfaces";
+        __NR_pipe => file::pipe::pipe;
+        __NR_pipe2 => file::pipe::pipe2, but "no `O_DIRECT`";
+        __NR_eventfd => file::event::eventfd;
+        __NR_eventfd2 => file::event::eventfd2;
     }
-    let result = dispatch(number, &arguments);
-    if application().launch.trace {
-        trace::call(number, arguments, result);
+    "Readiness" {
+        __NR_epoll_create => file::epoll::epoll_create;
+        __NR_epoll_create1 => file::epoll::epoll_create1;
+        __NR_epoll_ctl => file::epoll::epoll_ctl;
+        __NR_epoll_wait => file::epoll::epoll_wait;
+        __NR_epoll_pwait => file::epoll::epoll_pwait;
+        __NR_epoll_pwait2 => file::epoll::epoll_pwait2;
+        __NR_poll => file::poll::poll;
+        __NR_ppoll => file::poll::ppoll;
+        __NR_select => file::poll::select;
+        __NR_pselect6 => file::poll::pselect6;
     }
-    match result {
-        Err(errno @ (RESTART | ALWAYS_RESTART)) => interrupted(block, errno),
-        Err(EINTR) if !call::NUMBERS.contains(&number) => interrupted(block, EINTR),
-        _ => block.set_result(Errno::encode(result)),
+    "Sockets" {
+        __NR_socket => socket::calls::socket;
+        __NR_bind => socket::calls::bind;
+        __NR_listen => socket::calls::listen;
+        __NR_accept => socket::calls::accept;
+        __NR_accept4 => socket::calls::accept4;
+        __NR_connect => socket::calls::connect;
+        __NR_shutdown => socket::calls::shutdown;
+        __NR_getsockname => socket::calls::getsockname;
+        __NR_getpeername => socket::calls::getpeername;
+        __NR_sendto => socket::calls::sendto;
+        __NR_sendmsg => socket::calls::sendmsg;
+        __NR_recvfrom => socket::calls::recvfrom;
+        __NR_recvmsg => socket::calls::recvmsg;
+        __NR_getsockopt => socket::options::getsockopt;
+        __NR_setsockopt => socket::options::setsockopt;
     }
-}
-
-#[cold]
-fn interrupted(block: &Block, errno: Errno) {
-    if errno == ALWAYS_RESTART || !signal::is_held() || (errno == RESTART && signal::restarts()) {
-        block
-            .registers
-            .update(|registers| Registers { rip: registers.rip - SYSCALL_LEN, ..registers });
-    } else {
-        block.set_result(Errno::encode(Err(EINTR)));
+    "Files" {
+        __NR_open => vfs::open::open, but "no `O_TMPFILE`";
+        __NR_openat => vfs::open::openat, but "no `O_TMPFILE`";
+        __NR_creat => vfs::open::creat;
+        __NR_fsync | __NR_fdatasync => vfs::open::fsync;
+        __NR_sync_file_range => vfs::open::sync_file_range;
+        __NR_fadvise64 => vfs::open::fadvise64;
+        __NR_ftruncate => vfs::open::ftruncate;
+        __NR_fallocate => vfs::open::fallocate, but "only to reserve space and to punch holes";
+        __NR_getdents64 => vfs::open::getdents64;
+        __NR_flock => vfs::locks::flock;
+        __NR_mkdir => vfs::calls::mkdir;
+        __NR_mkdirat => vfs::calls::mkdirat;
+        __NR_rmdir => vfs::calls::rmdir;
+        __NR_link => vfs::calls::link;
+        __NR_linkat => vfs::calls::linkat, but "no `AT_EMPTY_PATH`";
+        __NR_symlink => vfs::calls::symlink;
+        __NR_symlinkat => vfs::calls::symlinkat;
+        __NR_unlink => vfs::calls::unlink;
+        __NR_unlinkat => vfs::calls::unlinkat;
+        __NR_rename => vfs::calls::rename;
+        __NR_renameat => vfs::calls::renameat;
+        __NR_renameat2 => vfs::calls::renameat2, but "no `RENAME_EXCHANGE`";
+        __NR_readlink => vfs::calls::readlink;
+        __NR_readlinkat => vfs::calls::readlinkat;
+        __NR_truncate => vfs::calls::truncate;
+        __NR_sync => vfs::calls::sync;
+        __NR_syncfs => vfs::calls::syncfs;
+        __NR_chdir => vfs::calls::chdir;
+        __NR_fchdir => vfs::calls::fchdir;
+        __NR_getcwd => vfs::calls::getcwd;
+        __NR_stat => vfs::attributes::stat;
+        __NR_lstat => vfs::attributes::lstat;
+        __NR_fstat => vfs::attributes::fstat;
+        __NR_newfstatat => vfs::attributes::newfstatat;
+        __NR_statx => vfs::attributes::statx;
+        __NR_statfs => vfs::attributes::statfs;
+        __NR_fstatfs => vfs::attributes::fstatfs;
+        __NR_access => vfs::attributes::access;
+        __NR_faccessat => vfs::attributes::faccessat;
+        __NR_faccessat2 => vfs::attributes::faccessat2;
+        __NR_chmod => vfs::attributes::chmod;
+        __NR_fchmod => vfs::attributes::fchmod;
+        __NR_fchmodat => vfs::attributes::fchmodat;
+        __NR_chown => vfs::attributes::chown;
+        __NR_lchown => vfs::attributes::lchown;
+        __NR_fchown => vfs::attributes::fchown;
+        __NR_fchownat => vfs::attributes::fchownat;
+        __NR_utimensat => vfs::attributes::utimensat;
     }
-}
-
-/// Debuggers and unwinders know these sites by their bytes, and none is hot.
-fn may_rewrite(number: u64) -> bool {
-    ![__NR_clone, __NR_clone3, __NR_vfork, __NR_execve, __NR_rt_sigreturn]
-        .contains(&(number as u32))
-}
-
-/// Passes on a call from a library instance that the program links. Its errors are [`Error`]'s.
-fn control_plane(number: u64, arguments: [u64; 6]) -> Result {
-    application().network.flush();
-    match number {
-        call::DISPATCH | call::REEXEC => Errno::decode(Error::encode(Err(Error::Denied))),
-        _ => host::forward_arrakis(number, arguments).map_or(Err(ALWAYS_RESTART), Errno::decode),
-    }
-}
-
-/// What Linux says of a feature that a file system lacks; programs have a way round it.
-fn not_supported() -> Result {
-    Err(EOPNOTSUPP)
-}
-
-/// An argument, narrowed from its register as C would.
-trait Argument {
-    fn from_register(register: u64) -> Self;
-}
-
-macro_rules! arguments {
-    ($($type:ty)*) => {$(
-        impl Argument for $type {
-            fn from_register(register: u64) -> Self {
-                register as Self
-            }
-        }
-    )*};
-}
-
-arguments!(u64 i64 usize u32 i32);
-
-/// A function of up to six [`Argument`]s.
-trait Handler<Signature> {
-    fn handle(self, registers: &[u64; 6]) -> Result;
-}
-
-macro_rules! handlers {
-    ($(($($type:ident $index:tt)*))*) => {$(
-        impl<F: FnOnce($($type),*) -> Result, $($type: Argument),*> Handler<($($type,)*)> for F {
-            // Inlined, the handlers would give every call the largest one's prologue.
-            #[inline(never)]
-            fn handle(self, _registers: &[u64; 6]) -> Result {
-                self($($type::from_register(_registers[$index])),*)
-            }
-        }
-    )*};
-}
-
-handlers!(() (A 0) (A 0 B 1) (A 0 B 1 C 2) (A 0 B 1 C 2 D 3) (A 0 B 1 C 2 D 3 E 4) (A 0 B 1 C 2 D 3 E 4 G 5));
-
-macro_rules! table {
-    (served { $($($number:ident)|+ => $handler:expr,)* } forwarded { $($forwarded:ident)* }) => {
-        #[inline]
-        #[allow(non_upper_case_globals)]
-        fn dispatch(number: u64, arguments: &[u64; 6]) -> Result {
-            match u32::try_from(number).unwrap_or(u32::MAX) {
-                $($($number)|+ => $handler.handle(arguments),)*
-                number @ ($($forwarded)|*) => host::forward_now(number, *arguments),
-                __NR_futex => time::futex(*arguments),
-                // The C library tries this in every thread, and does as well without it.
-                __NR_rseq => Err(ENOSYS),
-                _ if call::NUMBERS.contains(&number) => control_plane(number, *arguments),
-                _ => trace::unserved(number),
-            }
-        }
-    };
-}
-
-table! {
-    served {
-        // Any descriptor
-        __NR_read => io::read,
-        __NR_write => io::write,
-        __NR_pread64 => io::pread64,
-        __NR_pwrite64 => io::pwrite64,
-        __NR_readv => io::readv,
-        __NR_writev => io::writev,
-        __NR_preadv => io::preadv,
-        __NR_pwritev => io::pwritev,
-        __NR_lseek => io::lseek,
-        __NR_close => descriptors::close,
-        __NR_close_range => descriptors::close_range,
-        __NR_dup => descriptors::dup,
-        __NR_dup2 => descriptors::dup2,
-        __NR_dup3 => descriptors::dup3,
-        __NR_fcntl => control::fcntl,
-        __NR_ioctl => control::ioctl,
-        __NR_pipe => pipe::pipe,
-        __NR_pipe2 => pipe::pipe2,
-        __NR_eventfd => event::eventfd,
-        __NR_eventfd2 => event::eventfd2,
-
-        // Readiness
-        __NR_epoll_create => epoll::epoll_create,
-        __NR_epoll_create1 => epoll::epoll_create1,
-        __NR_epoll_ctl => epoll::epoll_ctl,
-        __NR_epoll_wait => epoll::epoll_wait,
-        __NR_epoll_pwait => epoll::epoll_pwait,
-        __NR_epoll_pwait2 => epoll::epoll_pwait2,
-        __NR_poll => poll::poll,
-        __NR_ppoll => poll::ppoll,
-        __NR_select => poll::select,
-        __NR_pselect6 => poll::pselect6,
-
-        // Sockets
-        __NR_socket => sockets::socket,
-        __NR_bind => sockets::bind,
-        __NR_listen => sockets::listen,
-        __NR_accept => sockets::accept,
-        __NR_accept4 => sockets::accept4,
-        __NR_connect => sockets::connect,
-        __NR_shutdown => sockets::shutdown,
-        __NR_getsockname => sockets::getsockname,
-        __NR_getpeername => sockets::getpeername,
-        __NR_sendto => sockets::sendto,
-        __NR_sendmsg => sockets::sendmsg,
-        __NR_recvfrom => sockets::recvfrom,
-        __NR_recvmsg => sockets::recvmsg,
-        __NR_sendmmsg => sockets::sendmmsg,
-        __NR_recvmmsg => sockets::recvmmsg,
-        __NR_getsockopt => options::getsockopt,
-        __NR_setsockopt => options::setsockopt,
-
-        // Files
-        __NR_open => open::open,
-        __NR_openat => open::openat,
-        __NR_creat => open::creat,
-        __NR_fsync | __NR_fdatasync => open::fsync,
-        __NR_sync_file_range => open::sync_file_range,
-        __NR_fadvise64 => open::fadvise64,
-        __NR_ftruncate => open::ftruncate,
-        __NR_fallocate => open::fallocate,
-        __NR_getdents64 => open::getdents64,
-        __NR_flock => locks::flock,
-        __NR_mkdir => names::mkdir,
-        __NR_mkdirat => names::mkdirat,
-        __NR_rmdir => names::rmdir,
-        __NR_link => names::link,
-        __NR_linkat => names::linkat,
-        __NR_symlink => names::symlink,
-        __NR_symlinkat => names::symlinkat,
-        __NR_unlink => names::unlink,
-        __NR_unlinkat => names::unlinkat,
-        __NR_rename => names::rename,
-        __NR_renameat => names::renameat,
-        __NR_renameat2 => names::renameat2,
-        __NR_readlink => names::readlink,
-        __NR_readlinkat => names::readlinkat,
-        __NR_truncate => names::truncate,
-        __NR_sync => names::sync,
-        __NR_syncfs => names::syncfs,
-        __NR_chdir => names::chdir,
-        __NR_fchdir => names::fchdir,
-        __NR_getcwd => names::getcwd,
-        __NR_stat => attributes::stat,
-        __NR_lstat => attributes::lstat,
-        __NR_fstat => attributes::fstat,
-        __NR_newfstatat => attributes::newfstatat,
-        __NR_statx => attributes::statx,
-        __NR_statfs => attributes::statfs,
-        __NR_fstatfs => attributes::fstatfs,
-        __NR_access => attributes::access,
-        __NR_faccessat => attributes::faccessat,
-        __NR_faccessat2 => attributes::faccessat2,
-        __NR_chmod => attributes::chmod,
-        __NR_fchmod => attributes::fchmod,
-        __NR_fchmodat => attributes::fchmodat,
-        __NR_chown => attributes::chown,
-        __NR_lchown => attributes::lchown,
-        __NR_fchown => attributes::fchown,
-        __NR_fchownat => attributes::fchownat,
-        __NR_utimensat => attributes::utimensat,
-        __NR_getxattr | __NR_lgetxattr | __NR_fgetxattr | __NR_copy_file_range => not_supported,
-        __NR_listxattr | __NR_llistxattr | __NR_flistxattr => not_supported,
-        __NR_setxattr | __NR_lsetxattr | __NR_fsetxattr => not_supported,
-
-        // Memory
-        __NR_brk => memory::brk,
+    "Memory" {
+        __NR_brk => memory::brk;
         __NR_mmap => memory::mmap,
-        __NR_munmap => memory::munmap,
-        __NR_mprotect => memory::mprotect,
-        __NR_mremap => memory::mremap,
-        __NR_madvise => memory::madvise,
-        __NR_msync => memory::msync,
-
-        // Processes
-        __NR_clone => clone::clone,
-        __NR_clone3 => clone::clone3,
-        __NR_fork => clone::fork,
-        __NR_vfork => clone::vfork,
-        __NR_execve => exec::execve,
-        __NR_exit => exit::exit,
-        __NR_exit_group => exit::exit_group,
-        __NR_wait4 => exit::wait4,
-        __NR_waitid => exit::waitid,
-        __NR_getpid => identity::getpid,
-        __NR_getppid => identity::getppid,
-        __NR_gettid => identity::gettid,
-        __NR_getpgrp => identity::getpgrp,
-        __NR_getpgid => identity::getpgid,
-        __NR_setpgid => identity::setpgid,
-        __NR_getsid => identity::getsid,
-        __NR_setsid => identity::setsid,
-        __NR_getrlimit => identity::getrlimit,
-        __NR_setrlimit => identity::setrlimit,
-        __NR_prlimit64 => identity::prlimit64,
-        __NR_umask => identity::umask,
-        __NR_uname => identity::uname,
-        __NR_prctl => identity::prctl,
-        __NR_arch_prctl => identity::arch_prctl,
-        __NR_getuid | __NR_geteuid | __NR_getgid | __NR_getegid | __NR_getgroups => identity::root,
-        __NR_getresuid | __NR_getresgid => identity::get_three_ids,
-        __NR_setuid | __NR_setgid => identity::set_id,
-        __NR_setreuid | __NR_setregid => identity::set_two_ids,
-        __NR_setresuid | __NR_setresgid => identity::set_three_ids,
-
-        // Signals
-        __NR_rt_sigreturn => signal::rt_sigreturn,
-        __NR_rt_sigaction => signals::rt_sigaction,
-        __NR_rt_sigprocmask => signals::rt_sigprocmask,
-        __NR_rt_sigpending => signals::rt_sigpending,
-        __NR_rt_sigsuspend => signals::rt_sigsuspend,
-        __NR_rt_sigqueueinfo => signals::rt_sigqueueinfo,
-        __NR_rt_tgsigqueueinfo => signals::rt_tgsigqueueinfo,
-        __NR_rt_sigtimedwait => signals::rt_sigtimedwait,
-        __NR_sigaltstack => signals::sigaltstack,
-        __NR_pause => signals::pause,
-        __NR_kill => signals::kill,
-        __NR_tkill => signals::tkill,
-        __NR_tgkill => signals::tgkill,
-
-        // Time
-        __NR_clock_gettime => time::clock_gettime,
-        __NR_clock_getres => time::clock_getres,
-        __NR_gettimeofday => time::gettimeofday,
-        __NR_time => time::time,
-        __NR_times => time::times,
-        __NR_alarm => time::alarm,
-        __NR_nanosleep => time::nanosleep,
-        __NR_clock_nanosleep => time::clock_nanosleep,
+            but "a file outside the root image is read in whole; no SIGBUS past its end";
+        __NR_munmap => memory::munmap;
+        __NR_mprotect => memory::mprotect;
+        __NR_mremap => memory::mremap, but "a file's mapping cannot grow";
+        __NR_madvise => memory::madvise, but "a private copy of a file cannot be discarded";
+        __NR_msync => memory::msync;
+    }
+    "Processes" {
+        __NR_clone => process::clone::clone,
+            but "only threads, `fork` and `vfork`; no namespaces";
+        __NR_clone3 => process::clone::clone3, but "as for `clone`";
+        __NR_fork => process::clone::fork;
+        __NR_vfork => process::clone::vfork;
+        __NR_execve => process::exec::execve;
+        __NR_exit => process::exit::exit;
+        __NR_exit_group => process::exit::exit_group;
+        __NR_wait4 => process::exit::wait4;
+        __NR_waitid => process::exit::waitid;
+        __NR_getpid => process::identity::getpid;
+        __NR_getppid => process::identity::getppid;
+        __NR_gettid => process::identity::gettid;
+        __NR_getpgrp => process::identity::getpgrp;
+        __NR_getpgid => process::identity::getpgid;
+        __NR_setpgid => process::identity::setpgid;
+        __NR_getsid => process::identity::getsid;
+        __NR_setsid => process::identity::setsid;
+        __NR_getrlimit => process::identity::getrlimit;
+        __NR_setrlimit => process::identity::setrlimit;
+        __NR_prlimit64 => process::identity::prlimit64;
+        __NR_umask => process::identity::umask;
+        __NR_uname => process::identity::uname;
+        __NR_prctl => process::identity::prctl;
+        __NR_arch_prctl => process::identity::arch_prctl, but "GS is the library's";
+        __NR_getuid | __NR_geteuid | __NR_getgid | __NR_getegid | __NR_getgroups => process::identity::root;
+        __NR_getresuid | __NR_getresgid => process::identity::get_three_ids;
+        __NR_setuid | __NR_setgid => process::identity::set_id;
+        __NR_setreuid | __NR_setregid => process::identity::set_two_ids;
+        __NR_setresuid | __NR_setresgid => process::identity::set_three_ids;
+    }
+    "Signals" {
+        __NR_rt_sigreturn => signal::rt_sigreturn;
+        __NR_rt_sigaction => signal::calls::rt_sigaction;
+        __NR_rt_sigprocmask => signal::calls::rt_sigprocmask;
+        __NR_rt_sigpending => signal::calls::rt_sigpending;
+        __NR_rt_sigsuspend => signal::calls::rt_sigsuspend;
+        __NR_rt_sigqueueinfo => signal::calls::rt_sigqueueinfo;
+        __NR_rt_tgsigqueueinfo => signal::calls::rt_tgsigqueueinfo;
+        __NR_rt_sigtimedwait => signal::calls::rt_sigtimedwait;
+        __NR_sigaltstack => signal::calls::sigaltstack;
+        __NR_pause => signal::calls::pause;
+        __NR_kill => signal::calls::kill;
+        __NR_tkill => signal::calls::tkill;
+        __NR_tgkill => signal::calls::tgkill;
+    }
+    "Time" {
+        __NR_clock_gettime => time::clock_gettime;
+        __NR_clock_getres => time::clock_getres;
+        __NR_gettimeofday => time::gettimeofday;
+        __NR_time => time::time;
+        __NR_times => time::times;
+        __NR_alarm => time::alarm;
+        __NR_nanosleep => time::nanosleep;
+        __NR_clock_nanosleep => time::clock_nanosleep;
+        __NR_futex => time::futex, but "no priority inheritance";
     }
     // The host's own, which touch nothing that the library keeps.
     forwarded {
-        __NR_getcpu __NR_getrandom __NR_getrusage __NR_sysinfo __NR_getitimer __NR_setitimer
-        __NR_sched_yield __NR_sched_getaffinity __NR_set_tid_address __NR_set_robust_list
+        __NR_getcpu __NR_getrandom __NR_sysinfo __NR_sched_yield __NR_sched_getaffinity;
+        __NR_set_tid_address __NR_set_robust_list __NR_getitimer __NR_setitimer;
+        __NR_getrusage, but "on the kernel host all time is user time";
+    }
+    // Linux may say the same, and programs have a way round it, so the log is silent.
+    declined {
+        __NR_getxattr __NR_lgetxattr __NR_fgetxattr __NR_setxattr __NR_lsetxattr __NR_fsetxattr
+        __NR_listxattr __NR_llistxattr __NR_flistxattr __NR_removexattr __NR_lremovexattr
+        __NR_fremovexattr => EOPNOTSUPP, "No file system has extended attributes";
+        __NR_copy_file_range => EOPNOTSUPP, "Programs then read and write";
+        __NR_splice => EINVAL, "Programs then read and write";
+        __NR_rseq => ENOSYS, "The C library tries it in every thread, and does as well without";
+    }
+    // ENOSYS, and a line in the log.
+    refused {
+        "The machine is the operator's":
+            __NR_mount __NR_umount2 __NR_pivot_root __NR_swapon __NR_swapoff __NR_reboot
+            __NR_sethostname __NR_setdomainname __NR_iopl __NR_ioperm __NR_init_module
+            __NR_finit_module __NR_delete_module __NR_kexec_load __NR_kexec_file_load __NR_acct
+            __NR_settimeofday __NR_clock_settime __NR_adjtimex __NR_clock_adjtime __NR_syslog
+            __NR_vhangup __NR_quotactl __NR_quotactl_fd __NR_open_tree __NR_open_tree_attr
+            __NR_move_mount __NR_fsopen __NR_fsconfig __NR_fsmount __NR_fspick __NR_mount_setattr
+            __NR_statmount __NR_listmount __NR_name_to_handle_at __NR_open_by_handle_at;
+        "The grant is the only sandbox":
+            __NR_unshare __NR_setns __NR_seccomp __NR_landlock_create_ruleset __NR_landlock_add_rule
+            __NR_landlock_restrict_self __NR_lsm_get_self_attr __NR_lsm_set_self_attr
+            __NR_lsm_list_modules __NR_capget __NR_capset __NR_add_key __NR_request_key __NR_keyctl;
+        "No debugging or tracing of other processes":
+            __NR_ptrace __NR_process_vm_readv __NR_process_vm_writev __NR_process_madvise
+            __NR_process_mrelease __NR_kcmp __NR_perf_event_open __NR_bpf __NR_uretprobe
+            __NR_get_robust_list;
+        "No asynchronous I/O through the kernel":
+            __NR_io_setup __NR_io_destroy __NR_io_submit __NR_io_cancel __NR_io_getevents
+            __NR_io_pgetevents __NR_io_uring_setup __NR_io_uring_enter __NR_io_uring_register;
+        "No message queues or System V semaphores":
+            __NR_semget __NR_semop __NR_semctl __NR_semtimedop __NR_msgget __NR_msgsnd __NR_msgrcv
+            __NR_msgctl __NR_mq_open __NR_mq_unlink __NR_mq_timedsend __NR_mq_timedreceive
+            __NR_mq_notify __NR_mq_getsetattr;
+        "No notice of changes to files":
+            __NR_inotify_init __NR_inotify_init1 __NR_inotify_add_watch __NR_inotify_rm_watch
+            __NR_fanotify_init __NR_fanotify_mark;
+        "No control of where and how pages are kept":
+            __NR_mbind __NR_set_mempolicy __NR_get_mempolicy __NR_set_mempolicy_home_node
+            __NR_migrate_pages __NR_move_pages __NR_mincore __NR_cachestat __NR_userfaultfd
+            __NR_pkey_mprotect __NR_pkey_alloc __NR_pkey_free __NR_memfd_secret
+            __NR_map_shadow_stack __NR_mseal __NR_remap_file_pages;
+        "Obsolete, or never part of Linux":
+            __NR_uselib __NR_ustat __NR_sysfs __NR__sysctl __NR_modify_ldt __NR_create_module
+            __NR_get_kernel_syms __NR_query_module __NR_nfsservctl __NR_getpmsg __NR_putpmsg
+            __NR_afs_syscall __NR_tuxcall __NR_security __NR_set_thread_area __NR_get_thread_area
+            __NR_lookup_dcookie __NR_epoll_ctl_old __NR_epoll_wait_old __NR_vserver __NR_getdents
+            __NR_restart_syscall;
+        "Not written":
+            __NR_shmget __NR_shmat __NR_shmctl __NR_sendfile __NR_socketpair __NR_shmdt
+            __NR_setgroups __NR_setfsuid __NR_setfsgid __NR_utime __NR_mknod __NR_personality
+            __NR_getpriority __NR_setpriority __NR_sched_setparam __NR_sched_getparam
+            __NR_sched_setscheduler __NR_sched_getscheduler __NR_sched_get_priority_max
+            __NR_sched_get_priority_min __NR_sched_rr_get_interval __NR_mlock __NR_munlock
+            __NR_mlockall __NR_munlockall __NR_chroot __NR_readahead __NR_sched_setaffinity
+            __NR_timer_create __NR_timer_settime __NR_timer_gettime __NR_timer_getoverrun
+            __NR_timer_delete __NR_utimes __NR_ioprio_set __NR_ioprio_get __NR_mknodat
+            __NR_futimesat __NR_tee __NR_vmsplice __NR_signalfd __NR_timerfd_create
+            __NR_timerfd_settime __NR_timerfd_gettime __NR_signalfd4 __NR_recvmmsg __NR_sendmmsg
+            __NR_sched_setattr __NR_sched_getattr __NR_memfd_create __NR_execveat __NR_membarrier
+            __NR_mlock2 __NR_preadv2 __NR_pwritev2 __NR_pidfd_send_signal __NR_pidfd_open
+            __NR_openat2 __NR_pidfd_getfd __NR_futex_waitv __NR_fchmodat2 __NR_futex_wake
+            __NR_futex_wait __NR_futex_requeue __NR_setxattrat __NR_getxattrat __NR_listxattrat
+            __NR_removexattrat __NR_file_getattr __NR_file_setattr;
     }
 }

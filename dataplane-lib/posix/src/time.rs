@@ -108,8 +108,8 @@ pub fn clock_nanosleep(clock: u32, flags: u32, request: u64, remaining: u64) -> 
     host::forward(__NR_clock_nanosleep, [clock.into(), flags.into(), request, remaining, 0, 0])
 }
 
-pub fn futex(arguments: [u64; 6]) -> Result {
-    let [_, operation, _, timeout, ..] = arguments;
+pub fn futex(word: u64, operation: u64, value: u64, timeout: u64, other: u64, bits: u64) -> Result {
+    let arguments = [word, operation, value, timeout, other, bits];
     match operation as u32 & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME) {
         FUTEX_WAIT | FUTEX_WAIT_BITSET => {
             application().network.flush();

@@ -3,6 +3,7 @@
 mod applications;
 mod bad_input;
 mod command;
+mod compatibility;
 mod corners;
 mod devices;
 mod entry;

@@ -295,7 +295,7 @@ unsafe extern "C" {
 }
 
 extern "C" fn serve(block: &'static Block) {
-    crate::table::serve(block);
+    crate::dispatch::serve(block);
 }
 
 extern "C" fn begin(block: &'static Block) {
