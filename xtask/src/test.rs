@@ -8,10 +8,25 @@ use std::process::Command;
 use std::time::Instant;
 use walkdir::WalkDir;
 
+/// What the tests run.
+const PROGRAMS: &[&str] = &[
+    "fio",
+    "go",
+    "haproxy",
+    "iperf3",
+    "nginx",
+    "openssl",
+    "python3.11",
+    "redis-benchmark",
+    "redis-cli",
+    "redis-server",
+    "sqlite3",
+    "wrk",
+];
+
 /// With a filter, runs only the tests whose names hold it, and no lints.
 pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
-    let tools = Tools::set_up(&["redis-server", "redis-cli", "redis-benchmark", "sqlite3"])?
-        .with_pkg_config()?;
+    let tools = Tools::set_up(PROGRAMS)?.with_pkg_config()?;
     if filter.is_none() && !system_only {
         lint()?;
     }

@@ -276,6 +276,7 @@ impl Kind {
             Self::File => 1,
             Self::Directory => 2,
             Self::Symlink => 3,
+            Self::Socket => 4,
         }
     }
 
@@ -284,6 +285,7 @@ impl Kind {
             1 => Ok(Self::File),
             2 => Ok(Self::Directory),
             3 => Ok(Self::Symlink),
+            4 => Ok(Self::Socket),
             _ => Err(Error::Damaged),
         }
     }

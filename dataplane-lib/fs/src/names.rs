@@ -37,6 +37,7 @@ impl<D: Device> FileSystem<D> {
         let (kind, target) = match new {
             New::File => (Kind::File, Vec::new()),
             New::Directory => (Kind::Directory, Vec::new()),
+            New::Socket => (Kind::Socket, Vec::new()),
             New::Symlink([]) => return Err(Error::NotFound),
             New::Symlink(target) if target.len() > MAX_SYMLINK => return Err(Error::NameTooLong),
             New::Symlink(target) => (Kind::Symlink, target.to_vec()),

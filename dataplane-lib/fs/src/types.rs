@@ -30,6 +30,8 @@ pub enum Kind {
     File,
     Directory,
     Symlink,
+    /// The name of a Unix socket. It holds nothing.
+    Socket,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +58,7 @@ pub enum New<'a> {
     File,
     Directory,
     Symlink(&'a [u8]),
+    Socket,
 }
 
 /// The permissions and owner of a new inode.

@@ -1,10 +1,13 @@
 //! What an application's processes share.
 
 use crate::edge::{channel, devices::Devices, lock::Lock};
-use crate::file::{console::Input, doorbell::Doorbells};
+use crate::file::{console::Input, doorbell::Doorbells, signals};
+use crate::memory::segments::Segments;
 use crate::network::Network;
 use crate::process::Processes;
 use crate::reporter::Reporter;
+use crate::socket::unix;
+use crate::time::timer::Timers;
 use crate::vfs::Vfs;
 use crate::wait::Waiter;
 use alloc::collections::BTreeSet;
@@ -21,6 +24,10 @@ pub struct Application {
     pub devices: Devices,
     pub channels: channel::Slots,
     pub doorbells: Doorbells,
+    pub segments: Segments,
+    pub signal_readers: signals::Readers,
+    pub timers: Timers,
+    pub unix_names: unix::Names,
     pub network: Network,
     pub vfs: Vfs,
     pub input: Input,
@@ -48,6 +55,10 @@ impl Application {
             devices: Devices::default(),
             channels: channel::Slots::default(),
             doorbells: Doorbells::default(),
+            segments: Segments::default(),
+            signal_readers: signals::Readers::default(),
+            timers: Timers::default(),
+            unix_names: unix::Names::default(),
             input: Input::default(),
             reporter: Reporter::new(),
             epoll_nesting: Lock::default(),

@@ -109,7 +109,7 @@ macro_rules! table {
         pub fn dispatch(number: u64, arguments: &[u64; 6]) -> errno::Result {
             match u32::try_from(number).unwrap_or(u32::MAX) {
                 $($($($served)|+ => $handler.handle(arguments),)*)*
-                $(number @ ($($forwarded)|+) => edge::host::forward_now(number, *arguments),)*
+                number @ ($($($forwarded)|+)|*) => edge::host::forward_now(number, *arguments),
                 $($($declined)|+ => Err(errno::$errno),)*
                 _ if arrakis_abi::call::NUMBERS.contains(&number) => {
                     dispatch::control_plane(number, *arguments)

@@ -137,6 +137,7 @@ fn serve_devices(latest: u64) {
     app.keeper.reset();
     let now = machine::now();
     let mut counters = app.reporter.counters();
+    let latest = latest.min(app.timers.keep(now));
     let storage_due = app.vfs.keep(now, &mut counters);
     let (network_due, network_doorbell) = app.network.keep(now, &mut counters);
     let report_due = app.reporter.keep(now, counters);

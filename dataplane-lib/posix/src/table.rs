@@ -10,6 +10,10 @@ crate::table! {
         __NR_writev => file::io::writev;
         __NR_preadv => file::io::preadv;
         __NR_pwritev => file::io::pwritev;
+        __NR_preadv2 => file::io::preadv2, but "no flags";
+        __NR_pwritev2 => file::io::pwritev2, but "no flags";
+        __NR_sendfile => file::copy::sendfile;
+        __NR_copy_file_range => file::copy::copy_file_range, but "not within one file";
         __NR_lseek => file::io::lseek, but "`SEEK_HOLE` finds only the end of a file";
         __NR_close => file::table::close;
         __NR_close_range => file::table::close_range;
@@ -36,9 +40,16 @@ crate::table! {
         __NR_ppoll => file::poll::ppoll;
         __NR_select => file::poll::select;
         __NR_pselect6 => file::poll::pselect6;
+        __NR_timerfd_create => file::timer::timerfd_create;
+        __NR_timerfd_settime => file::timer::timerfd_settime;
+        __NR_timerfd_gettime => file::timer::timerfd_gettime;
+        __NR_signalfd => file::signals::signalfd, but "as for `signalfd4`";
+        __NR_signalfd4 => file::signals::signalfd4,
+            but "a signal that no process sent with `kill` is noticed within 20 ms";
     }
     "Sockets" {
         __NR_socket => socket::calls::socket;
+        __NR_socketpair => socket::calls::socketpair;
         __NR_bind => socket::calls::bind;
         __NR_listen => socket::calls::listen;
         __NR_accept => socket::calls::accept;
@@ -51,6 +62,8 @@ crate::table! {
         __NR_sendmsg => socket::calls::sendmsg;
         __NR_recvfrom => socket::calls::recvfrom;
         __NR_recvmsg => socket::calls::recvmsg;
+        __NR_sendmmsg => socket::calls::sendmmsg;
+        __NR_recvmmsg => socket::calls::recvmmsg;
         __NR_getsockopt => socket::options::getsockopt;
         __NR_setsockopt => socket::options::setsockopt;
     }
@@ -58,9 +71,10 @@ crate::table! {
         __NR_open => vfs::open::open, but "no `O_TMPFILE`";
         __NR_openat => vfs::open::openat, but "no `O_TMPFILE`";
         __NR_creat => vfs::open::creat;
+        __NR_memfd_create => vfs::open::memfd_create, but "no seals";
         __NR_fsync | __NR_fdatasync => vfs::open::fsync;
         __NR_sync_file_range => vfs::open::sync_file_range;
-        __NR_fadvise64 => vfs::open::fadvise64;
+        __NR_fadvise64 | __NR_readahead => vfs::open::fadvise64;
         __NR_ftruncate => vfs::open::ftruncate;
         __NR_fallocate => vfs::open::fallocate, but "only to reserve space and to punch holes";
         __NR_getdents64 => vfs::open::getdents64;
@@ -85,6 +99,7 @@ crate::table! {
         __NR_chdir => vfs::calls::chdir;
         __NR_fchdir => vfs::calls::fchdir;
         __NR_getcwd => vfs::calls::getcwd;
+        __NR_chroot => vfs::calls::chroot;
         __NR_stat => vfs::attributes::stat;
         __NR_lstat => vfs::attributes::lstat;
         __NR_fstat => vfs::attributes::fstat;
@@ -103,6 +118,9 @@ crate::table! {
         __NR_fchown => vfs::attributes::fchown;
         __NR_fchownat => vfs::attributes::fchownat;
         __NR_utimensat => vfs::attributes::utimensat;
+        __NR_futimesat => vfs::attributes::futimesat;
+        __NR_utimes => vfs::attributes::utimes;
+        __NR_utime => vfs::attributes::utime;
     }
     "Memory" {
         __NR_brk => memory::brk;
@@ -113,6 +131,10 @@ crate::table! {
         __NR_mremap => memory::mremap, but "a file's mapping cannot grow";
         __NR_madvise => memory::madvise, but "a private copy of a file cannot be discarded";
         __NR_msync => memory::msync;
+        __NR_shmget => memory::segments::shmget, but "permissions are not checked";
+        __NR_shmat => memory::segments::shmat;
+        __NR_shmdt => memory::segments::shmdt;
+        __NR_shmctl => memory::segments::shmctl, but "only `IPC_RMID`";
     }
     "Processes" {
         __NR_clone => process::clone::clone,
@@ -140,11 +162,34 @@ crate::table! {
         __NR_uname => process::identity::uname;
         __NR_prctl => process::identity::prctl;
         __NR_arch_prctl => process::identity::arch_prctl, but "GS is the library's";
-        __NR_getuid | __NR_geteuid | __NR_getgid | __NR_getegid | __NR_getgroups => process::identity::root;
-        __NR_getresuid | __NR_getresgid => process::identity::get_three_ids;
-        __NR_setuid | __NR_setgid => process::identity::set_id;
-        __NR_setreuid | __NR_setregid => process::identity::set_two_ids;
-        __NR_setresuid | __NR_setresgid => process::identity::set_three_ids;
+    }
+    "Users" {
+        __NR_getuid => process::users::get_real::<{ process::users::USER }>;
+        __NR_getgid => process::users::get_real::<{ process::users::GROUP }>;
+        __NR_geteuid => process::users::get_effective::<{ process::users::USER }>;
+        __NR_getegid => process::users::get_effective::<{ process::users::GROUP }>;
+        __NR_getresuid => process::users::get_three::<{ process::users::USER }>;
+        __NR_getresgid => process::users::get_three::<{ process::users::GROUP }>;
+        __NR_setuid => process::users::set_one::<{ process::users::USER }>;
+        __NR_setgid => process::users::set_one::<{ process::users::GROUP }>;
+        __NR_setreuid => process::users::set_two::<{ process::users::USER }>;
+        __NR_setregid => process::users::set_two::<{ process::users::GROUP }>;
+        __NR_setresuid => process::users::set_three::<{ process::users::USER }>;
+        __NR_setresgid => process::users::set_three::<{ process::users::GROUP }>;
+        __NR_getgroups => process::users::getgroups;
+        __NR_setgroups => process::users::setgroups;
+    }
+    "Scheduling" {
+        __NR_getpriority => process::scheduling::getpriority;
+        __NR_sched_getscheduler => process::scheduling::sched_getscheduler;
+        __NR_sched_getparam => process::scheduling::sched_getparam;
+        __NR_sched_setparam => process::scheduling::sched_setparam;
+        __NR_sched_get_priority_min => process::scheduling::sched_get_priority_min;
+        __NR_sched_get_priority_max => process::scheduling::sched_get_priority_max;
+        __NR_setpriority => process::scheduling::setpriority, but "only to 0";
+        __NR_sched_setscheduler => process::scheduling::sched_setscheduler, but "only `SCHED_OTHER`";
+        __NR_sched_setaffinity => process::scheduling::sched_setaffinity,
+            but "only to a set that has all of the application's CPUs";
     }
     "Signals" {
         __NR_rt_sigreturn => signal::rt_sigreturn;
@@ -168,6 +213,12 @@ crate::table! {
         __NR_time => time::time;
         __NR_times => time::times;
         __NR_alarm => time::alarm;
+        __NR_timer_create => time::interval::timer_create,
+            but "not on a thread's CPU clock; overruns count only lateness";
+        __NR_timer_settime => time::interval::timer_settime;
+        __NR_timer_gettime => time::interval::timer_gettime;
+        __NR_timer_getoverrun => time::interval::timer_getoverrun;
+        __NR_timer_delete => time::interval::timer_delete;
         __NR_nanosleep => time::nanosleep;
         __NR_clock_nanosleep => time::clock_nanosleep;
         __NR_futex => time::futex, but "no priority inheritance";
@@ -183,7 +234,6 @@ crate::table! {
         __NR_getxattr __NR_lgetxattr __NR_fgetxattr __NR_setxattr __NR_lsetxattr __NR_fsetxattr
         __NR_listxattr __NR_llistxattr __NR_flistxattr __NR_removexattr __NR_lremovexattr
         __NR_fremovexattr => EOPNOTSUPP, "No file system has extended attributes";
-        __NR_copy_file_range => EOPNOTSUPP, "Programs then read and write";
         __NR_splice => EINVAL, "Programs then read and write";
         __NR_rseq => ENOSYS, "The C library tries it in every thread, and does as well without";
     }
@@ -227,20 +277,12 @@ crate::table! {
             __NR_lookup_dcookie __NR_epoll_ctl_old __NR_epoll_wait_old __NR_vserver __NR_getdents
             __NR_restart_syscall;
         "Not written":
-            __NR_shmget __NR_shmat __NR_shmctl __NR_sendfile __NR_socketpair __NR_shmdt
-            __NR_setgroups __NR_setfsuid __NR_setfsgid __NR_utime __NR_mknod __NR_personality
-            __NR_getpriority __NR_setpriority __NR_sched_setparam __NR_sched_getparam
-            __NR_sched_setscheduler __NR_sched_getscheduler __NR_sched_get_priority_max
-            __NR_sched_get_priority_min __NR_sched_rr_get_interval __NR_mlock __NR_munlock
-            __NR_mlockall __NR_munlockall __NR_chroot __NR_readahead __NR_sched_setaffinity
-            __NR_timer_create __NR_timer_settime __NR_timer_gettime __NR_timer_getoverrun
-            __NR_timer_delete __NR_utimes __NR_ioprio_set __NR_ioprio_get __NR_mknodat
-            __NR_futimesat __NR_tee __NR_vmsplice __NR_signalfd __NR_timerfd_create
-            __NR_timerfd_settime __NR_timerfd_gettime __NR_signalfd4 __NR_recvmmsg __NR_sendmmsg
-            __NR_sched_setattr __NR_sched_getattr __NR_memfd_create __NR_execveat __NR_membarrier
-            __NR_mlock2 __NR_preadv2 __NR_pwritev2 __NR_pidfd_send_signal __NR_pidfd_open
-            __NR_openat2 __NR_pidfd_getfd __NR_futex_waitv __NR_fchmodat2 __NR_futex_wake
-            __NR_futex_wait __NR_futex_requeue __NR_setxattrat __NR_getxattrat __NR_listxattrat
-            __NR_removexattrat __NR_file_getattr __NR_file_setattr;
+            __NR_setfsuid __NR_setfsgid __NR_mknod __NR_personality __NR_sched_rr_get_interval
+            __NR_mlock __NR_munlock __NR_mlockall __NR_munlockall __NR_ioprio_set __NR_ioprio_get
+            __NR_mknodat __NR_tee __NR_vmsplice __NR_sched_setattr __NR_sched_getattr __NR_execveat
+            __NR_membarrier __NR_mlock2 __NR_pidfd_send_signal __NR_pidfd_open __NR_openat2
+            __NR_pidfd_getfd __NR_futex_waitv __NR_fchmodat2 __NR_futex_wake __NR_futex_wait
+            __NR_futex_requeue __NR_setxattrat __NR_getxattrat __NR_listxattrat __NR_removexattrat
+            __NR_file_getattr __NR_file_setattr;
     }
 }

@@ -55,6 +55,8 @@ pub enum Watcher {
     /// With the events that it waits for.
     Thread(Arc<Waiter>, u32),
     Epoll(Arc<Interest>),
+    /// `O_ASYNC`, with the file's owner.
+    Signal(i32),
 }
 
 /// Everyone who waits for one thing.
@@ -68,6 +70,7 @@ impl Watchers {
                 Watcher::Thread(waiter, wanted) if (wanted | ALWAYS) & events != 0 => waiter.wake(),
                 Watcher::Thread(..) => {}
                 Watcher::Epoll(interest) => interest.notify(events),
+                Watcher::Signal(owner) => signal::calls::announce_io(*owner),
             }
         }
     }

@@ -15,6 +15,7 @@ mod linux;
 mod mediator;
 mod native;
 mod network;
+mod posix;
 mod power_cut;
 mod protection;
 mod publish;

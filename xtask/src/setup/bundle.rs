@@ -75,6 +75,15 @@ pub const PKG_CONFIG: Bundle = Bundle {
     commands: &[("usr/bin/pkgconf", "")],
 };
 
+/// Builds the example that is written in Go.
+pub const GO: Bundle = Bundle {
+    name: "go",
+    backports: false,
+    packages: &["golang-1.19-go"],
+    data: &["golang-"],
+    commands: &[("usr/lib/go-1.19/bin/go", "")],
+};
+
 /// The kernel of the guest that the benchmarks compare us with.
 pub const LINUX: Bundle = Bundle {
     name: "linux",

@@ -5,7 +5,7 @@ mod apt;
 pub mod bundle;
 
 use anyhow::{Result, ensure};
-use bundle::{PKG_CONFIG, PROGRAMS, QEMU};
+use bundle::{GO, PKG_CONFIG, PROGRAMS, QEMU};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
@@ -31,6 +31,10 @@ impl Tools {
             qemu.get_or_insert_with(|| QEMU.commands().join(QEMU_COMMAND));
             sysroot.get_or_insert_with(|| PROGRAMS.root());
             path.insert(0, PROGRAMS.commands());
+            if programs.contains(&"go") {
+                bundle::ensure(&[&GO])?;
+                path.insert(0, GO.commands());
+            }
         } else {
             let needed = programs.iter().copied().chain(qemu.is_none().then_some(QEMU_COMMAND));
             let missing: Vec<_> = needed.filter(|program| !is_installed(program)).collect();

@@ -16,6 +16,10 @@ use binary::Binary;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+/// The users and groups that Debian's servers switch to.
+const SERVERS: [(&str, u32); 4] =
+    [("www-data", 33), ("haproxy", 101), ("memcache", 102), ("redis", 103)];
+
 #[derive(Debug)]
 pub struct Root {
     pub tree: Tree,
@@ -68,10 +72,13 @@ impl Builder<'_> {
         });
         let hosts =
             format!("127.0.0.1 localhost\n::1 localhost\n{}", neighbours.collect::<String>());
+        let user = |(name, id)| format!("{name}:x:{id}:{id}:{name}:/:/bin/false\n");
+        let group = |(name, id)| format!("{name}:x:{id}:\n");
         let passwd = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n";
+        let groups = "root:x:0:\nnogroup:x:65534:\n";
         for (path, text) in [
-            ("/etc/passwd", passwd.into()),
-            ("/etc/group", "root:x:0:\nnogroup:x:65534:\n".into()),
+            ("/etc/passwd", passwd.to_owned() + &SERVERS.map(user).concat()),
+            ("/etc/group", groups.to_owned() + &SERVERS.map(group).concat()),
             ("/etc/hosts", hosts),
             ("/etc/host.conf", "multi on\n".into()),
             ("/etc/resolv.conf", format!("nameserver {NAME_SERVER}\n")),

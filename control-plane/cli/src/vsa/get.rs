@@ -5,7 +5,7 @@ use super::printable;
 use super::store::Store;
 use anyhow::{Context, Result, ensure};
 use arrakis_fs::{Kind, Stat, Time};
-use rustix::fs::{Timespec, Timestamps, futimens};
+use rustix::fs::{CWD, FileType, Timespec, Timestamps, futimens, mknodat};
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::ffi::OsStrExt;
@@ -49,6 +49,7 @@ fn copy(files: &mut Files, stat: Stat, target: &Path, depth: usize) -> Result<()
             let link = files.fs.blocking(|fs| fs.readlink(stat.ino))?;
             return Ok(symlink(OsStr::from_bytes(&link), target)?);
         }
+        Kind::Socket => return Ok(mknodat(CWD, target, FileType::Socket, mode.into(), 0)?),
         Kind::File => {
             let file = File::options().write(true).create_new(true).mode(mode).open(target)?;
             copy_bytes(files, stat, &file)?;

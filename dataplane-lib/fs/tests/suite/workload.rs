@@ -114,6 +114,7 @@ impl Workload {
             Call::Create((dir, ref name), ino, ref node) => {
                 let new = match node.kind {
                     Kind::File => New::File,
+                    Kind::Socket => New::Socket,
                     Kind::Directory => New::Directory,
                     Kind::Symlink => New::Symlink(&node.target),
                 };

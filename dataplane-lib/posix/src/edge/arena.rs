@@ -2,7 +2,8 @@
 //!
 //! It is the library's heap, so a `Box` or an `Arc` means the same in every process. Its upper half is
 //! handed out as [`Region`]s of whole pages. Pages are reserved before use, so only their page tables can
-//! be missing.
+//! be missing. Nothing in it may point at a static that changes, since each process has its own; the
+//! default `Arc` of a slice or a `str` does.
 //!
 //! A call that has begun must be able to end, however full the grant. So some memory is kept in hand, for
 //! the heap and for page tables, and while any of it is spent [`has_room`] refuses further growth.

@@ -180,6 +180,17 @@ impl SignalInfo {
     pub fn new(signal: u32, code: i32) -> Self {
         Self { signal, code, ..Self::new_zeroed() }
     }
+
+    /// A timer's id, overrun and value lie where a child's id, user and status do.
+    pub fn of_timer(signal: u32, id: u32, [low, high]: [u32; 2]) -> Self {
+        let mut info = Self { pid: id, status: low as i32, ..Self::new(signal, SI_TIMER) };
+        info.rest[0] = high;
+        info
+    }
+
+    pub fn with_overrun(self, overrun: u32) -> Self {
+        Self { uid: overrun, ..self }
+    }
 }
 
 /// Sends `info` to one thread, or to any thread of the process.
@@ -197,6 +208,27 @@ pub fn set_signal_mask(mask: u64) {
 
 pub fn pending_signals() -> u64 {
     query(__NR_rt_sigpending, |answer| [answer, 8]).map_or(0, |(_, pending)| pending)
+}
+
+/// Takes a pending signal of `set`, without waiting.
+pub fn take_signal(set: u64) -> Option<SignalInfo> {
+    let no_time = [0u64; 2];
+    let taken =
+        query(__NR_rt_sigtimedwait, |answer| [address_of(&set), answer, address_of(&no_time), 8]);
+    taken.ok().map(|(_, info)| info)
+}
+
+/// A process's CPU time, in nanoseconds.
+pub fn cpu_time(pid: u32) -> Result {
+    const SCHEDULED: i64 = 2;
+    let clock = (!i64::from(pid) << 3 | SCHEDULED) as u64;
+    let (_, [seconds, nanos]) = query::<[u64; 2], 2>(__NR_clock_gettime, |answer| [clock, answer])?;
+    Ok(seconds * crate::time::SECOND + nanos)
+}
+
+/// The CPUs that the thread may run on, a bit for each.
+pub fn cpu_set() -> Result<[u8; 128]> {
+    query(__NR_sched_getaffinity, |answer| [0, 128, answer]).map(|(_, set)| set)
 }
 
 /// Collects a child that has changed state: its id, or 0 for none, and its status.

@@ -1,4 +1,4 @@
-# A whole ELF shared object in one page. It has no symbol versions, which every libc accepts.
+# A whole ELF shared object in one page. Go's runtime insists on the symbol version.
 .section .rodata
 .globl arrakis_vdso
 .p2align 6
@@ -25,6 +25,9 @@ arrakis_vdso:
     .quad 10, .Lnames_end - .Lnames             # DT_STRSZ
     .quad 11, 24                                # DT_SYMENT
     .quad 14, .Lsoname - .Lnames                # DT_SONAME
+    .quad 0x6ffffff0, .Lsymbol_versions - .Lvdso    # DT_VERSYM
+    .quad 0x6ffffffc, .Lversions - .Lvdso       # DT_VERDEF
+    .quad 0x6ffffffd, 2                         # DT_VERDEFNUM
     .quad 0, 0
 
 .Lsymbols:
@@ -40,8 +43,20 @@ arrakis_vdso:
     .long 1, 4, 1                               # one bucket, whose chain is every symbol
     .long 0, 2, 3, 0
 
+.Lsymbol_versions:
+    .short 0, 2, 2, 2
+
+# Each has flags, an index, its name's hash, and the offsets of its name's record and of the next.
+.Lversions:
+    .short 1, 1, 1, 1                           # the object's own
+    .long 0xdeebfa1, 20, 28, .Lsoname - .Lnames, 0
+    .short 1, 0, 2, 1
+    .long 0x3ae75f6, 20, 0, .Lversion - .Lnames, 0
+
 .Lnames:
     .byte 0
+.Lversion:
+    .asciz "LINUX_2.6"
 .Lsoname:
     .asciz "linux-vdso.so.1"
 .irp name, clock_gettime, gettimeofday, time

@@ -5,7 +5,7 @@ use crate::errno::{EINVAL, Result, require};
 
 /// Linux's limits.
 const MAX_SEGMENTS: u64 = 1024;
-const MAX_TRANSFER: usize = 0x7fff_f000;
+pub const MAX_TRANSFER: usize = 0x7fff_f000;
 
 #[derive(Clone)]
 pub struct Buffers {

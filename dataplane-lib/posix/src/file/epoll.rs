@@ -107,7 +107,7 @@ impl Epoll {
     fn level(&self) -> usize {
         let outer = |watcher: &Watcher| match watcher {
             Watcher::Epoll(interest) => interest.epoll.upgrade(),
-            Watcher::Thread(..) => None,
+            _ => None,
         };
         let outers: Vec<_> = self.watchers.0.lock().iter().filter_map(outer).collect();
         outers.iter().map(|outer| outer.level() + 1).max().unwrap_or(0)
@@ -198,6 +198,7 @@ pub fn epoll_ctl(own: i32, operation: u32, descriptor: i32, event: u64) -> Resul
     }
     let event: Event = user::read(event)?;
     let interest = match operation {
+        EPOLL_CTL_MOD if event.events & EPOLLEXCLUSIVE != 0 => return Err(EINVAL),
         EPOLL_CTL_ADD => add(epoll, &file, key)?,
         EPOLL_CTL_MOD => epoll.interests.lock().get(&key).cloned().ok_or(ENOENT)?,
         _ => return Err(EINVAL),
@@ -237,7 +238,7 @@ fn add(epoll: &Arc<Epoll>, file: &Arc<File>, key: Key) -> Result<Arc<Interest>> 
     }
     drop((queue, interests));
     file.watchers.0.lock().push(Watcher::Epoll(interest.clone()));
-    if matches!(file.object, Object::Socket(_) | Object::Epoll(_))
+    if (file.needs_network() || matches!(file.object, Object::Epoll(_)))
         && !epoll.has_sockets.swap(true, SeqCst)
     {
         // Threads that are already waiting must start to drive the NIC.

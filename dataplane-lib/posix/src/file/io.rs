@@ -2,7 +2,7 @@
 
 use super::buffers::Buffers;
 use super::{File, Object, READABLE, WRITABLE, console};
-use crate::errno::{EBADF, EINVAL, EPIPE, ESPIPE, Result, require};
+use crate::errno::{EBADF, EINVAL, EOPNOTSUPP, EPIPE, ESPIPE, Result, require};
 use crate::signal;
 use linux_raw_sys::general::*;
 
@@ -18,13 +18,15 @@ fn read_from(file: &File, mut to: Buffers, at: Option<u64>) -> Result {
         Object::Pipe(end) => file.blocking(READABLE, || end.read(&mut to)),
         Object::Event(counter) => file.blocking(READABLE, || counter.read(file, &mut to)),
         Object::Doorbell(doorbell) => file.blocking(READABLE, || doorbell.read(&mut to)),
+        Object::Timer(timer) => file.blocking(READABLE, || super::timer::read(timer, &mut to)),
+        Object::Signals(reader) => file.blocking(READABLE, || reader.read(&mut to)),
         Object::Epoll(_) | Object::Console(_) => Err(EINVAL),
     };
     Ok(read? as u64)
 }
 
 #[inline]
-fn write_to(file: &File, mut from: Buffers, at: Option<u64>) -> Result {
+pub(super) fn write_to(file: &File, mut from: Buffers, at: Option<u64>) -> Result {
     require(file.can_write(), EBADF)?;
     let written = match &file.object {
         Object::Node(open) => open.write(file, &mut from, at),
@@ -35,7 +37,7 @@ fn write_to(file: &File, mut from: Buffers, at: Option<u64>) -> Result {
         Object::Event(counter) => file.blocking(WRITABLE, || counter.write(file, from.clone())),
         Object::Doorbell(doorbell) => doorbell.write(&from),
         Object::Console(stream) => from.drain(|from| console::write(*stream, from)),
-        Object::Epoll(_) => Err(EINVAL),
+        Object::Epoll(_) | Object::Timer(_) | Object::Signals(_) => Err(EINVAL),
     };
     let is_datagram = || matches!(&file.object, Object::Socket(socket) if !socket.is_stream());
     if written == Err(EPIPE) && !is_datagram() {
@@ -82,6 +84,38 @@ pub fn preadv(descriptor: i32, vector: u64, count: u64, offset: i64) -> Result {
 pub fn pwritev(descriptor: i32, vector: u64, count: u64, offset: i64) -> Result {
     let at = position(offset)?;
     write_to(&*super::get(descriptor)?, Buffers::vector(vector, count)?, at)
+}
+
+pub fn preadv2(
+    descriptor: i32,
+    vector: u64,
+    count: u64,
+    offset: i64,
+    _: u64,
+    flags: u32,
+) -> Result {
+    require(flags == 0, EOPNOTSUPP)?;
+    if offset == -1 {
+        readv(descriptor, vector, count)
+    } else {
+        preadv(descriptor, vector, count, offset)
+    }
+}
+
+pub fn pwritev2(
+    descriptor: i32,
+    vector: u64,
+    count: u64,
+    offset: i64,
+    _: u64,
+    flags: u32,
+) -> Result {
+    require(flags == 0, EOPNOTSUPP)?;
+    if offset == -1 {
+        writev(descriptor, vector, count)
+    } else {
+        pwritev(descriptor, vector, count, offset)
+    }
 }
 
 pub fn lseek(descriptor: i32, offset: i64, whence: u32) -> Result {

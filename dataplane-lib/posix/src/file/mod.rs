@@ -3,6 +3,7 @@
 pub mod buffers;
 pub mod console;
 pub mod control;
+pub mod copy;
 pub mod device;
 pub mod doorbell;
 pub mod epoll;
@@ -10,17 +11,20 @@ pub mod event;
 pub mod io;
 pub mod pipe;
 pub mod poll;
+pub mod signals;
 pub mod table;
+pub mod timer;
 
 use crate::edge::arena;
 use crate::errno::{EAGAIN, EBADF, Errno, Result, require};
 use crate::process::{self, Process};
 use crate::socket::Socket;
+use crate::time::timer::Timer;
 use crate::vfs::open::OpenNode;
 use crate::wait::{self, Watcher, Watchers};
 use alloc::sync::Arc;
 use arrakis_abi::call::FOREVER;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 use linux_raw_sys::general::*;
 
 pub const READABLE: u32 = EPOLLIN | EPOLLRDNORM;
@@ -31,6 +35,8 @@ pub struct File {
     pub object: Object,
     /// The access mode and the status flags of `open`.
     flags: AtomicU32,
+    /// Whom `O_ASYNC` signals.
+    owner: AtomicI32,
     pub watchers: Arc<Watchers>,
 }
 
@@ -40,6 +46,8 @@ pub enum Object {
     Pipe(pipe::End),
     Epoll(Arc<epoll::Epoll>),
     Event(event::Counter),
+    Timer(Arc<Timer>),
+    Signals(signals::Reader),
     Doorbell(doorbell::Open),
     Console(arrakis_abi::console::Stream),
     Device(device::Device),
@@ -47,7 +55,8 @@ pub enum Object {
 
 impl File {
     pub fn new(object: Object, flags: u32, watchers: Arc<Watchers>) -> Arc<Self> {
-        Arc::new(Self { object, flags: AtomicU32::new(flags & !O_CLOEXEC), watchers })
+        let (flags, owner) = (AtomicU32::new(flags & !O_CLOEXEC), AtomicI32::new(0));
+        Arc::new(Self { object, flags, owner, watchers })
     }
 
     pub fn has(&self, flag: u32) -> bool {
@@ -71,6 +80,8 @@ impl File {
             Object::Epoll(epoll) => epoll.readiness(),
             Object::Event(counter) => counter.readiness(),
             Object::Doorbell(doorbell) => doorbell.readiness(),
+            Object::Timer(timer) => u32::from(timer.has_expired()) * READABLE,
+            Object::Signals(reader) => reader.readiness(),
             Object::Console(_) => WRITABLE,
             Object::Node(_) | Object::Device(_) => READABLE | WRITABLE,
         }

@@ -150,7 +150,7 @@ pub fn dup3(old: i32, new: i32, flags: u32) -> Result {
 }
 
 /// Installs both ends of something, and writes their descriptors to the program's array.
-pub(super) fn install_pair([first, second]: [Arc<File>; 2], flags: u32, answer: u64) -> Result {
+pub fn install_pair([first, second]: [Arc<File>; 2], flags: u32, answer: u64) -> Result {
     user::writable(answer, size_of::<[i32; 2]>())?;
     let first = super::install(flags, || Ok(first))? as i32;
     let second = super::install(flags, || Ok(second)).inspect_err(|_| _ = close(first))? as i32;

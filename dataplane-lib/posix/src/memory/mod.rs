@@ -2,6 +2,7 @@
 //! `brk` heap, which code came from files, and which mappings are shared with files.
 
 pub mod rewrite;
+pub mod segments;
 
 use crate::edge::arena::{self, application};
 use crate::edge::layout::{self, PAGE};
@@ -25,6 +26,10 @@ pub struct Space {
     shared: Vec<SharedMapping>,
     /// Private mappings that were read in from a file. The host takes them for plain memory.
     copies: Vec<Range<u64>>,
+    /// System V segments.
+    attached: Vec<Range<u64>>,
+    /// The buffers of [`with_scratch`] that are free.
+    scratch: Vec<u64>,
 }
 
 #[derive(Clone)]
@@ -58,6 +63,7 @@ impl Space {
     /// Drops the records of pages that are gone or replaced.
     fn forget(&mut self, gone: &Range<u64>) {
         self.code.forget(gone);
+        self.attached.retain(|segment| !gone.contains(&segment.start));
         if self.has_copy_in(gone) {
             self.copies = self.copies.iter().flat_map(|copy| around(copy, gone)).collect();
         }
@@ -81,6 +87,19 @@ pub fn place_code(len: u64) -> u64 {
     *placed =
         (*placed + pages_of(0, len.min(GAP)).end + GAP) % (layout::CODE.end - layout::CODE.start);
     address
+}
+
+pub const SCRATCH: usize = 64 << 10;
+
+/// Lends `work` the address of [`SCRATCH`] bytes of the program's memory, which any descriptor can write from.
+pub fn with_scratch<T>(work: impl FnOnce(u64) -> Result<T>) -> Result<T> {
+    let space = process::current().space();
+    let free = space.lock().scratch.pop();
+    let new = || map(0, SCRATCH as u64, READ_WRITE, MAP_PRIVATE, Source::Zeros);
+    let address = free.map_or_else(new, Ok)?;
+    let outcome = work(address);
+    space.lock().scratch.push(address);
+    outcome
 }
 
 pub enum Source<'a> {

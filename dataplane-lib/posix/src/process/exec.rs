@@ -2,16 +2,17 @@
 //! a fresh address space and carries the plan out.
 
 use super::elf::Image;
+use super::users::credentials;
 use super::{current, exit, find, stack, thread};
 use crate::edge::entry::{self, Launcher, Registers};
 use crate::edge::start::{self, log};
 use crate::edge::{host, user};
 use crate::errno::{E2BIG, EACCES, ELOOP, ENAMETOOLONG, ENOEXEC, ENOMEM, Result, require};
 use crate::signal;
-use crate::vfs::{self, Inode, path};
+use crate::vfs::{self, Inode, path, permission};
 use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use core::sync::atomic::Ordering::SeqCst;
-use linux_raw_sys::general::{AT_FDCWD, SIGKILL, SIGSEGV};
+use linux_raw_sys::general::{AT_FDCWD, SIGKILL, SIGSEGV, X_OK};
 
 /// Linux's limits.
 const MAX_ARGUMENT: usize = 128 << 10;
@@ -32,7 +33,10 @@ pub struct Plan {
 fn open_executable(name: &[u8]) -> Result<(Arc<Inode>, Vec<u8>)> {
     let (inode, found) = path::open(AT_FDCWD, name, path::Follow::Yes)?;
     let stat = inode.node().stat()?;
-    require(stat.kind == vfs::Kind::File && stat.mode & 0o111 != 0, EACCES)?;
+    require(
+        stat.kind == vfs::Kind::File && permission::allows(&credentials(), &stat, X_OK),
+        EACCES,
+    )?;
     Ok((inode, found.location()?))
 }
 
@@ -117,6 +121,7 @@ pub fn execve(name: u64, arguments: u64, environment: u64) -> Result {
     let process = current();
     process.live_threads.store(1, SeqCst);
     process.last_thread.store(0, SeqCst);
+    process.timers.lock().clear();
     let closed = process.files.lock().take_close_on_exec();
     closed.into_iter().for_each(|file| file.close(process));
     let errno = start::reexec();
@@ -151,9 +156,10 @@ pub(super) fn load_planned() {
     thread().signals.stack.take();
     super::identity::set_name(plan.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
     let mut settings = process.settings.lock();
-    settings.program = plan.location.as_slice().into();
+    settings.credentials.after_exec();
+    settings.program = Arc::new(plan.location.clone());
     settings.arguments =
-        plan.arguments.iter().flat_map(|text| text.iter().copied().chain([0])).collect();
+        Arc::new(plan.arguments.iter().flat_map(|text| text.iter().copied().chain([0])).collect());
     drop(settings);
 
     let loaded = load(&plan);

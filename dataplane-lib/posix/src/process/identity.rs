@@ -1,4 +1,4 @@
-//! What a process is called, whom it runs as, and its limits.
+//! What a process is called, and its limits.
 
 use super::{Process, current, find, thread};
 use crate::edge::arena::application;
@@ -26,11 +26,13 @@ pub fn initial_limits() -> Limits {
 pub fn prlimit64(pid: u32, resource: u32, new: u64, old: u64) -> Result {
     let process = target(pid)?;
     let new = user::read_optional::<[u64; 2]>(new)?;
+    let is_root = super::users::credentials().is_root();
     let mut settings = process.settings.lock();
     let limit = settings.limits.get_mut(resource as usize).ok_or(EINVAL)?;
     let before = *limit;
     if let Some([soft, hard]) = new {
         require(soft <= hard, EINVAL)?;
+        require(is_root || hard <= before[1], EPERM)?;
         match resource {
             RLIMIT_NOFILE => {
                 require(hard <= MAX_DESCRIPTORS, EPERM)?;
@@ -95,28 +97,6 @@ pub fn setsid() -> Result {
     require(settings.group != pid, EPERM)?;
     (settings.group, settings.session) = (pid, pid);
     Ok(pid.into())
-}
-
-/// Any user or group id, and the count of further groups: everything runs as root.
-pub fn root() -> Result {
-    Ok(0)
-}
-
-pub fn get_three_ids(real: u64, effective: u64, saved: u64) -> Result {
-    [real, effective, saved].into_iter().try_for_each(|id| user::write(id, 0u32)).and(Ok(0))
-}
-
-/// No permission is checked, so giving up root is refused rather than pretended.
-pub fn set_three_ids(real: i32, effective: i32, saved: i32) -> Result {
-    require([real, effective, saved].iter().all(|id| matches!(id, 0 | -1)), EPERM).and(Ok(0))
-}
-
-pub fn set_two_ids(real: i32, effective: i32) -> Result {
-    set_three_ids(real, effective, 0)
-}
-
-pub fn set_id(id: i32) -> Result {
-    set_three_ids(id, 0, 0)
 }
 
 pub fn umask(mask: u32) -> Result {

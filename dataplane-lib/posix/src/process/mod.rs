@@ -5,7 +5,9 @@ mod elf;
 pub mod exec;
 pub mod exit;
 pub mod identity;
+pub mod scheduling;
 mod stack;
+pub mod users;
 
 use crate::edge::arena::{self, application};
 use crate::edge::entry::{self, Launcher, Owner, Registers};
@@ -14,6 +16,7 @@ use crate::errno::Result;
 use crate::file::table::Table;
 use crate::memory::Space;
 use crate::signal::{self, Action};
+use crate::time::timer::Timer;
 use crate::vfs::Inode;
 use crate::wait::Waiter;
 use alloc::sync::Weak;
@@ -40,6 +43,7 @@ pub struct Process {
     /// What `actions` ignores, for the signal handler, which can take no lock.
     pub ignored_signals: AtomicU64,
     pub settings: Lock<Settings>,
+    pub timers: Lock<BTreeMap<u32, Arc<Timer>>>,
     threads: Lock<Vec<Owner>>,
     /// Threads that have not called `exit`.
     live_threads: AtomicU32,
@@ -53,14 +57,17 @@ pub struct Process {
 pub struct Settings {
     /// `None` is the root.
     pub directory: Option<Arc<Inode>>,
+    /// What `chroot` has made the root.
+    pub root: Option<Arc<Inode>>,
+    pub credentials: users::Credentials,
     pub umask: u16,
     /// 0 stands for the process's own id.
     group: u32,
     session: u32,
     pub limits: identity::Limits,
-    pub program: Arc<[u8]>,
+    pub program: Arc<Vec<u8>>,
     /// Each ends with a zero byte.
-    pub arguments: Arc<[u8]>,
+    pub arguments: Arc<Vec<u8>>,
 }
 
 /// What only its own thread touches.
@@ -92,6 +99,8 @@ impl Process {
     pub fn first() -> Result<Self> {
         let settings = Settings {
             directory: None,
+            root: None,
+            credentials: users::Credentials::default(),
             umask: 0o022,
             group: 0,
             session: 0,
@@ -117,6 +126,7 @@ impl Process {
             actions: Lock::new(actions),
             ignored_signals: AtomicU64::new(0),
             settings: Lock::new(settings),
+            timers: Lock::default(),
             threads: Lock::default(),
             live_threads: AtomicU32::new(0),
             last_thread: AtomicU32::new(0),
@@ -173,12 +183,14 @@ impl Process {
         Ok(launcher)
     }
 
-    /// Closes every descriptor and leaves the working directory.
+    /// Closes every descriptor, ends its timers, and leaves its directories.
     pub fn release(&self) {
         let files = core::mem::take(&mut *self.files.lock());
         files.into_files().for_each(|file| file.close(self));
-        let directory = self.settings.lock().directory.take();
-        drop(directory);
+        self.timers.lock().clear();
+        let mut settings = self.settings.lock();
+        let directories = (settings.directory.take(), settings.root.take());
+        drop((settings, directories));
     }
 
     /// Lets go of the address space's records, which writes its shared file mappings back.

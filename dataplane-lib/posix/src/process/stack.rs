@@ -52,6 +52,7 @@ pub fn build(plan: &Plan, program: &Loaded, interpreter: Option<&Loaded>) -> Res
     let path = stack.push_string(&plan.path)?;
     let environment = stack.push_strings(&plan.environment)?;
     let arguments = stack.push_strings(&plan.arguments)?;
+    let who = super::users::credentials();
     let auxiliary = [
         (AT_SYSINFO_EHDR, VDSO_PAGE),
         (AT_PHDR, program.segment_table),
@@ -62,10 +63,10 @@ pub fn build(plan: &Plan, program: &Loaded, interpreter: Option<&Loaded>) -> Res
         (AT_PAGESZ, PAGE),
         (AT_CLKTCK, 100),
         (AT_HWCAP, core::arch::x86_64::__cpuid(1).edx.into()),
-        (AT_UID, 0),
-        (AT_EUID, 0),
-        (AT_GID, 0),
-        (AT_EGID, 0),
+        (AT_UID, who.user.real.into()),
+        (AT_EUID, who.user.effective.into()),
+        (AT_GID, who.group.real.into()),
+        (AT_EGID, who.group.effective.into()),
         (AT_SECURE, 0),
         (AT_EXECFN, path),
         (AT_PLATFORM, stack.push_string(b"x86_64")?),

@@ -3,12 +3,10 @@
 use super::deliver::describe_stack;
 use super::{Action, COUNT, UNBLOCKABLE, bit, is_poke, set_mask, state, with_mask};
 use crate::edge::arena::application;
-use crate::edge::host::{self, SignalInfo};
-use crate::edge::{entry, user};
+use crate::edge::{entry, host, user};
 use crate::errno::{ALWAYS_RESTART, EINVAL, ENOMEM, EPERM, ESRCH, Result, require};
 use crate::{keeper, process, wait};
 use arrakis_abi::call::FOREVER;
-use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::*;
 
 pub fn rt_sigaction(signal: u32, new: u64, old: u64, set_size: u64) -> Result {
@@ -43,8 +41,7 @@ pub fn rt_sigprocmask(how: u32, new: u64, old: u64, set_size: u64) -> Result {
 }
 
 pub fn rt_sigpending(answer: u64) -> Result {
-    let pending = host::pending_signals() | state().postponed.load(Relaxed);
-    user::write(answer, pending & state().mask.get()).and(Ok(0))
+    user::write(answer, super::pending()).and(Ok(0))
 }
 
 pub fn sigaltstack(new: u64, old: u64) -> Result {
@@ -74,14 +71,7 @@ pub fn rt_sigtimedwait(set: u64, answer: u64, timeout: u64, set_size: u64) -> Re
     require(set_size == 8, EINVAL)?;
     application().network.flush();
     let set: u64 = user::read(set)?;
-    let info = match state().postponed.load(Relaxed) & set {
-        0 => host::wait_signal(set, timeout)?,
-        postponed => {
-            let signal = postponed.trailing_zeros() + 1;
-            state().postponed.fetch_and(!bit(signal), Relaxed);
-            SignalInfo::new(signal, SI_USER as i32)
-        }
-    };
+    let info = super::take_postponed(set).map_or_else(|| host::wait_signal(set, timeout), Ok)?;
     if is_poke(&info) {
         process::exit::obey_requests();
         return Err(ALWAYS_RESTART);
@@ -98,24 +88,39 @@ pub fn kill(target: i32, signal: u32) -> Result {
         -1 => process::select(|process| process.pid() != own.pid()),
         _ => process::select(|process| process.group() == target.unsigned_abs()),
     };
-    let reached = pids.into_iter().filter(|&pid| kill_process(pid, signal).is_ok()).count();
-    require(reached > 0, ESRCH).and(Ok(0))
+    pids.into_iter().map(|pid| kill_process(pid, signal)).reduce(Result::or).unwrap_or(Err(ESRCH))
+}
+
+/// Signals a process through `send`, if the caller's user may.
+fn permitted(pid: u32, send: impl FnOnce() -> Result) -> Result {
+    let target = process::find(pid).map(|target| target.settings.lock().credentials.clone());
+    require(target.is_none_or(|target| process::users::credentials().may_signal(&target)), EPERM)?;
+    send().inspect(|_| application().signal_readers.notify())
+}
+
+/// Sends SIGIO to a process, or to a group if `owner` is negative.
+pub fn announce_io(owner: i32) {
+    let pids = match owner {
+        0.. => process::select(|process| process.pid() == owner as u32),
+        _ => process::select(|process| process.group() == owner.unsigned_abs()),
+    };
+    pids.into_iter().for_each(|pid| _ = host::kill(pid as i32, SIGIO));
 }
 
 fn kill_process(pid: u32, signal: u32) -> Result {
-    match signal {
+    permitted(pid, || match signal {
         // As Linux's init does, the keeper drops what it does not catch.
         _ if pid == keeper::PID && !keeper::PASSED_ON.contains(&signal) => Ok(0),
         SIGKILL => process::exit::request_kill(pid),
         _ => host::kill(pid as i32, signal),
-    }
+    })
 }
 
 pub fn tgkill(pid: u32, tid: u32, signal: u32) -> Result {
     if is_for_process(pid, signal) {
         return host::tgkill(pid, tid, 0).and_then(|_| kill_process(pid, signal));
     }
-    host::tgkill(pid, tid, signal)
+    permitted(pid, || host::tgkill(pid, tid, signal))
 }
 
 /// Whether a signal must go through [`kill_process`], however it is sent.
@@ -131,12 +136,19 @@ pub fn rt_sigqueueinfo(pid: u32, signal: u32, info: u64) -> Result {
     if is_for_process(pid, signal) {
         return kill_process(pid, signal);
     }
-    host::forward_now(__NR_rt_sigqueueinfo, [pid.into(), signal.into(), info, 0, 0, 0])
+    permitted(pid, || {
+        host::forward_now(__NR_rt_sigqueueinfo, [pid.into(), signal.into(), info, 0, 0, 0])
+    })
 }
 
 pub fn rt_tgsigqueueinfo(pid: u32, tid: u32, signal: u32, info: u64) -> Result {
     if is_for_process(pid, signal) {
         return tgkill(pid, tid, signal);
     }
-    host::forward_now(__NR_rt_tgsigqueueinfo, [pid.into(), tid.into(), signal.into(), info, 0, 0])
+    permitted(pid, || {
+        host::forward_now(
+            __NR_rt_tgsigqueueinfo,
+            [pid.into(), tid.into(), signal.into(), info, 0, 0],
+        )
+    })
 }

@@ -147,6 +147,22 @@ pub fn take_held() -> Option<u32> {
     held.map(|info| info.signal)
 }
 
+/// What the thread could take, if the program did not block it.
+pub fn pending() -> u64 {
+    (host::pending_signals() | state().postponed.load(Relaxed)) & state().mask.get()
+}
+
+fn take_postponed(set: u64) -> Option<SignalInfo> {
+    let postponed = core::num::NonZero::new(state().postponed.load(Relaxed) & set)?;
+    let signal = postponed.trailing_zeros() + 1;
+    state().postponed.fetch_and(!bit(signal), Relaxed);
+    Some(SignalInfo::new(signal, SI_USER as i32))
+}
+
+pub fn take_pending(set: u64) -> Option<SignalInfo> {
+    take_postponed(set).or_else(|| host::take_signal(set & !RESERVED))
+}
+
 /// Asks a thread, or any thread of a process, to see whether it should end.
 pub fn poke(pid: u32, tid: Option<u32>) -> Result {
     host::queue_signal(pid, tid, &SignalInfo::new(SIGSYS, POKE))

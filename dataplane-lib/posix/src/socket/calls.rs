@@ -1,7 +1,7 @@
 //! The socket calls, for every family.
 
 use super::message::{Incoming, Outgoing};
-use super::{Call, Socket, address, internet};
+use super::{Call, Socket, address, internet, unix};
 use crate::edge::{machine, user};
 use crate::errno::*;
 use crate::file::buffers::Buffers;
@@ -31,10 +31,17 @@ pub fn socket(family: u32, flags: u32, protocol: u32) -> Result {
     file::install(flags, || {
         let opened = match family {
             AF_INET | AF_INET6 => internet::open(family, kind, protocol),
+            AF_UNIX => unix::open(kind, protocol),
             _ => Err(EAFNOSUPPORT),
         };
         Ok(Socket::open(opened?, flags))
     })
+}
+
+pub fn socketpair(family: u32, flags: u32, protocol: u32, answer: u64) -> Result {
+    require(family == AF_UNIX, EOPNOTSUPP)?;
+    let ends = unix::open_pair(flags & !OPEN_FLAGS, protocol)?;
+    file::table::install_pair(ends.map(|end| Socket::open(end, flags)), flags, answer)
 }
 
 pub fn bind(descriptor: i32, address: u64, len: u32) -> Result {

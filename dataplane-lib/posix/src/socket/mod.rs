@@ -5,6 +5,7 @@ pub mod calls;
 pub mod internet;
 pub mod message;
 pub mod options;
+pub mod unix;
 
 use crate::errno::*;
 use crate::file::buffers::Buffers;
@@ -63,12 +64,14 @@ pub struct Identity {
 /// Not a `dyn Family`, so that a send is inlined from the call down to the stack.
 pub enum Endpoint {
     Internet(internet::Socket),
+    Unix(unix::Socket),
 }
 
 macro_rules! dispatch {
     ($socket:expr, $family:ident => $work:expr) => {
         match &$socket.endpoint {
             Endpoint::Internet($family) => $work,
+            Endpoint::Unix($family) => $work,
         }
     };
 }

@@ -2,7 +2,7 @@
 
 use super::memory::tree::Special;
 use super::path::{self, Follow};
-use super::{Inode, Kind, Node};
+use super::{Inode, Kind, Node, permission};
 use crate::edge::user;
 use crate::errno::*;
 use crate::file::{self, File, Object, console};
@@ -121,8 +121,13 @@ impl Subject {
     }
 
     fn change(&self, attributes: Attributes) -> Result {
+        self.change_or_touch(attributes, false)
+    }
+
+    fn change_or_touch(&self, attributes: Attributes, is_touch: bool) -> Result {
         let Self::Node(inode) = self else { return Err(EPERM) };
         let node = inode.node();
+        permission::check_attributes(node, &attributes, is_touch)?;
         node.volume().set_attributes(node.ino, attributes).and(Ok(0))
     }
 }
@@ -135,6 +140,7 @@ pub(super) fn type_bits(node: Node, kind: Kind) -> u32 {
         Kind::File => S_IFREG,
         Kind::Directory => S_IFDIR,
         Kind::Symlink => S_IFLNK,
+        Kind::Socket => S_IFSOCK,
     }
 }
 
@@ -169,18 +175,21 @@ pub fn statx(directory: i32, name: u64, flags: u32, _wanted: u32, answer: u64) -
     user::write(answer, extended).and(Ok(0))
 }
 
-/// Root may do anything, but write to the read-only image or run what nobody may.
 pub fn faccessat2(directory: i32, name: u64, wanted: u32, flags: u32) -> Result {
     require(wanted < 8, EINVAL)?;
-    let subject = Subject::at(directory, name, flags)?;
-    let mode = subject.status()?.mode;
-    if let Subject::Node(inode) = subject
-        && wanted & W_OK != 0
-        && matches!(mode & S_IFMT, S_IFREG | S_IFDIR)
+    let Subject::Node(inode) = Subject::at(directory, name, flags)? else {
+        return require(wanted & X_OK == 0, EACCES).and(Ok(0));
+    };
+    let (node, who) = (inode.node(), crate::process::users::credentials());
+    let stat = node.stat()?;
+    if wanted & W_OK != 0
+        && matches!(stat.kind, Kind::File | Kind::Directory)
+        && node.special().is_none()
     {
-        inode.node().check_writable()?;
+        node.check_writable()?;
     }
-    require(wanted & X_OK == 0 || mode & S_IFMT == S_IFDIR || mode & 0o111 != 0, EACCES).and(Ok(0))
+    let who = if flags & AT_EACCESS == 0 { who.into_real() } else { who };
+    require(permission::allows(&who, &stat, wanted), EACCES).and(Ok(0))
 }
 
 pub fn faccessat(directory: i32, name: u64, wanted: u32) -> Result {
@@ -229,20 +238,41 @@ pub fn fchown(descriptor: i32, uid: u32, gid: u32) -> Result {
 }
 
 pub fn utimensat(directory: i32, name: u64, times: u64, flags: u32) -> Result {
+    set_times(directory, name, user::read_optional(times)?, flags)
+}
+
+pub fn futimesat(directory: i32, name: u64, times: u64) -> Result {
+    let in_nanos = |[seconds, micros]: [i64; 2]| [seconds, micros.saturating_mul(1000)];
+    let times = user::read_optional::<[[i64; 2]; 2]>(times)?;
+    set_times(directory, name, times.map(|times| times.map(in_nanos)), 0)
+}
+
+pub fn utimes(name: u64, times: u64) -> Result {
+    futimesat(AT_FDCWD, name, times)
+}
+
+pub fn utime(name: u64, times: u64) -> Result {
+    let times = user::read_optional::<[i64; 2]>(times)?;
+    set_times(AT_FDCWD, name, times.map(|times| times.map(|seconds| [seconds, 0])), 0)
+}
+
+fn set_times(directory: i32, name: u64, times: Option<[[i64; 2]; 2]>, flags: u32) -> Result {
     let subject = if name == 0 {
         Subject::of(file::get(directory)?)
     } else {
         Subject::at(directory, name, flags)?
     };
-    let (times, now) = (user::read_optional::<[[i64; 2]; 2]>(times)?, file_time());
-    let [atime, mtime] =
-        times.unwrap_or([[0, UTIME_NOW.into()]; 2]).map(|[seconds, nanos]| match nanos {
-            _ if nanos == UTIME_NOW.into() => Ok(Some(now)),
-            _ if nanos == UTIME_OMIT.into() => Ok(None),
-            _ => time::duration([0, nanos], 1)
-                .map(|nanos| Some(Time { seconds, nanos: nanos as u32 })),
-        });
-    subject.change(Attributes { atime: atime?, mtime: mtime?, ..Attributes::default() })
+    let (times, now) = (times.unwrap_or([[0, UTIME_NOW.into()]; 2]), file_time());
+    let [atime, mtime] = times.map(|[seconds, nanos]| match nanos {
+        _ if nanos == UTIME_NOW.into() => Ok(Some(now)),
+        _ if nanos == UTIME_OMIT.into() => Ok(None),
+        _ => time::duration([0, nanos], 1).map(|nanos| Some(Time { seconds, nanos: nanos as u32 })),
+    });
+    let is_touch = times.iter().all(|&[_, nanos]| nanos == UTIME_NOW.into());
+    subject.change_or_touch(
+        Attributes { atime: atime?, mtime: mtime?, ..Attributes::default() },
+        is_touch,
+    )
 }
 
 fn describe_volume(subject: Subject, answer: u64) -> Result {

@@ -2,7 +2,7 @@
 
 use super::open::create;
 use super::path::{self, Follow, resolve_at};
-use super::{Kind, Node, vfs};
+use super::{Kind, Node, permission, vfs};
 use crate::edge::user;
 use crate::errno::*;
 use crate::file::{self, Object};
@@ -41,6 +41,7 @@ pub fn linkat(old_directory: i32, old: u64, directory: i32, name: u64, flags: u3
         .node()?;
     let new = new_name(directory, name)?;
     require(node.volume == new.parent.volume, EXDEV)?;
+    permission::check_name(&new)?;
     node.volume().link(node.ino, new.parent.ino, &new.name).and(Ok(0))
 }
 
@@ -55,11 +56,13 @@ pub fn unlinkat(directory: i32, name: u64, flags: u32) -> Result {
     if flags == 0 {
         require(!found.is_fixed(), EISDIR)?;
         found.node()?;
+        permission::check_name(&found)?;
         return volume.unlink(parent, &found.name).and(Ok(0));
     }
     require(found.name != b".", EINVAL)?;
     require(found.name != b"..", ENOTEMPTY)?;
     require(!found.is_fixed(), EBUSY)?;
+    permission::check_name(&found)?;
     volume.rmdir(parent, &found.name).and(Ok(0))
 }
 
@@ -84,6 +87,7 @@ pub fn renameat2(old_directory: i32, old: u64, directory: i32, name: u64, flags:
     let (_, kind) = from.target.ok_or(ENOENT)?;
     require(flags == 0 || to.target.is_none(), EEXIST)?;
     require(kind == Kind::Directory || !(from.ends_with_slash || to.ends_with_slash), ENOTDIR)?;
+    permission::check_name(&from).and(permission::check_name(&to))?;
     from.parent
         .volume()
         .rename((from.parent.ino, &from.name), (to.parent.ino, &to.name), how)
@@ -113,7 +117,9 @@ pub fn readlink(name: u64, buffer: u64, capacity: i32) -> Result {
 
 pub fn truncate(name: u64, size: i64) -> Result {
     let size = u64::try_from(size).map_err(|_| EINVAL)?;
-    path::open(AT_FDCWD, &path::read(name)?, Follow::Yes)?.0.truncate(size).and(Ok(0))
+    let (inode, _) = path::open(AT_FDCWD, &path::read(name)?, Follow::Yes)?;
+    permission::check(inode.node(), W_OK)?;
+    inode.truncate(size).and(Ok(0))
 }
 
 pub fn sync() -> Result {
@@ -125,6 +131,7 @@ pub fn syncfs(descriptor: i32) -> Result {
 }
 
 fn enter(directory: Node) -> Result {
+    permission::check(directory, X_OK)?;
     let inode = directory.open();
     let left = process::current().settings.lock().directory.replace(inode);
     drop(left);
@@ -144,6 +151,14 @@ pub fn fchdir(descriptor: i32) -> Result {
         Object::Node(open) if open.kind == Kind::Directory => enter(open.inode.node()),
         _ => Err(ENOTDIR),
     }
+}
+
+pub fn chroot(name: u64) -> Result {
+    let inode = resolve_at(AT_FDCWD, name, Follow::Yes)?.directory()?.open();
+    require(process::users::credentials().is_root(), EPERM)?;
+    let left = process::current().settings.lock().root.replace(inode);
+    drop(left);
+    Ok(0)
 }
 
 pub fn getcwd(buffer: u64, capacity: usize) -> Result {

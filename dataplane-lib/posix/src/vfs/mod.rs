@@ -8,6 +8,7 @@ pub mod locks;
 mod memory;
 pub mod open;
 pub mod path;
+pub mod permission;
 mod proc;
 pub mod shared;
 mod sharing;

@@ -2,7 +2,7 @@
 
 use super::memory::tree::Special;
 use super::path::{self, Follow, Found};
-use super::{Inode, Kind, Mounted, Node, vfs};
+use super::{Inode, Kind, Mounted, Node, permission, vfs};
 use crate::edge::{arena::application, lock::Lock, user};
 use crate::errno::*;
 use crate::file::buffers::Buffers;
@@ -142,12 +142,18 @@ impl Node {
     }
 }
 
+fn own_access(mode: u16) -> Access {
+    let who = process::users::credentials();
+    Access { mode, uid: who.user.effective, gid: who.group.effective }
+}
+
 /// Makes what `found` names, with the permissions that the umask leaves of `mode`.
-pub(super) fn create(found: &Found, new: New, mode: u32) -> Result<Node> {
+pub fn create(found: &Found, new: New, mode: u32) -> Result<Node> {
     require(found.target.is_none(), EEXIST)?;
     let umask =
         if matches!(new, New::Symlink(_)) { 0 } else { process::current().settings.lock().umask };
-    let access = Access { mode: mode as u16 & 0o7777 & !umask, ..Access::default() };
+    permission::check_name(found)?;
+    let access = own_access(mode as u16 & 0o7777 & !umask);
     let stat = found.parent.volume().create(found.parent.ino, &found.name, new, access)?;
     Ok(Node { ino: stat.ino, ..found.parent })
 }
@@ -206,6 +212,11 @@ pub fn openat(directory: i32, name: u64, flags: u32, mode: u32) -> Result {
         require(kind == Kind::Directory || flags & O_DIRECTORY == 0, ENOTDIR)?;
         require(kind != Kind::Symlink || flags & O_PATH != 0, ELOOP)?;
         require(kind != Kind::Directory || !writes, EISDIR)?;
+        if !is_new && flags & O_PATH == 0 {
+            let reads = flags & O_ACCMODE != O_WRONLY;
+            permission::check(node, if reads { R_OK } else { 0 } | if writes { W_OK } else { 0 })?;
+            require(kind != Kind::Socket, ENXIO)?;
+        }
         let status = flags & !(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC)
             | if flags & O_PATH == 0 { O_LARGEFILE } else { 0 };
         let snapshot = match node.special() {
@@ -238,6 +249,16 @@ pub fn open(name: u64, flags: u32, mode: u32) -> Result {
 
 pub fn creat(name: u64, mode: u32) -> Result {
     open(name, O_CREAT | O_WRONLY | O_TRUNC, mode)
+}
+
+pub fn memfd_create(name: u64, flags: u32) -> Result {
+    user::read_string(name, 250).map_err(|errno| if errno == EFAULT { errno } else { EINVAL })?;
+    require(flags & !MFD_CLOEXEC == 0, EINVAL)?;
+    file::install(if flags == 0 { 0 } else { O_CLOEXEC }, || {
+        let inode = Node { volume: 0, ino: vfs().memory.create_nameless(own_access(0o777)) }.open();
+        let open = OpenNode { inode, kind: Kind::File, offset: Lock::new(0), snapshot: None };
+        Ok(File::new(Object::Node(open), O_RDWR | O_LARGEFILE, Arc::default()))
+    })
 }
 
 /// Works on a descriptor of a file or directory; any other gives `otherwise`.

@@ -1,13 +1,13 @@
 //! Walking a path, and naming a directory.
 
 use super::sharing::import::Import;
-use super::{Inode, Kind, Mounted, Node, Volume};
+use super::{Inode, Kind, Mounted, Node, Volume, permission};
 use crate::edge::user;
 use crate::errno::*;
 use crate::file::{self, Object};
 use crate::process;
 use alloc::{sync::Arc, vec::Vec};
-use linux_raw_sys::general::AT_FDCWD;
+use linux_raw_sys::general::{AT_FDCWD, X_OK};
 
 /// Linux's limits.
 pub const MAX_PATH: usize = 4096;
@@ -70,6 +70,10 @@ pub fn read(address: u64) -> Result<Vec<u8>> {
     user::read_string(address, MAX_PATH)
 }
 
+fn root() -> Node {
+    process::current().settings.lock().root.as_ref().map_or(Node::ROOT, |inode| inode.node())
+}
+
 pub fn working_directory() -> Node {
     process::current().settings.lock().directory.as_ref().map_or(Node::ROOT, |inode| inode.node())
 }
@@ -80,7 +84,7 @@ pub fn resolve_at(directory: i32, address: u64, follow: Follow) -> Result<Found>
 
 pub fn resolve(directory: i32, path: &[u8], follow: Follow) -> Result<Found> {
     let start = match (path.first().ok_or(ENOENT)?, directory) {
-        (b'/', _) => Node::ROOT,
+        (b'/', _) => root(),
         (_, AT_FDCWD) => working_directory(),
         _ => match &file::get_any(directory)?.object {
             Object::Node(open) if open.kind == Kind::Directory => open.inode.node(),
@@ -101,7 +105,7 @@ pub fn open(directory: i32, path: &[u8], follow: Follow) -> Result<(Arc<Inode>, 
 }
 
 fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
-    let (mut at, mut symlinks) = (0, 0);
+    let (mut at, mut symlinks, is_root) = (0, 0, process::users::credentials().is_root());
     loop {
         at += path[at..].iter().take_while(|&&byte| byte == b'/').count();
         let end = at + path[at..].iter().take_while(|&&byte| byte != b'/').count();
@@ -113,6 +117,9 @@ fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
             Follow::ToCreate => !is_last || rest.is_empty(),
             Follow::Never => !is_last,
         };
+        if !is_root && !name.is_empty() {
+            permission::check(parent, X_OK)?;
+        }
         match parent.child(name) {
             Ok((link, Kind::Symlink)) if follows => {
                 symlinks += 1;
@@ -124,7 +131,7 @@ fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
                 };
                 (path, at) = ([&target, rest].concat(), 0);
                 if path.starts_with(b"/") {
-                    parent = Node::ROOT;
+                    parent = root();
                 }
             }
             Ok((child, Kind::Directory)) if !is_last => (parent, at) = (child, end),
@@ -168,6 +175,7 @@ impl Node {
     fn child(self, name: &[u8]) -> Result<(Node, Kind)> {
         let directory = match name {
             b"" | b"." => return Ok((self, Kind::Directory)),
+            b".." if self == root() => return Ok((self, Kind::Directory)),
             b".." => self.leave(),
             _ => self,
         };
@@ -183,8 +191,8 @@ impl Node {
 
     /// A directory's absolute path.
     pub fn location(self) -> Result<Vec<u8>> {
-        let (mut node, mut path) = (self.leave(), Vec::new());
-        while node != Node::ROOT {
+        let (mut node, mut path, root) = (self.leave(), Vec::new(), root().leave());
+        while node != Node::ROOT && node != root {
             let (parent, mut cookie) = (node.child(b"..")?.0, 0);
             let name = loop {
                 let entry = parent.volume().readdir(parent.ino, cookie)?.ok_or(ENOENT)?;

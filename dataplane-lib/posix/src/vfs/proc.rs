@@ -11,12 +11,15 @@ use linux_raw_sys::general::RUSAGE_SELF;
 pub type Generator = fn() -> Vec<u8>;
 
 pub const FILES: &[(&str, Generator)] = &[
+    ("/proc/cpuinfo", cpuinfo),
     ("/proc/meminfo", meminfo),
     ("/proc/self/cmdline", || process::current().settings.lock().arguments.to_vec()),
     ("/proc/self/comm", || format!("{}\n", name()).into()),
     ("/proc/self/maps", maps),
     ("/proc/self/stat", stat),
     ("/proc/self/statm", || format!("{0} {0} 0 0 0 {0} 0\n", resident_pages()).into()),
+    ("/proc/self/status", status),
+    ("/proc/sys/kernel/ngroups_max", || format!("{}\n", process::users::MAX_GROUPS).into()),
     ("/proc/sys/net/core/somaxconn", || format!("{MAX_BACKLOG}\n").into()),
     // Memory is charged when it is touched, never when it is mapped or forked.
     ("/proc/sys/vm/overcommit_memory", || b"1\n".into()),
@@ -62,6 +65,23 @@ fn stat() -> Vec<u8> {
     let (size, unknown) = (resident * PAGE, " 0".repeat(28));
     let times = format!("{user} {system} 0 0 20 0 {threads} 0 0");
     format!("{pid} ({name}) R {parent} {group} {session} 0 -1 0 0 0 0 0 {times} {size} {resident}{unknown}\n").into()
+}
+
+fn status() -> Vec<u8> {
+    let (own, who) = (process::current(), process::users::credentials());
+    let [users, groups] = [who.user, who.group]
+        .map(|ids| format!("{}\t{1}\t{2}\t{1}", ids.real, ids.effective, ids.saved));
+    let (pid, parent, threads) = (own.pid(), own.parent(), own.thread_count());
+    let (name, resident) = (name(), resident_pages() * PAGE / 1024);
+    format!(
+        "Name:\t{name}\nState:\tR (running)\nTgid:\t{pid}\nPid:\t{pid}\nPPid:\t{parent}\n\
+         Uid:\t{users}\nGid:\t{groups}\nVmRSS:\t{resident} kB\nThreads:\t{threads}\n"
+    )
+    .into()
+}
+
+fn cpuinfo() -> Vec<u8> {
+    (0..machine::cpus()).flat_map(|cpu| format!("processor\t: {cpu}\n\n").into_bytes()).collect()
 }
 
 fn cpus() -> Vec<u8> {

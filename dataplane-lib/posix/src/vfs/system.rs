@@ -89,5 +89,6 @@ pub fn tree(image: &'static [u8], entries: Vec<Entry>, grant: &Grant) -> Tree {
             item.stat.mtime = Time { seconds: entry.modified, nanos: 0 };
         }
     }
+    tree.put(b"/var/run", Content::Symlink(b"/run".into()), 0o777);
     tree
 }

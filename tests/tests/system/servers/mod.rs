@@ -1,7 +1,9 @@
 //! Debian's servers, unchanged, under load.
 
+mod http;
 mod iperf3;
 mod redis;
+mod web;
 
 use arrakis_tests::link::TAP;
 use arrakis_tests::{Launch, Running, Sandbox, workspace};

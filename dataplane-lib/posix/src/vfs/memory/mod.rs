@@ -52,6 +52,11 @@ impl MemoryVolume {
         }
     }
 
+    /// A file that lasts from when it is retained until it is released.
+    pub fn create_nameless(&self, access: Access) -> Ino {
+        self.0.lock().add_nameless(access)
+    }
+
     pub fn check_writable(&self, ino: Ino) -> Result<()> {
         self.0.lock().writable(ino).map(drop)
     }
@@ -96,6 +101,7 @@ impl Volume for MemoryVolume {
         let content = match new {
             New::File => Content::File(Default::default()),
             New::Directory => Content::Directory(Directory::default()),
+            New::Socket => Content::Socket,
             New::Symlink(target) => Content::Symlink(target.to_vec()),
         };
         tree.add(directory, name, content, access).map(describe)

@@ -28,6 +28,7 @@ pub enum Content {
     Directory(Directory),
     File(Data),
     Symlink(Vec<u8>),
+    Socket,
     /// These are files by kind; opening one gives something else.
     Special(Special),
     GeneratedLink(Generator),
@@ -63,6 +64,7 @@ impl Tree {
             Content::Directory(_) => (Kind::Directory, BLOCK_SIZE),
             Content::File(data) => (Kind::File, data.image.len()),
             Content::Symlink(target) => (Kind::Symlink, target.len()),
+            Content::Socket => (Kind::Socket, 0),
             Content::Special(_) => (Kind::File, 0),
             Content::GeneratedLink(_) => (Kind::Symlink, 0),
         };
@@ -141,6 +143,11 @@ impl Tree {
         self.make(ino, content, access, writable);
         self.attach(directory, name, ino)?;
         self.item(ino)
+    }
+
+    pub fn add_nameless(&mut self, access: Access) -> Ino {
+        self.counter += 1;
+        self.make(self.counter, Content::File(Data::default()), access, true).stat.ino
     }
 
     pub fn attach(&mut self, parent: Ino, name: &[u8], ino: Ino) -> Result<()> {

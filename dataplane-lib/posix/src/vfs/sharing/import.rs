@@ -163,7 +163,10 @@ impl Volume for Import {
 
     fn create(&self, directory: Ino, name: &[u8], new: New, access: Access) -> Result<Stat> {
         // The owner would follow a link to wherever the importer pointed it.
-        require(!matches!(new, New::Symlink(_)), if self.writable { EPERM } else { EROFS })?;
+        require(
+            matches!(new, New::File | New::Directory),
+            if self.writable { EPERM } else { EROFS },
+        )?;
         let (name, is_directory) = (named(directory, name)?, matches!(new, New::Directory));
         let create = Call::Change(Change::Create { name, is_directory, access });
         self.sight(name, self.call(create, Data::None)?)

@@ -128,7 +128,7 @@ impl Scope<'_> {
             _ => Some((top.ino, kind)),
         };
         // A directory is never held, since the owner may move it out of the export.
-        let Some((named, Kind::File | Kind::Symlink)) = named else {
+        let Some((named, Kind::File | Kind::Symlink | Kind::Socket)) = named else {
             return Ok(self.directory(ino)?.open());
         };
         require(named == ino, ENOENT)?;

@@ -1,5 +1,8 @@
 //! Clocks, sleeps and futexes.
 
+pub mod interval;
+pub mod timer;
+
 use crate::edge::arena::application;
 use crate::edge::{host, machine, user};
 use crate::errno::{EINVAL, Errno, Result, require};
@@ -61,7 +64,8 @@ pub fn clock_gettime(clock: u32, answer: u64) -> Result {
 }
 
 pub fn clock_getres(clock: u32, answer: u64) -> Result {
-    require(clock <= CLOCK_BOOTTIME || clock == CLOCK_TAI, EINVAL)?;
+    // A negative id is the CPU time of a process or thread.
+    require(clock as i32 <= CLOCK_BOOTTIME as i32 || clock == CLOCK_TAI, EINVAL)?;
     user::write_optional(answer, [0u64, 1]).and(Ok(0))
 }
 
