@@ -13,7 +13,7 @@ use crate::rota::{Rota, Round, Served, entry};
 use alloc::{collections::BTreeSet, vec::Vec};
 use arrakis_abi::control::Extent;
 use arrakis_abi::mediator::{Reach, Slot, Vic};
-use arrakis_abi::{Error, extents};
+use arrakis_abi::{Error, Handle, extents};
 use arrakis_queue::disk::{Operation, Run};
 use arrakis_queue::ring::blocks::{Request, Server};
 use caladan_log::device::DeviceError;
@@ -35,6 +35,8 @@ pub struct Storage<D> {
     tenants: Vec<Tenant>,
     reached: BTreeSet<u32>,
     zeroing: Option<Zeroing>,
+    /// Rung at the end of a step, so that each wakes to all of its answers and not to the first.
+    sleepers: Vec<Handle>,
     /// When the drive last answered, or had nothing to answer.
     heard_at: u64,
 }
@@ -56,6 +58,7 @@ impl<D: Drive> Storage<D> {
             tenants: Vec::new(),
             reached: BTreeSet::new(),
             zeroing: None,
+            sleepers: Vec::new(),
             heard_at: now,
         }
     }
@@ -115,7 +118,7 @@ impl<D: Drive> Storage<D> {
         board: &Board,
         now: u64,
     ) -> Result<Round, Failure> {
-        let has_finished = !self.jobs.is_idle() && self.finish(control, now);
+        let has_finished = !self.jobs.is_idle() && self.finish(now);
         if has_finished || self.jobs.is_idle() {
             self.heard_at = now;
         } else if now > self.heard_at + PATIENCE {
@@ -124,7 +127,7 @@ impl<D: Drive> Storage<D> {
         if self.zeroing.is_some() {
             self.zero(control)?;
         }
-        let Self { rota, jobs, tenants, .. } = self;
+        let Self { rota, jobs, tenants, sleepers, .. } = self;
         let mut round = rota.round(now, board, |slot, vsic| {
             let tenant = &mut tenants[usize::from(vsic.app)];
             if tenant.is_draining || tenant.jobs == JOBS_EACH {
@@ -143,7 +146,7 @@ impl<D: Drive> Storage<D> {
                 }
                 Err(error) => {
                     board.refuse(slot);
-                    answer(control, vsic, place, Err(error));
+                    sleepers.extend(vsic.answer(place, Err(error)));
                     Served::Bytes(0)
                 }
             }
@@ -153,6 +156,7 @@ impl<D: Drive> Storage<D> {
             self.jobs.start();
             round.wake_at = round.wake_at.min(self.heard_at + PATIENCE + 1);
         }
+        self.sleepers.drain(..).for_each(|memory| control.ring(memory));
         Ok(round)
     }
 
@@ -168,7 +172,7 @@ impl<D: Drive> Storage<D> {
 
     /// Answers the requests that the drive has finished, and says whether there were any.
     #[inline]
-    fn finish(&mut self, control: &mut impl Control, now: u64) -> bool {
+    fn finish(&mut self, now: u64) -> bool {
         let mut has_finished = false;
         while let Some(Job { owner, app, data, error, .. }) = self.jobs.poll() {
             has_finished = true;
@@ -178,7 +182,7 @@ impl<D: Drive> Storage<D> {
                     if let (Some(offset), None) = (copy_to, error) {
                         vsic.ring.data().write(offset, self.jobs.drive.bytes(data));
                     }
-                    answer(control, vsic, place, error.map_or(Ok(()), Err));
+                    self.sleepers.extend(vsic.answer(place, error.map_or(Ok(()), Err)));
                     // The next request is likely to follow.
                     self.rota.watch(slot, now);
                 }
@@ -246,16 +250,4 @@ fn start<D: Drive>(
     }
     jobs.submit(job(data), operation, vsa.sector_size, parts);
     Ok(Served::Bytes(len))
-}
-
-#[inline]
-fn answer(
-    control: &mut impl Control,
-    vsic: &mut Vsic,
-    place: usize,
-    result: Result<(), DeviceError>,
-) {
-    if vsic.ring.complete(place, result) {
-        control.ring(vsic.memory);
-    }
 }

@@ -16,6 +16,12 @@ pub struct Vsic {
 }
 
 impl Vsic {
+    /// Returns what to ring, if its holder is asleep.
+    #[inline]
+    pub fn answer(&mut self, place: usize, result: Result<(), DeviceError>) -> Option<Handle> {
+        self.ring.complete(place, result).then_some(self.memory)
+    }
+
     /// The VSA of a request that may be carried out.
     #[inline]
     pub fn check(&self, request: &Request) -> Result<&Vsa, DeviceError> {

@@ -22,7 +22,7 @@ use runtime::{Clock, cpu_is_wanted, now};
 type Mediator = arrakis_mediator::Mediator<Plane, Nic, Direct>;
 
 /// How long it polls after its last work, in nanoseconds, while no other thread wants a CPU.
-const SPIN: u64 = 1_000_000;
+const SPIN: u64 = 200_000;
 
 fn run() -> Result<Infallible, Failure> {
     let doorbell = host::create_doorbell(Source::Nothing)?.leak();
