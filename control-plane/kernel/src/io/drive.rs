@@ -16,7 +16,7 @@ use arrakis_policy::vsa::{Namespace, Pool, TABLE_NAMESPACE};
 pub const REGISTERS_LEN: u64 = (DOORBELL_PAGE + PAGE) as u64;
 
 /// Zeroing lets go of the kernel's lock after the step in which this many nanoseconds have passed.
-const ZEROING_TIME: u64 = 2_000_000;
+const ZEROING_TIME: u64 = 1_000_000;
 const ZEROING_STEP: u64 = 256 << 20;
 
 pub struct Drive {
