@@ -54,7 +54,9 @@ pub fn gather(
             bail!("the machine does not describe {}", booted.grant.name);
         };
         let read = |offset, len| read_report(console, app, offset, len);
-        applications.push(application(&booted.grant, *status, reported(read, round, deadline)?));
+        // The mediator has no library, and so no account of its own.
+        let reported = if booted.service { None } else { reported(read, round, deadline)? };
+        applications.push(application(&booted.grant, *status, reported));
     }
     Ok(Report { machine, applications, disks: disks()? })
 }
