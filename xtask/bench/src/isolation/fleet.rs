@@ -12,6 +12,8 @@ use std::time::Duration;
 
 pub const SERVER: &str = "server";
 const FIRST_HOST: u8 = 100;
+/// QEMU cannot count instructions across a write to the x2APIC's timer.
+const COUNTING: [&str; 4] = ["-icount", "shift=0", "-cpu", "max,-x2apic"];
 
 #[derive(Clone, Copy)]
 pub enum Cpus {
@@ -51,7 +53,7 @@ impl Fleet {
         match cpus {
             Cpus::Timed(count) => command.args(["--cpus", &count.to_string()]),
             Cpus::Counted => {
-                command.args(["--accel=tcg", "--qemu-arg=-icount", "--qemu-arg=shift=0"])
+                command.arg("--accel=tcg").args(COUNTING.map(|word| format!("--qemu-arg={word}")))
             }
         };
         command.args(["--tap", System::Arrakis.name()]).arg(manifest);

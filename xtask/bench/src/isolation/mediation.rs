@@ -115,7 +115,9 @@ fn cost(
     is_mediated: bool,
     burst: u8,
 ) -> Result<Pair> {
-    let addresses = (0..servers).map(|index| address(index).to_string());
+    let addresses = (0..servers).map(|index| {
+        format!("{}/{}", address(index), address(if is_mediated { 0 } else { index }))
+    });
     let words: Vec<_> = ["bench-guest".into(), "client".into(), burst.to_string()]
         .into_iter()
         .chain(addresses)
