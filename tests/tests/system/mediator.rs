@@ -15,10 +15,12 @@ fn status(sandbox: &Sandbox, name: &str) -> Application {
 
 /// Waits until the probe of each of some applications has passed.
 fn await_passes(machine: &Running, count: usize) {
-    eventually("the probes", || {
-        assert!(!machine.stderr().contains("exited"), "{}", machine.stderr());
-        (machine.stdout().matches("passed").count() == count).then_some(())
-    });
+    for passed in 1..=count {
+        eventually("the probes", || {
+            assert!(!machine.stderr().contains("exited"), "{}", machine.stderr());
+            (machine.stdout().matches("passed").count() >= passed).then_some(())
+        });
+    }
 }
 
 fn redis(sandbox: &Sandbox, enforce: bool) -> (Running, std::net::SocketAddr) {
