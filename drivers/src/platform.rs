@@ -26,6 +26,8 @@ pub enum Error {
     Timeout(&'static str),
     #[error("it refused command {opcode:#04x} with status {status:#05x}")]
     Refused { opcode: u8, status: u16 },
+    #[error("it has gone: its registers read as all ones")]
+    Vanished,
     #[error("there is no memory for it")]
     NoMemory,
 }

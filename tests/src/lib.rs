@@ -28,6 +28,11 @@ pub fn is_on_linux() -> bool {
     std::env::var_os("ARRAKIS_HOST").is_some_and(|host| host == "linux")
 }
 
+/// Whether `ARRAKIS_NIC` puts every machine of this run on the model of the 82599.
+pub fn is_on_82599() -> bool {
+    std::env::var_os("ARRAKIS_NIC").is_some_and(|value| value == "82599")
+}
+
 /// A generator with a fixed seed, or that of `ARRAKIS_SEED`. A failing test shows which.
 pub fn seeded(default: u64) -> fastrand::Rng {
     let seed =

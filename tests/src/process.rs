@@ -183,6 +183,9 @@ impl Drop for Running {
         if thread::panicking() {
             println!("{}\n{}", self.command, Streams(&self.stdout(), &self.stderr()));
         }
+        let complaint =
+            self.stderr().lines().find(|line| line.contains("model objects:")).map(String::from);
+        assert!(thread::panicking() || complaint.is_none(), "{complaint:?}");
     }
 }
 

@@ -13,6 +13,7 @@ const SWITCHES: [&str; 6] = ["--trace", "--gdb", "--verbose", "-v", "--restrict"
 pub fn run(mut arguments: Vec<OsString>) -> Result<()> {
     let redis = !names_work(&arguments);
     let tools = Tools::set_up(if redis { &["redis-server", "redis-cli"] } else { &[] })?;
+    let tools = tools.for_arguments(&arguments)?;
     build::all()?;
     if redis {
         arguments.insert(0, paths::workspace().join("examples/redis.toml").into());
@@ -25,7 +26,7 @@ pub fn run(mut arguments: Vec<OsString>) -> Result<()> {
 }
 
 pub fn arrakis(arguments: Vec<OsString>) -> Result<()> {
-    let tools = Tools::set_up(&[])?;
+    let tools = Tools::set_up(&[])?.for_arguments(&arguments)?;
     build::all()?;
     Err(tools.arrakis().args(arguments).exec()).context("cannot run arrakis")
 }

@@ -4,6 +4,7 @@ use crate::command::{Run, cargo};
 use crate::setup::Tools;
 use crate::{build, paths};
 use anyhow::{Context, Result};
+use std::ffi::OsStr;
 use std::process::Command;
 use std::time::Instant;
 use walkdir::WalkDir;
@@ -26,27 +27,44 @@ const PROGRAMS: &[&str] = &[
 
 /// With a filter, runs only the tests whose names hold it, and no lints.
 pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
-    let tools = Tools::set_up(PROGRAMS)?.with_pkg_config()?;
+    let tools = Tools::set_up(PROGRAMS)?.with_pkg_config()?.with_82599()?;
     if filter.is_none() && !system_only {
         lint()?;
     }
-    let tests_on = |host: &str, selection: &[&str], skipped: &[&str]| {
+    let tests_with = |variables: &[(&str, &OsStr)], selection: &[&str], names: &[&str]| {
         let mut test = tools.equip(cargo("test"));
-        test.env("ARRAKIS_HOST", host);
+        test.env("ARRAKIS_HOST", "kernel");
         test.env("ARRAKIS_STAGE", paths::stage()).envs(long.then_some(("ARRAKIS_LONG", "1")));
-        test.arg("--no-fail-fast").args(selection).args(filter).arg("--");
-        let status = test.args(skipped.iter().flat_map(|name| ["--skip", name])).status()?;
+        test.envs(variables.iter().copied());
+        let status = test
+            .arg("--no-fail-fast")
+            .args(selection)
+            .args(filter)
+            .arg("--")
+            .args(names)
+            .status()?;
         anyhow::ensure!(status.success(), "some failed");
         Ok(())
     };
-    let tests = |selection: &[&str]| tests_on("kernel", selection, &[]);
+    let tests = |selection: &[&str]| tests_with(&[], selection, &[]);
     if !system_only {
         step("host tests", || tests(&["--workspace", "--exclude=arrakis-tests"]))?;
     }
     step("build", build::all)?;
     let system = ["--package=arrakis-tests", "--test=system"];
-    step("whole-system tests on Linux", || tests_on("linux", &system, crate::hosts::KERNEL_ONLY))?;
-    step("whole-system tests", || tests(&system))
+    let skipped: Vec<_> =
+        crate::hosts::KERNEL_ONLY.iter().flat_map(|name| ["--skip", name]).collect();
+    step("whole-system tests on Linux", || {
+        tests_with(&[("ARRAKIS_HOST", "linux".as_ref())], &system, &skipped)
+    })?;
+    step("whole-system tests", || tests(&system))?;
+    if long && filter.is_none() {
+        let short_on_82599 = [("ARRAKIS_NIC", "82599".as_ref()), ("ARRAKIS_LONG", "0".as_ref())];
+        step("Redis and protection on the 82599", || {
+            tests_with(&short_on_82599, &system, &["redis::", "protection::", "--skip", "linux::"])
+        })?;
+    }
+    Ok(())
 }
 
 pub fn lint() -> Result<()> {

@@ -168,10 +168,24 @@ pub enum Enforcer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NicModel {
     Intel82576,
+    Intel82599,
     /// The handle maps a transmit ring and a receive ring, with the mediator at their other ends.
     Mediated,
     /// The handle maps a [`Switch`](crate::linux::Switch) and its rings.
     Linked,
+}
+
+impl NicModel {
+    /// Who keeps others' frames from such a VNIC, and who checks the source MAC address of its own.
+    pub fn enforcers(self) -> (Enforcer, Enforcer) {
+        match self {
+            // The card is told to check, but its emulator cannot.
+            Self::Intel82576 => (Enforcer::Device, Enforcer::Library),
+            Self::Intel82599 => (Enforcer::Device, Enforcer::Device),
+            Self::Mediated => (Enforcer::Mediator, Enforcer::Mediator),
+            Self::Linked => (Enforcer::Library, Enforcer::Library),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -73,6 +73,10 @@ pub struct VnicStatus {
     pub address: IpAddr,
     pub mac: [u8; 6],
     pub mediated: bool,
+    /// Who keeps others' frames from it.
+    pub steering: Enforcer,
+    /// Who stops it sending from another MAC address.
+    pub anti_spoofing: Enforcer,
     /// How much of its work the mediator has refused.
     pub refused: u64,
     pub rate: Option<(Rate, Enforcer)>,

@@ -1,5 +1,6 @@
 //! The emulated hardware, in QEMU's words. The benchmarks boot their Linux guest on it too.
 
+use crate::options::Nic;
 use std::fs::{self, File};
 
 pub const BOARD: [&str; 9] = [
@@ -18,15 +19,46 @@ pub const BOARD: [&str; 9] = [
 pub const IOMMU: &str = "intel-iommu,intremap=on";
 
 /// The virtual functions that the kernel finds on [`DEVICES`].
-pub const NIC_FUNCTIONS: usize = 7;
 pub const STORAGE_FUNCTIONS: usize = 8;
 
-/// The network card needs a backend named `wire`.
-pub const DEVICES: [&str; 6] = [
+/// The most that it finds on a network card.
+pub fn nic_functions(nic: Nic) -> usize {
+    match nic {
+        Nic::Intel82576 => 7,
+        Nic::Intel82599 => arrakis_82599::MAX_VFS,
+    }
+}
+
+/// The 82576, which comes after [`DEVICES`] and needs a backend named `wire`.
+pub const IGB: &str = "igb,bus=network-port,netdev=wire,romfile=";
+
+/// What a machine with [served functions](served_function) has in place of [`IOMMU`]: it must hear of each
+/// mapping, to pass it on.
+pub const CACHING_IOMMU: &str = "intel-iommu,intremap=on,caching-mode=on";
+
+/// The options that give such a machine memory that its functions' server can map.
+pub fn shared_memory(mebibytes: u64) -> [String; 4] {
+    let object = format!("memory-backend-memfd,id=ram,size={mebibytes}M,share=on");
+    ["-object".into(), object, "-machine".into(), "memory-backend=ram".into()]
+}
+
+/// The device for a PCI function that a vfio-user server has at `socket`. There are 64 places, in bus order.
+pub fn served_function(place: usize, socket: &str) -> String {
+    let device = serde_json::json!({
+        "driver": "vfio-user-pci",
+        "socket": { "type": "unix", "path": socket },
+        "addr": format!("{:x}.{}", 0x10 + place / 8, place % 8),
+        "multifunction": true,
+        // The default of 5 s is too short for a busy host.
+        "x-msg-timeout": 120_000,
+    });
+    device.to_string()
+}
+
+pub const DEVICES: [&str; 5] = [
     "isa-debug-exit,iobase=0xf4,iosize=4",
     "pcie-root-port,id=network-port,slot=1",
     "pcie-root-port,id=storage-port,slot=2",
-    "igb,bus=network-port,netdev=wire,romfile=",
     "nvme-subsys,id=subsystem",
     "nvme,bus=storage-port,serial=arrakis,subsys=subsystem,sriov_max_vfs=8,\
      sriov_vq_flexible=16,sriov_vi_flexible=16,max_ioqpairs=20,msix_qsize=20",

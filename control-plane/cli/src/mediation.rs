@@ -1,6 +1,6 @@
 //! Whether a plan needs the mediator. The control plane decides who it serves, by the same rules.
 
-use crate::hardware::{NIC_FUNCTIONS, STORAGE_FUNCTIONS};
+use crate::hardware::{self, STORAGE_FUNCTIONS};
 use crate::options::Host;
 use crate::plan::Plan;
 use crate::{state, vsa};
@@ -27,7 +27,7 @@ fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refu
     let hardware = match plan.host {
         Host::Linux => arrakis_linux::hardware(&namespaces, &table),
         Host::Kernel => Hardware {
-            nic_functions: NIC_FUNCTIONS,
+            nic_functions: hardware::nic_functions(plan.nic),
             storage_functions: STORAGE_FUNCTIONS,
             namespaces: &namespaces,
             table: &table,

@@ -45,6 +45,9 @@ pub struct Run {
     /// How QEMU runs the processors [default: kvm where it works]
     #[arg(long)]
     pub accel: Option<Accelerator>,
+    /// The emulated network card; the 82599 is our own model, and needs QEMU 10.1
+    #[arg(long, value_name = "KIND", env = "ARRAKIS_NIC", default_value = "82576")]
+    pub nic: Nic,
     /// What runs the control plane
     #[arg(long, env = "ARRAKIS_HOST", default_value = "kernel")]
     pub host: Host,
@@ -76,6 +79,23 @@ pub enum Host {
     Linux,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Nic {
+    #[default]
+    #[value(name = "82576")]
+    Intel82576,
+    #[value(name = "82599")]
+    Intel82599,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum NicDefect {
+    UnknownId,
+    NoLink,
+    SilentMailbox,
+    Vanishes,
+}
+
 /// Hidden options, for the project's own tests.
 #[derive(clap::Args, Default)]
 pub struct Testing {
@@ -88,6 +108,9 @@ pub struct Testing {
     /// Log the writes and flushes of each disk `NAME.img` to `DIR/NAME.log`, as dm-log-writes does
     #[arg(long, hide = true, value_name = "DIR")]
     pub record_writes: Option<PathBuf>,
+    /// Break the model of the 82599
+    #[arg(long, hide = true)]
+    pub nic_defect: Option<NicDefect>,
     /// One more argument for QEMU
     #[arg(long, hide = true, allow_hyphen_values = true)]
     pub qemu_arg: Vec<OsString>,

@@ -45,7 +45,7 @@ pub fn run(options: &Run) -> Result<ExitCode> {
     let (plan, image) = prepare(options, &search)?;
     let applications = image.applications.clone();
     let mut engine = match plan.host {
-        Host::Kernel => Engine::Qemu(Qemu::find()?),
+        Host::Kernel => Engine::Qemu(Qemu::find(plan.nic)?),
         Host::Linux => Engine::Linux(Linux::new(&plan, options)?),
     };
     let network = Network::open(&plan, options)?;
@@ -55,7 +55,9 @@ pub fn run(options: &Run) -> Result<ExitCode> {
         Engine::Qemu(qemu) => {
             qemu.add_board(&plan, &part(&search, "arrakis-kernel")?, image, options)?;
             qemu.add_disks(&state, options)?;
-            network.attach(qemu, options)?
+            let gateway = network.attach(qemu, options)?;
+            qemu.add_nic(&plan, options)?;
+            gateway
         }
         Engine::Linux(linux) => {
             linux.add_disks(image, &state)?;

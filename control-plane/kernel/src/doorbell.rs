@@ -52,6 +52,7 @@ impl Kernel {
             None => {
                 let due = clock::now().next_multiple_of(FAULT_PACE);
                 self.sleepers.timers.insert((due, Timer::DmaFaults));
+                self.tend_nic_soon();
             }
         }
     }

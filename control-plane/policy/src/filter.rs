@@ -1,10 +1,11 @@
 //! Which filters a grant covers, and which claim the same packets.
 
 use crate::mac_address;
+use alloc::vec::Vec;
 use arrakis_abi::Error;
 use arrakis_abi::filter::{AddressRange, Endpoint, Filter, PortRange, Protocol, ether_type};
 use arrakis_abi::grant::{Address, EPHEMERAL_PORTS, Grant};
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv4Addr};
 
 /// The most peers, and the most services, in one filter.
 pub const MAX_ENDPOINTS: usize = 64;
@@ -110,6 +111,55 @@ pub fn overlap(one: &Filter, other: &Filter, address: Address) -> bool {
         && listed(&one.peers).iter().any(|a| listed(&other.peers).iter().any(|b| meet(a, b)))
 }
 
+/// Incoming TCP or UDP packets over IPv4, as a card's five-tuple filter names them. `None` is a wildcard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    pub is_udp: bool,
+    pub port: Option<u16>,
+    pub peer: Option<Ipv4Addr>,
+    pub peer_port: Option<u16>,
+}
+
+/// What a checked filter receives at `ip`, as at most `most` flows.
+pub fn flows(filter: &Filter, ip: IpAddr, most: usize) -> Result<Vec<Flow>, Error> {
+    let address = Address { ip, prefix_len: 32, gateway: None, ipv6: None };
+    let mut flows = Vec::new();
+    let is_udp = match filter.protocol {
+        _ if !filter.receive => return Ok(flows),
+        Some(Protocol::Tcp) => false,
+        Some(Protocol::Udp) => true,
+        _ => return Err(Error::Unenforceable),
+    };
+    // A wildcard is one flow, and a range is one for each of its members.
+    let each = |range: Option<(u32, u32)>| {
+        let (first, last) = range.unwrap_or_default();
+        (first..=last).map(move |member| range.map(|_| member))
+    };
+    let ports = |end: &Endpoint| {
+        each(end.ports.map(|range| (range.first.into(), range.last.into())))
+            .map(|port| port.map(|port| port as u16))
+    };
+    for peer in listed(&filter.peers) {
+        let addresses = match peer.addresses.map(|range| (range.first, range.last)) {
+            _ if peer.mac.is_some() => return Err(Error::Unenforceable),
+            Some((IpAddr::V4(first), IpAddr::V4(last))) => Some((first.to_bits(), last.to_bits())),
+            Some(_) => return Err(Error::Unenforceable),
+            None => None,
+        };
+        for port in services_at(filter, address).flat_map(ports) {
+            for (peer, peer_port) in
+                each(addresses).flat_map(|ip| ports(peer).map(move |port| (ip, port)))
+            {
+                if flows.len() == most {
+                    return Err(Error::Exhausted);
+                }
+                flows.push(Flow { is_udp, port, peer: peer.map(Ipv4Addr::from_bits), peer_port });
+            }
+        }
+    }
+    Ok(flows)
+}
+
 /// Whether the grant's ranges, taken together, hold all of `wanted`.
 fn covers(grant: &Grant, protocol: Option<Protocol>, wanted: PortRange) -> bool {
     let Some(protocol) = protocol.filter(|&protocol| protocol != Protocol::IPV4) else {
@@ -127,4 +177,26 @@ fn covers(grant: &Grant, protocol: Option<Protocol>, wanted: PortRange) -> bool 
         next = range.last + 1;
     }
     false
+}
+
+#[test]
+fn a_filter_becomes_a_flow_for_each_member_of_its_ranges() {
+    let (own, other) = (IpAddr::from([10, 0, 2, 15]), IpAddr::from([10, 0, 2, 16]));
+    let ports = |first, last| Endpoint { ports: Some(PortRange { first, last }), ..Endpoint::ANY };
+    let at = |first, last, end| Endpoint { addresses: Some(AddressRange { first, last }), ..end };
+    let filter = Filter {
+        protocol: Some(Protocol::Udp),
+        peers: [at(own, other, Endpoint::ANY)].into(),
+        services: [ports(7, 8), at(other, other, ports(9, 9))].into(),
+        ..Filter::EVERYTHING
+    };
+    let flow = |(port, host)| Flow {
+        is_udp: true,
+        port: Some(port),
+        peer: Some([10, 0, 2, host].into()),
+        peer_port: None,
+    };
+    assert_eq!(flows(&filter, own, 4), Ok([(7, 15), (7, 16), (8, 15), (8, 16)].map(flow).into()));
+    assert_eq!(flows(&filter, own, 3), Err(Error::Exhausted));
+    assert_eq!(flows(&Filter::EVERYTHING, own, 4), Err(Error::Unenforceable));
 }

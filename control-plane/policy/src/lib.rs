@@ -41,3 +41,8 @@ pub fn mac_address(address: IpAddr) -> [u8; 6] {
         }
     }
 }
+
+/// The address that a VNIC's [MAC address](mac_address) stands for.
+pub fn address_of([_, _, a, b, c, d]: [u8; 6]) -> core::net::IpAddr {
+    [a, b, c, d].into()
+}

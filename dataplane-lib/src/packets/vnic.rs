@@ -3,11 +3,12 @@
 use super::batch::Batch;
 use super::link::FilteredNic;
 use super::queue::Queue;
-use crate::Error;
+use crate::error::{Error, refused};
 use arrakis_abi::grant::{Address, Grant};
 use arrakis_abi::rules::Rules;
-use arrakis_queue::Nic;
 use arrakis_queue::link::Link;
+use arrakis_queue::memory::PlainMapper;
+use arrakis_queue::nic::{MoreQueues, Nic};
 use std::net::IpAddr;
 
 /// A virtual function of the network card. It goes back once this and its queues are dropped.
@@ -16,6 +17,8 @@ pub struct Vnic {
     address: IpAddr,
     mac: [u8; 6],
     pub(super) queue: Option<Queue>,
+    /// With what their rules start from.
+    more: Option<(MoreQueues, Address, Grant)>,
 }
 
 /// Takes a VNIC for the grant's first address.
@@ -38,9 +41,9 @@ fn create(address: Option<IpAddr>) -> Result<Vnic, Error> {
 
 impl Vnic {
     pub(super) fn new(nic: Nic, address: Address, grant: Grant) -> Self {
-        let mac = nic.mac();
+        let (mac, more) = (nic.mac(), nic.more_queues().map(|more| (more, address, grant.clone())));
         let queue = Queue::new(FilteredNic::new(nic, Rules::new(address, mac, grant)));
-        Self { address: address.ip, mac, queue: Some(queue) }
+        Self { address: address.ip, mac, queue: Some(queue), more }
     }
 
     /// Its IP address.
@@ -53,8 +56,15 @@ impl Vnic {
         self.mac
     }
 
-    /// Hands a queue over, once. An 82576 function has only queue 0.
+    /// Hands a queue over, once. Every VNIC has queue 0, and a direct one on an 82599 also has queue 1.
+    ///
+    /// Queue 1 receives only TCP and UDP over IPv4, and only from the wire.
     pub fn queue(&mut self, index: u16) -> Result<Queue, Error> {
-        self.queue.take_if(|_| index == 0).ok_or(Error::NoQueue)
+        let Some((more, address, grant)) = self.more.as_mut().filter(|_| index > 0) else {
+            return self.queue.take_if(|_| index == 0).ok_or(Error::NoQueue);
+        };
+        let nic = more.start(index, &mut PlainMapper).map_err(refused("Vnic::queue"))?;
+        let rules = Rules::new(*address, self.mac, grant.clone());
+        Ok(Queue::new(FilteredNic::new(nic.ok_or(Error::NoQueue)?, rules)))
     }
 }

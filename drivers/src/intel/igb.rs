@@ -120,8 +120,11 @@ impl<R: Mmio> PhysicalFunction<R> {
         Ok(pf)
     }
 
-    pub fn has_link(&self) -> bool {
-        self.registers.read::<u32>(STATUS) & STATUS_LINK_UP != 0
+    pub fn has_link(&self) -> Result<bool, Error> {
+        match self.registers.read::<u32>(STATUS) {
+            u32::MAX => Err(Error::Vanished),
+            status => Ok(status & STATUS_LINK_UP != 0),
+        }
     }
 
     /// Lets a VF run its queues and send from `mac`. It receives nothing yet.

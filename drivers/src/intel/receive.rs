@@ -1,14 +1,16 @@
 //! A virtual function's receive ring, with advanced one-buffer descriptors.
 
-use super::vf::{Block, DESCRIPTOR_SIZE, Model, TAIL, Unresponsive};
+use super::vf::{Block, DESCRIPTOR_SIZE, Fault, Model, TAIL, is_ring_size};
 use crate::hal::{Clock, Dma, Mmio};
-use alloc::collections::VecDeque;
+use alloc::{boxed::Box, vec::Vec};
 use core::sync::atomic::{Ordering, fence};
 
 /// The card may fill this much of each buffer.
 pub const BUFFER_SIZE: usize = 2048;
 
 const ADVANCED_ONE_BUFFER: u32 = 1 << 25;
+/// Ethernet, IPv4, IPv6, TCP and UDP, with no spreading over queues.
+const USUAL_HEADERS: u32 = 0x1330;
 
 const DONE: u32 = 1;
 const END_OF_PACKET: u32 = 1 << 1;
@@ -25,116 +27,135 @@ pub enum Received {
     Unusable,
 }
 
-/// Holds a `B` for each buffer that the card may write to.
+/// `N` descriptors, a power of two from 8 to 4096. Holds a `B` for each buffer that the card may write to.
 #[derive(Debug)]
-pub struct ReceiveRing<R, D, B> {
+pub struct ReceiveRing<R, D, B, const N: usize> {
+    model: &'static Model,
     block: Block<R>,
     ring: D,
-    mask: usize,
-    checksum_errors: u32,
-    frame_error: u32,
-    /// The descriptor of the oldest buffer.
+    buffers: Box<[Option<B>; N]>,
+    /// Counts of descriptors, which wrap: taken back, filled in, and made known to the card.
     head: usize,
-    buffers: VecDeque<B>,
-    unannounced: usize,
+    tail: usize,
+    announced: usize,
+    /// The status bits that tell whether a buffer holds a whole, sound frame.
+    verdict: u32,
+    checks: u32,
     /// Whether the last buffer held a frame's start but not its end.
     mid_frame: bool,
 }
 
-impl<R: Mmio, D: Dma, B> ReceiveRing<R, D, B> {
-    /// Starts the first receive queue on `entries` descriptors, a power of two from 8 to 4096.
+pub(super) fn empty_slots<B, const N: usize>() -> Box<[Option<B>; N]> {
+    const { assert!(is_ring_size(N)) };
+    let slots: Vec<_> = (0..N).map(|_| None).collect();
+    slots.try_into().unwrap_or_else(|_| unreachable!("there are N"))
+}
+
+impl<R: Mmio, D: Dma, B, const N: usize> ReceiveRing<R, D, B, N> {
+    /// The bytes that `ring` must have.
+    pub const LEN: usize = N * DESCRIPTOR_SIZE;
+
     pub fn new(
-        model: &Model,
+        model: &'static Model,
         registers: R,
+        queue: u16,
         ring: D,
-        entries: usize,
         clock: &impl Clock,
-    ) -> Result<Self, Unresponsive> {
-        let block = Block { registers, start: model.receive_block };
-        block.set_ring(&ring, entries, clock)?;
+    ) -> Result<Self, Fault> {
+        let mut this = Self {
+            model,
+            block: Block::new(model, model.receive, registers, queue),
+            ring,
+            buffers: empty_slots(),
+            head: 0,
+            tail: 0,
+            announced: 0,
+            verdict: END_OF_PACKET | model.frame_errors,
+            checks: CHECKED_TRANSPORT_AND_IP | model.checksum_errors,
+            mid_frame: false,
+        };
+        this.restart(clock, drop).map(|()| this)
+    }
+
+    /// Stops the queue, passes on all of its buffers, and starts it empty.
+    pub fn restart(&mut self, clock: &impl Clock, release: impl FnMut(B)) -> Result<(), Fault> {
+        let Self { model, block, .. } = self;
+        block.set_ring(&self.ring, N, clock)?;
+        self.buffers.iter_mut().filter_map(Option::take).for_each(release);
+        (self.head, self.tail, self.announced, self.mid_frame) = (0, 0, 0, false);
+        model.header_types.inspect(|&register| block.registers.write(register, USUAL_HEADERS));
         // Dropping keeps a full ring from holding up the port's other functions.
         let buffer_control = ADVANCED_ONE_BUFFER | model.drop_enable | (BUFFER_SIZE / 1024) as u32;
         block.write(model.buffer_control, buffer_control);
-        block.enable(8, 4, clock)?;
-        Ok(Self {
-            block,
-            ring,
-            mask: entries - 1,
-            checksum_errors: model.checksum_errors,
-            frame_error: model.frame_error,
-            head: 0,
-            buffers: VecDeque::with_capacity(entries),
-            unannounced: 0,
-            mid_frame: false,
-        })
+        block.enable(clock)
+    }
+
+    /// Returns once the card touches neither the ring nor its buffers.
+    pub fn stop(&mut self, clock: &impl Clock) -> Result<(), Fault> {
+        self.block.stop(clock)
     }
 
     /// How many buffers the ring holds.
     #[inline]
     pub fn held(&self) -> usize {
-        self.buffers.len()
+        self.tail.wrapping_sub(self.head)
     }
 
     /// How many more it takes. One descriptor stays empty, to tell a full ring from an empty one.
     #[inline]
     pub fn room(&self) -> usize {
-        self.mask - self.buffers.len()
+        N - 1 - self.held()
     }
 
     /// Adds a buffer, which the card may use after [`announce`](Self::announce). There must be room.
     #[inline]
     pub fn post(&mut self, address: u64, buffer: B) {
         assert!(self.room() > 0);
-        self.ring.write(self.tail() * DESCRIPTOR_SIZE, [address, 0]);
-        self.buffers.push_back(buffer);
-        self.unannounced += 1;
+        let slot = self.tail % N;
+        self.tail = self.tail.wrapping_add(1);
+        self.buffers[slot] = Some(buffer);
+        self.ring.write(slot * DESCRIPTOR_SIZE, [address, 0]);
     }
 
     /// Hands over the posted buffers, with one register write if there are any.
     pub fn announce(&mut self) {
-        if core::mem::take(&mut self.unannounced) > 0 {
+        if core::mem::replace(&mut self.announced, self.tail) != self.tail {
             fence(Ordering::Release);
-            self.block.write(TAIL, self.tail() as u32);
+            self.block.write(TAIL, (self.tail % N) as u32);
         }
     }
 
     #[inline]
     pub fn has_frame(&self) -> bool {
-        self.buffers.len() > self.unannounced && self.write_back() as u32 & DONE != 0
+        self.head != self.announced && self.write_back() as u32 & DONE != 0
     }
 
     /// The oldest buffer, once the card is done with it. Touches no register.
     #[inline]
     pub fn receive(&mut self) -> Option<(B, Received)> {
-        if !self.has_frame() {
-            return None;
-        }
-        fence(Ordering::Acquire);
+        // The status and the length come in one read, so neither is older than the other.
         let word = self.write_back();
         let (status, len) = (word as u32, usize::from((word >> 32) as u16));
-        self.head = (self.head + 1) & self.mask;
+        if status & DONE == 0 || self.head == self.announced {
+            return None;
+        }
+        let buffer = self.buffers[self.head % N].take()?;
+        self.head = self.head.wrapping_add(1);
+        fence(Ordering::Acquire);
 
-        let ends = status & END_OF_PACKET != 0;
-        let starts = !core::mem::replace(&mut self.mid_frame, !ends);
-        let sound =
-            status & self.frame_error == 0 && (ETHERNET_HEADER..=BUFFER_SIZE).contains(&len);
-        let checks = status & (CHECKED_TRANSPORT_AND_IP | self.checksum_errors);
-        let received = if starts && ends && sound {
-            Received::Frame { len, verified: checks == CHECKED_TRANSPORT_AND_IP }
-        } else {
-            Received::Unusable
-        };
-        Some((self.buffers.pop_front()?, received))
+        let is_whole = status & self.verdict == END_OF_PACKET && !self.mid_frame;
+        if is_whole && (ETHERNET_HEADER..=BUFFER_SIZE).contains(&len) {
+            // The 82599 takes a UDP checksum of zero for a wrong one, so software has the last word.
+            let verified = status & self.checks == CHECKED_TRANSPORT_AND_IP;
+            return Some((buffer, Received::Frame { len, verified }));
+        }
+        self.mid_frame = status & END_OF_PACKET == 0;
+        Some((buffer, Received::Unusable))
     }
 
     /// The status and length of the descriptor at the head.
     #[inline]
     fn write_back(&self) -> u64 {
-        self.ring.read(self.head * DESCRIPTOR_SIZE + 8)
-    }
-
-    #[inline]
-    fn tail(&self) -> usize {
-        (self.head + self.buffers.len()) & self.mask
+        self.ring.read(self.head % N * DESCRIPTOR_SIZE + 8)
     }
 }

@@ -1,9 +1,13 @@
 //! A virtual function's transmit ring, with advanced data and context descriptors.
+//!
+//! The card reports how far it has read by writing its head to a word after the ring, so the CPU never
+//! reads a cache line of descriptors back from it.
 
-use super::offload::{Offload, Transport};
-use super::vf::{Block, DESCRIPTOR_SIZE, Model, TAIL, Unresponsive};
+use super::offload::Offload;
+use super::receive::empty_slots;
+use super::vf::{Block, DESCRIPTOR_SIZE, Fault, Model, TAIL};
 use crate::hal::{Clock, Dma, Mmio};
-use alloc::collections::VecDeque;
+use alloc::boxed::Box;
 use core::sync::atomic::{Ordering, fence};
 
 /// The shortest frame that the card can pad and send.
@@ -13,26 +17,20 @@ pub const MAX_PARTS: usize = 16;
 
 /// TDWBAL, within the transmit block.
 const HEAD_WRITE_BACK: usize = 0x38;
+const WRITE_BACK_ENABLE: u64 = 1;
+const CACHE_LINE: usize = 64;
 
-// A descriptor's third dword.
-const CONTEXT: u32 = 0b10 << 20 | 1 << 29;
-const DATA: u32 = 0b11 << 20 | 1 << 29;
-const END_OF_PACKET: u32 = 1 << 24;
-const INSERT_FCS: u32 = 1 << 25;
-const REPORT_STATUS: u32 = 1 << 27;
-const CONTEXT_IPV4: u32 = 1 << 10;
-const CONTEXT_TCP: u32 = 1 << 11;
+// A descriptor's second quadword.
+const CONTEXT: u64 = 0b10 << 20 | 1 << 29;
+const DATA: u64 = 0b11 << 20 | 1 << 29;
+const END_OF_PACKET: u64 = 1 << 24;
+const INSERT_FCS: u64 = 1 << 25;
+const REPORT_STATUS: u64 = 1 << 27;
+const PAYLOAD_LEN_SHIFT: u32 = 46;
 
-// Its fourth.
-const DONE: u32 = 1;
-const INSERT_IP_CHECKSUM: u32 = 1 << 8;
-const INSERT_TRANSPORT_CHECKSUM: u32 = 1 << 9;
-const PAYLOAD_LEN_SHIFT: u32 = 14;
-
-const ETHERNET_HEADER: u32 = 14;
-
-/// The card reports at the end of a burst, and within a long one after about this many descriptors.
-const REPORT_EVERY: usize = 32;
+/// The card reports at the end of a burst, and within a long one before it has read as many descriptors
+/// as it can hold.
+const REPORT_WITHIN: usize = 40;
 
 /// One buffer of a frame. It is not empty.
 #[derive(Debug)]
@@ -42,52 +40,67 @@ pub struct Part<B> {
     pub buffer: B,
 }
 
-/// Holds a `B` for each buffer that the card may read.
+/// `N` descriptors, a power of two from 8 to 4096. Holds a `B` for each buffer that the card may read.
 #[derive(Debug)]
-pub struct TransmitRing<R, D, B> {
+pub struct TransmitRing<R, D, B, const N: usize> {
     block: Block<R>,
     ring: D,
-    mask: usize,
-    check_context: u32,
-    /// The oldest descriptor in use.
+    /// By descriptor; a context has no buffer.
+    buffers: Box<[Option<B>; N]>,
+    /// Counts of descriptors, which wrap: taken back, filled in, made known to the card, and up to the last
+    /// that asks for a report.
     head: usize,
-    /// An entry for each descriptor in use; a context has no buffer.
-    buffers: VecDeque<Option<B>>,
-    /// The lengths of the runs of descriptors, from `head` on, whose last the card will mark done.
-    runs: VecDeque<u16>,
-    /// Descriptors after the last run.
-    unreported: usize,
-    unannounced: bool,
+    tail: usize,
+    announced: usize,
+    reported: usize,
+    /// What every data descriptor says.
+    command: u64,
     /// What the card's context 0 was last set to.
-    context: Option<Offload>,
+    context: u64,
 }
 
-impl<R: Mmio, D: Dma, B> TransmitRing<R, D, B> {
-    /// Starts the first transmit queue on `entries` descriptors, a power of two from 8 to 4096.
+impl<R: Mmio, D: Dma, B, const N: usize> TransmitRing<R, D, B, N> {
+    const HEAD: usize = N * DESCRIPTOR_SIZE;
+    /// The bytes that `ring` must have.
+    pub const LEN: usize = Self::HEAD + CACHE_LINE;
+
     pub fn new(
         model: &Model,
         registers: R,
+        queue: u16,
         ring: D,
-        entries: usize,
         clock: &impl Clock,
-    ) -> Result<Self, Unresponsive> {
-        let block = Block { registers, start: model.transmit_block };
-        block.set_ring(&ring, entries, clock)?;
-        // It survives a reset, and would replace the done bits.
-        block.write(HEAD_WRITE_BACK, 0);
-        block.enable(8, 1, clock)?;
-        Ok(Self {
-            block,
+    ) -> Result<Self, Fault> {
+        let mut this = Self {
+            block: Block::new(model, model.transmit, registers, queue),
             ring,
-            mask: entries - 1,
-            check_context: model.check_context,
+            buffers: empty_slots(),
             head: 0,
-            buffers: VecDeque::with_capacity(entries),
-            runs: VecDeque::with_capacity(entries),
-            unreported: 0,
-            unannounced: false,
-            context: None,
-        })
+            tail: 0,
+            announced: 0,
+            reported: 0,
+            command: DATA | INSERT_FCS | u64::from(model.check_context) << 32,
+            context: 0,
+        };
+        this.restart(clock, drop).map(|()| this)
+    }
+
+    /// Stops the queue, passes on all of its buffers, sent or not, and starts it empty.
+    pub fn restart(&mut self, clock: &impl Clock, release: impl FnMut(B)) -> Result<(), Fault> {
+        self.block.set_ring(&self.ring, N, clock)?;
+        self.buffers.iter_mut().filter_map(Option::take).for_each(release);
+        (self.head, self.tail, self.announced, self.reported) = (0, 0, 0, 0);
+        // No offload has this context, so the first frame sets one.
+        self.context = u64::MAX;
+        self.ring.write(Self::HEAD, 0u32);
+        let word = self.ring.device_address() + Self::HEAD as u64;
+        self.block.write_address(HEAD_WRITE_BACK, word | WRITE_BACK_ENABLE);
+        self.block.enable(clock)
+    }
+
+    /// Returns once the card touches neither the ring nor its buffers.
+    pub fn stop(&mut self, clock: &impl Clock) -> Result<(), Fault> {
+        self.block.stop(clock)
     }
 
     /// How many buffers the ring holds.
@@ -98,7 +111,7 @@ impl<R: Mmio, D: Dma, B> TransmitRing<R, D, B> {
     /// Whether a frame of `parts` buffers fits, with the context that it may need.
     #[inline]
     pub fn has_room(&self, parts: usize) -> bool {
-        self.buffers.len() + parts < self.mask
+        self.tail.wrapping_sub(self.head) + parts < N - 1
     }
 
     /// Queues a frame of `len` bytes, which leaves after [`announce`](Self::announce). There must be room.
@@ -106,80 +119,66 @@ impl<R: Mmio, D: Dma, B> TransmitRing<R, D, B> {
     pub fn push(
         &mut self,
         len: usize,
-        offload: Option<Offload>,
+        offload: Offload,
         parts: impl ExactSizeIterator<Item = Part<B>>,
     ) {
         let count = parts.len();
         assert!((1..=MAX_PARTS).contains(&count) && self.has_room(count));
-        let options = (len as u32) << PAYLOAD_LEN_SHIFT | self.select(offload);
+        if self.tail.wrapping_sub(self.reported) + count >= REPORT_WITHIN {
+            self.request_report();
+        }
+        if self.context != offload.context {
+            self.context = offload.context;
+            let (lengths, kinds) = offload.context_words();
+            self.append([lengths, CONTEXT | kinds], None);
+        }
+        let payload = (len - usize::from(offload.repeated)) as u64;
+        let command = self.command | offload.options | payload << PAYLOAD_LEN_SHIFT;
         for (index, part) in parts.enumerate() {
             let end = if index + 1 == count { END_OF_PACKET } else { 0 };
-            let command = DATA | INSERT_FCS | end | u32::from(part.len);
-            self.append(part.address, command, options, Some(part.buffer));
-        }
-        self.unannounced = true;
-        if self.unreported >= REPORT_EVERY {
-            self.end_run();
+            self.append([part.address, command | end | u64::from(part.len)], Some(part.buffer));
         }
     }
 
     /// Sends the queued frames, with one register write if there are any.
     pub fn announce(&mut self) {
-        if core::mem::take(&mut self.unannounced) {
-            self.end_run();
+        if core::mem::replace(&mut self.announced, self.tail) != self.tail {
+            self.request_report();
             fence(Ordering::Release);
-            self.block.write(TAIL, self.slot(self.buffers.len()) as u32);
+            self.block.write(TAIL, (self.tail % N) as u32);
         }
     }
 
     /// Passes on the buffers that the card has finished reading, oldest first. Touches no register.
     #[inline]
-    pub fn reclaim(&mut self, mut release: impl FnMut(B)) {
-        while let Some(run) = self.runs.front().copied().map(usize::from) {
-            let status: u32 = self.ring.read(self.slot(run - 1) * DESCRIPTOR_SIZE + 12);
-            if status & DONE == 0 {
-                return;
-            }
-            fence(Ordering::Acquire);
-            self.runs.pop_front();
-            self.head = self.slot(run);
-            self.buffers.drain(..run).flatten().for_each(&mut release);
+    pub fn reclaim(&mut self, mut release: impl FnMut(B)) -> Result<(), Fault> {
+        let head = self.ring.read::<u32>(Self::HEAD) as usize;
+        let done = head.wrapping_sub(self.head) % N;
+        if head >= N || done > self.announced.wrapping_sub(self.head) {
+            return Err(Fault::WildHead);
         }
-    }
-
-    /// Sets the card's context if it differs, and returns the options of the frame's descriptors.
-    #[inline]
-    fn select(&mut self, offload: Option<Offload>) -> u32 {
-        let Some(wanted) = offload else { return 0 };
-        if self.context != offload {
-            self.context = offload;
-            let lengths = ETHERNET_HEADER << 9 | u32::from(wanted.ip_header_len);
-            let tcp = if wanted.transport == Some(Transport::Tcp) { CONTEXT_TCP } else { 0 };
-            self.append(lengths.into(), CONTEXT | CONTEXT_IPV4 | tcp, 0, None);
+        fence(Ordering::Acquire);
+        let first = self.head;
+        self.head = first.wrapping_add(done);
+        for count in 0..done {
+            self.buffers[first.wrapping_add(count) % N].take().map(&mut release);
         }
-        let transport = if wanted.transport.is_some() { INSERT_TRANSPORT_CHECKSUM } else { 0 };
-        self.check_context | INSERT_IP_CHECKSUM | transport
+        Ok(())
     }
 
     #[inline]
-    fn append(&mut self, first: u64, command: u32, options: u32, buffer: Option<B>) {
-        let second = u64::from(options) << 32 | u64::from(command);
-        self.ring.write(self.slot(self.buffers.len()) * DESCRIPTOR_SIZE, [first, second]);
-        self.buffers.push_back(buffer);
-        self.unreported += 1;
+    fn append(&mut self, descriptor: [u64; 2], buffer: Option<B>) {
+        let slot = self.tail % N;
+        self.tail = self.tail.wrapping_add(1);
+        self.buffers[slot] = buffer;
+        self.ring.write(slot * DESCRIPTOR_SIZE, descriptor);
     }
 
-    /// Asks for a report on the newest descriptor, which ends a frame and which the card has not seen.
-    fn end_run(&mut self) {
-        if self.unreported > 0 {
-            let command = self.slot(self.buffers.len() - 1) * DESCRIPTOR_SIZE + 8;
-            self.ring.write(command, self.ring.read::<u32>(command) | REPORT_STATUS);
-            self.runs.push_back(core::mem::take(&mut self.unreported) as u16);
+    /// Marks the newest descriptor, which ends a frame and which the card has not seen.
+    fn request_report(&mut self) {
+        if core::mem::replace(&mut self.reported, self.tail) != self.tail {
+            let command = self.tail.wrapping_sub(1) % N * DESCRIPTOR_SIZE + 8;
+            self.ring.write(command, self.ring.read::<u64>(command) | REPORT_STATUS);
         }
-    }
-
-    #[inline]
-    fn slot(&self, from_head: usize) -> usize {
-        (self.head + from_head) & self.mask
     }
 }

@@ -1,4 +1,4 @@
-//! The first entry of a function's MSI-X table, which is the only one that any driver here uses.
+//! The first entries of a function's MSI-X table.
 
 use super::{Function, Regions};
 use crate::hal::Mmio;
@@ -27,15 +27,16 @@ pub struct Message {
 #[derive(Debug)]
 pub struct MsiX<R> {
     table: Range<u64>,
-    entry: R,
+    entries: R,
 }
 
 impl<R: Mmio> MsiX<R> {
-    /// Turns MSI-X on, with the entry masked.
+    /// Turns MSI-X on, with the `used` first entries masked.
     pub fn enable(
         platform: &impl Platform<Registers = R>,
         function: &Function<R>,
         regions: &Regions,
+        used: u16,
     ) -> Result<Self, Error> {
         let lacks = Error::Lacks("MSI-X");
         let msix = function.capability(MSIX).ok_or(lacks)?;
@@ -43,12 +44,15 @@ impl<R: Mmio> MsiX<R> {
         let place: u32 = function.config.read(msix + TABLE);
         let region = regions.get(place as usize & 7).ok_or(lacks)?;
         let start = region.start + u64::from(place & !7);
-        if start + ENTRY_SIZE > region.end {
+        let end = start + u64::from(used) * ENTRY_SIZE;
+        if u64::from(used) > entries || end > region.end {
             return Err(lacks);
         }
-        let entry = platform.registers(start..start + ENTRY_SIZE);
-        let this = Self { table: start..start + entries * ENTRY_SIZE, entry };
-        this.set_masked(true);
+        let this = Self {
+            table: start..start + entries * ENTRY_SIZE,
+            entries: platform.registers(start..end),
+        };
+        (0..used.into()).for_each(|entry| this.set_masked(entry, true));
         function.config.write(msix + CONTROL, ENABLE);
         Ok(this)
     }
@@ -59,14 +63,18 @@ impl<R: Mmio> MsiX<R> {
     }
 
     /// The entry must be masked.
-    pub fn set_message(&self, message: Message) {
-        self.entry.write(ADDRESS_LOW, message.address);
-        self.entry.write(ADDRESS_HIGH, 0u32);
-        self.entry.write(DATA, message.data);
+    pub fn set_message(&self, entry: usize, message: Message) {
+        self.write(entry, ADDRESS_LOW, message.address);
+        self.write(entry, ADDRESS_HIGH, 0);
+        self.write(entry, DATA, message.data);
     }
 
     /// An interrupt that comes while the entry is masked is delivered when it is unmasked.
-    pub fn set_masked(&self, masked: bool) {
-        self.entry.write(MASK, u32::from(masked));
+    pub fn set_masked(&self, entry: usize, masked: bool) {
+        self.write(entry, MASK, u32::from(masked));
+    }
+
+    fn write(&self, entry: usize, register: usize, value: u32) {
+        self.entries.write(entry * ENTRY_SIZE as usize + register, value);
     }
 }

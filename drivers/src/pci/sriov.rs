@@ -1,6 +1,6 @@
 //! Virtual functions: making them, waking them and resetting them.
 
-use super::{Address, Bar, EXPRESS, Endpoint, Function, Regions, regions};
+use super::{Address, Bar, EXPRESS, Endpoint, Function, Regions, STATUS, regions};
 use crate::hal::{Clock, Mmio};
 use crate::platform::{Error, PAGE, Platform};
 use alloc::vec::Vec;
@@ -19,6 +19,8 @@ const VF_BARS: usize = 0x24;
 const VF_ENABLE: u16 = 1 << 0;
 const VF_MEMORY_SPACE: u16 = 1 << 3;
 const ARI_HIERARCHY: u16 = 1 << 4;
+
+const RECEIVED_MASTER_ABORT: u16 = 1 << 13;
 
 const ARI: u16 = 0x0e;
 
@@ -101,6 +103,22 @@ pub struct VirtualFunction<R> {
 }
 
 impl<R: Mmio> VirtualFunction<R> {
+    /// One that a hypervisor shows as an ordinary function.
+    pub fn ready_made(endpoint: Endpoint<R>) -> Self {
+        endpoint.function.disable();
+        Self {
+            regions: endpoint.regions(),
+            function: endpoint.function,
+            settled_at: Duration::ZERO,
+        }
+    }
+
+    /// Whether a read of its own has been refused since it was last reset.
+    pub fn has_aborted(&self) -> bool {
+        let status: u16 = self.function.config.read(STATUS);
+        status != u16::MAX && status & RECEIVED_MASTER_ABORT != 0
+    }
+
     /// From when [`enable`](Self::enable) need not wait.
     pub fn settled_at(&self) -> Duration {
         self.settled_at

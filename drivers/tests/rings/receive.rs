@@ -1,7 +1,7 @@
 use crate::{Access, Memory, Ticking};
 use arrakis_drivers::hal::Mmio;
 use arrakis_drivers::intel::receive::{BUFFER_SIZE, ReceiveRing, Received};
-use arrakis_drivers::intel::vf::{Interrupt, Model, Unresponsive};
+use arrakis_drivers::intel::vf::{Fault, Interrupt, Model};
 use fastrand::Rng;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -17,10 +17,10 @@ struct Card {
     head: usize,
 }
 
-fn connect() -> (ReceiveRing<Memory, Memory, u64>, Card) {
+fn connect() -> (ReceiveRing<Memory, Memory, u64, ENTRIES>, Card) {
     let (registers, descriptors) = (Memory::new(0x4000), Memory::new(ENTRIES * 16));
     let clock = Ticking::default();
-    let ring = ReceiveRing::new(MODEL, registers.clone(), descriptors.clone(), ENTRIES, &clock);
+    let ring = ReceiveRing::new(MODEL, registers.clone(), 0, descriptors.clone(), &clock);
     (ring.unwrap(), Card { registers, descriptors, head: 0 })
 }
 
@@ -63,8 +63,9 @@ fn a_function_that_has_gone_is_not_waited_for() {
         }
         fn write<T: IntoBytes + Immutable>(&self, _: usize, _: T) {}
     }
-    let ring = ReceiveRing::<_, _, ()>::new(MODEL, Gone, Memory::new(128), 8, &Ticking::default());
-    assert_eq!(ring.err(), Some(Unresponsive));
+    let ring =
+        ReceiveRing::<_, _, (), 8>::new(MODEL, Gone, 0, Memory::new(128), &Ticking::default());
+    assert_eq!(ring.err(), Some(Fault::Vanished));
 }
 
 #[test]
@@ -119,13 +120,12 @@ fn wild_write_backs_lose_no_buffer_and_claim_no_more_than_it_holds() {
 #[test]
 fn arming_touches_the_card_only_when_it_changes_something() {
     let registers = Memory::new(0x4000);
-    let mut interrupt = Interrupt::new(MODEL, registers.clone());
+    let mut interrupt = Interrupt::new(MODEL, registers.clone(), 0);
     assert_eq!(registers.read::<u32>(0x1700), 0x80);
     registers.accesses();
     interrupt.disarm();
     interrupt.arm();
     interrupt.arm();
     interrupt.disarm();
-    use Access::{Read, Write};
-    assert_eq!(registers.accesses(), [Write(0x1580), Write(0x1524), Read(0x1524), Write(0x1528)]);
+    assert_eq!(registers.accesses(), [0x1580, 0x1524, 0x1528].map(Access::Write));
 }

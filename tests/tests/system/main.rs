@@ -8,6 +8,7 @@ mod corners;
 mod devices;
 mod entry;
 mod file_oracle;
+mod intel_82599;
 mod kernel;
 mod link;
 mod linking;

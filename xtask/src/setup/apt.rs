@@ -15,13 +15,28 @@ const NO_HOOKS: &str = "\
 #clear AptCli::Hooks;
 ";
 
+/// Where a package is taken from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suite {
+    Bookworm,
+    BookwormBackports,
+    /// Its programs need Debian 13's C library.
+    TrixieBackports,
+}
+
+impl Suite {
+    pub fn is_debian_13(self) -> bool {
+        self == Self::TrixieBackports
+    }
+}
+
 pub struct Apt {
     home: PathBuf,
 }
 
 impl Apt {
-    /// Fetches the package lists into `home`.
-    pub fn update(home: PathBuf) -> Result<Self> {
+    /// Fetches the package lists of Debian 12, or of Debian 13, into `home`.
+    pub fn update(home: PathBuf, debian_13: bool) -> Result<Self> {
         for folder in ["lists/partial", "cache/archives/partial", "empty"] {
             fs::create_dir_all(home.join(folder))?;
         }
@@ -30,20 +45,23 @@ impl Apt {
         fs::write(home.join("apt.conf"), NO_HOOKS)?;
         let mut targets = Command::new("apt-get");
         targets.args(["indextargets", "--no-release-info", "--format=$(RELEASE) $(REPO_URI)"]);
-        fs::write(home.join("sources.list"), sources(&targets.read()?)?)?;
+        fs::write(home.join("sources.list"), sources(&targets.read()?, debian_13)?)?;
         let apt = Self { home };
         apt.get().args(["update", "--error-on=any"]).relay(Stream::Output, is_progress)?;
         Ok(apt)
     }
 
     /// Returns the archives of `packages` and all that they depend on, valid until the next call.
-    pub fn download(&self, backports: bool, packages: &[&str]) -> Result<Vec<PathBuf>> {
+    pub fn download(&self, suite: Suite, packages: &[&str]) -> Result<Vec<PathBuf>> {
         self.get().arg("clean").run()?;
         let mut get = self.get();
         get.args(["install", "--yes", "--download-only", "--no-install-recommends"]);
-        get.args(backports.then_some("--target-release=bookworm-backports"))
-            .args(packages)
-            .relay(Stream::Output, is_progress)?;
+        let release = match suite {
+            Suite::Bookworm => None,
+            Suite::BookwormBackports => Some("--target-release=bookworm-backports"),
+            Suite::TrixieBackports => Some("--target-release=trixie-backports"),
+        };
+        get.args(release).args(packages).relay(Stream::Output, is_progress)?;
         let mut archives = Vec::new();
         for entry in fs::read_dir(self.home.join("cache/archives"))? {
             archives.push(entry?.path());
@@ -85,7 +103,7 @@ pub fn unpack(archive: &Path, root: &Path) -> Result<()> {
 }
 
 /// Turns the machine's lines of `RELEASE URI` into a list of Debian's own suites.
-fn sources(targets: &str) -> Result<String> {
+fn sources(targets: &str, debian_13: bool) -> Result<String> {
     let mirror =
         |suite| targets.lines().find_map(|line| line.strip_prefix(suite)?.strip_prefix(' '));
     // Other publishers call their suites `bookworm` too, but seldom have the ones beside it.
@@ -94,6 +112,9 @@ fn sources(targets: &str) -> Result<String> {
     let backports = mirror("bookworm-backports").unwrap_or(main);
     let mut suites = vec![(main, "bookworm"), (backports, "bookworm-backports")];
     suites.extend(mirror("bookworm-security").map(|uri| (uri, "bookworm-security")));
+    if debian_13 {
+        suites = vec![(main, "trixie"), (backports, "trixie-backports")];
+    }
     let options =
         "arch=amd64 target=Packages signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
     Ok(suites.iter().map(|(uri, suite)| format!("deb [{options}] {uri} {suite} main\n")).collect())
@@ -105,13 +126,16 @@ mod tests {
 
     #[test]
     fn backports_come_from_debians_mirror_and_not_another_publishers() {
-        let list = sources("bookworm http://other/\nbookworm-updates http://near/\n").unwrap();
+        let list =
+            sources("bookworm http://other/\nbookworm-updates http://near/\n", false).unwrap();
         assert!(list.contains("http://near/ bookworm-backports main"));
         assert!(!list.contains("other") && !list.contains("security"));
     }
 
     #[test]
     fn a_machine_with_no_mirror_is_told() {
-        assert!(sources("trixie http://near/\n").unwrap_err().to_string().contains("no mirror"));
+        assert!(
+            sources("trixie http://near/\n", false).unwrap_err().to_string().contains("no mirror")
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! Sets of Debian packages, each unpacked into a tree of its own that appears whole or not at all.
 
-use super::apt::{self, Apt};
+use super::apt::{self, Apt, Suite};
 use crate::paths;
 use anyhow::{Context, Result};
 use std::fs::{self, File, Permissions};
@@ -11,7 +11,7 @@ use xxhash_rust::xxh64::xxh64;
 #[derive(Debug)]
 pub struct Bundle {
     name: &'static str,
-    backports: bool,
+    suite: Suite,
     packages: &'static [&'static str],
     /// How the names start of the dependencies to unpack besides libraries. The others, such as
     /// `adduser`, only serve installation.
@@ -22,7 +22,7 @@ pub struct Bundle {
 
 pub const QEMU: Bundle = Bundle {
     name: "qemu",
-    backports: true,
+    suite: Suite::BookwormBackports,
     packages: &["qemu-system-x86"],
     data: &["qemu-system-", "seabios", "ipxe-qemu"],
     commands: &[(
@@ -31,10 +31,13 @@ pub const QEMU: Bundle = Bundle {
     )],
 };
 
+/// One that can reach the model of the 82599.
+pub const QEMU_82599: Bundle = Bundle { name: "qemu-82599", suite: Suite::TrixieBackports, ..QEMU };
+
 /// What the examples and the tests run, unmodified.
 pub const PROGRAMS: Bundle = Bundle {
     name: "programs",
-    backports: false,
+    suite: Suite::Bookworm,
     packages: &[
         "fio",
         "haproxy",
@@ -69,7 +72,7 @@ pub const PROGRAMS: Bundle = Bundle {
 
 pub const PKG_CONFIG: Bundle = Bundle {
     name: "pkg-config",
-    backports: false,
+    suite: Suite::Bookworm,
     packages: &["pkgconf-bin"],
     data: &[],
     commands: &[("usr/bin/pkgconf", "")],
@@ -78,7 +81,7 @@ pub const PKG_CONFIG: Bundle = Bundle {
 /// Builds the example that is written in Go.
 pub const GO: Bundle = Bundle {
     name: "go",
-    backports: false,
+    suite: Suite::Bookworm,
     packages: &["golang-1.19-go"],
     data: &["golang-"],
     commands: &[("usr/lib/go-1.19/bin/go", "")],
@@ -87,7 +90,7 @@ pub const GO: Bundle = Bundle {
 /// The kernel of the guest that the benchmarks compare us with.
 pub const LINUX: Bundle = Bundle {
     name: "linux",
-    backports: true,
+    suite: Suite::BookwormBackports,
     packages: &["linux-image-amd64"],
     data: &["linux-image-"],
     commands: &[],
@@ -96,7 +99,7 @@ pub const LINUX: Bundle = Bundle {
 /// What builds that guest and brings its devices up.
 pub const UTILITIES: Bundle = Bundle {
     name: "utilities",
-    backports: false,
+    suite: Suite::Bookworm,
     packages: &["busybox-static", "e2fsprogs", "ethtool", "iproute2", "nvme-cli"],
     data: &[],
     commands: &[("bin/busybox", ""), ("bin/ip", ""), ("sbin/mke2fs", "")],
@@ -105,7 +108,7 @@ pub const UTILITIES: Bundle = Bundle {
 impl Bundle {
     /// The tree's name changes with the bundle, so a stale one is never used.
     pub fn root(&self) -> PathBuf {
-        let recipe = xxh64(format!("{self:?}{}", script("", "")).as_bytes(), 0);
+        let recipe = xxh64(format!("{self:?}{}", self.script("", "")).as_bytes(), 0);
         paths::tools().join(format!("{}-{:08x}", self.name, recipe as u32))
     }
 
@@ -116,14 +119,14 @@ impl Bundle {
 
     fn wants(&self, package: &str) -> bool {
         let mut starts = self.data.iter().chain(&["lib", "zlib"]);
-        // The C library must match the machine's dynamic linker, and every machine has one.
-        package != "libc6"
+        // The C library must match the dynamic linker, and the machine's serves Debian 12's programs.
+        (package != "libc6" || self.suite.is_debian_13())
             && (self.packages.contains(&package) || starts.any(|start| package.starts_with(start)))
     }
 
     fn fetch(&self, apt: &Apt, tree: &Path) -> Result<()> {
         eprintln!("xtask: fetching {}", self.packages.join(", "));
-        let archives = apt.download(self.backports, self.packages)?;
+        let archives = apt.download(self.suite, self.packages)?;
         eprintln!("xtask: unpacking into {}", self.root().display());
         fs::create_dir_all(tree.join("commands"))?;
         for archive in archives {
@@ -135,22 +138,23 @@ impl Bundle {
         for (program, arguments) in self.commands {
             let name = Path::new(program).file_name().expect("it names a file");
             let path = tree.join("commands").join(name);
-            fs::write(&path, script(program, arguments))?;
+            fs::write(&path, self.script(program, arguments))?;
             fs::set_permissions(&path, Permissions::from_mode(0o755))?;
         }
         Ok(fs::rename(tree, self.root())?)
     }
-}
 
-fn script(program: &str, arguments: &str) -> String {
-    format!(
-        r#"#!/bin/sh
+    fn script(&self, program: &str, arguments: &str) -> String {
+        let linker = if self.suite.is_debian_13() { r#""$lib/ld-linux-x86-64.so.2" "# } else { "" };
+        format!(
+            r#"#!/bin/sh
 root=${{0%/*}}/..
 lib=$root/usr/lib/x86_64-linux-gnu
 export LD_LIBRARY_PATH="$lib:$root/lib/x86_64-linux-gnu" QEMU_MODULE_DIR="$lib/qemu"
-exec "$root/{program}" {arguments} "$@"
+exec {linker}"$root/{program}" {arguments} "$@"
 "#
-    )
+        )
+    }
 }
 
 /// Fetches those of `bundles` that are missing.
@@ -171,10 +175,18 @@ pub fn ensure(bundles: &[&Bundle]) -> Result<()> {
         fs::remove_dir_all(&scratch)?;
     }
     eprintln!("xtask: reading Debian's package lists; nothing is installed on the system");
-    let apt = Apt::update(scratch.join("apt")).context("cannot read Debian's package lists")?;
-    for bundle in missing() {
-        let fetched = bundle.fetch(&apt, &scratch.join(bundle.name));
-        fetched.with_context(|| format!("cannot fetch {}", bundle.packages.join(", ")))?;
+    for (debian_13, home) in [(false, "apt-12"), (true, "apt-13")] {
+        let wanted: Vec<_> =
+            missing().filter(|bundle| bundle.suite.is_debian_13() == debian_13).collect();
+        if wanted.is_empty() {
+            continue;
+        }
+        let apt = Apt::update(scratch.join(home), debian_13)
+            .context("cannot read Debian's package lists")?;
+        for bundle in wanted {
+            let fetched = bundle.fetch(&apt, &scratch.join(bundle.name));
+            fetched.with_context(|| format!("cannot fetch {}", bundle.packages.join(", ")))?;
+        }
     }
     Ok(fs::remove_dir_all(scratch)?)
 }

@@ -15,6 +15,7 @@ const QEMU_COMMAND: &str = "qemu-system-x86_64";
 
 pub struct Tools {
     pub qemu: PathBuf,
+    qemu_82599: Option<PathBuf>,
     /// Where guest programs and their libraries are looked for before the host.
     pub sysroot: Option<PathBuf>,
     path: OsString,
@@ -46,7 +47,24 @@ impl Tools {
             );
         }
         let qemu = qemu.unwrap_or_else(|| QEMU_COMMAND.into());
-        Ok(Self { qemu, sysroot, path: env::join_paths(path)? })
+        Ok(Self { qemu, qemu_82599: None, sysroot, path: env::join_paths(path)? })
+    }
+
+    /// Adds a QEMU that can run `--nic 82599`, unless the user has named one.
+    pub fn with_82599(mut self) -> Result<Self> {
+        if is_debian_12() && env::var_os("ARRAKIS_QEMU_82599").is_none() {
+            bundle::ensure(&[&bundle::QEMU_82599])?;
+            self.qemu_82599 = Some(bundle::QEMU_82599.commands().join(QEMU_COMMAND));
+        }
+        Ok(self)
+    }
+
+    /// The same, if `arguments` or the environment choose that card.
+    pub fn for_arguments(self, arguments: &[OsString]) -> Result<Self> {
+        let is_chosen = arguments.windows(2).any(|pair| pair == ["--nic", "82599"])
+            || arguments.iter().any(|argument| argument == "--nic=82599")
+            || env::var_os("ARRAKIS_NIC").is_some_and(|nic| nic == "82599");
+        if is_chosen { self.with_82599() } else { Ok(self) }
     }
 
     /// Adds what the tests of the C library need.
@@ -64,6 +82,7 @@ impl Tools {
     /// Tells `command` where the tools are.
     pub fn equip(&self, mut command: Command) -> Command {
         command.env("PATH", &self.path).env("ARRAKIS_QEMU", &self.qemu);
+        command.envs(self.qemu_82599.iter().map(|qemu| ("ARRAKIS_QEMU_82599", qemu)));
         command.envs(self.sysroot.iter().map(|sysroot| ("ARRAKIS_SYSROOT", sysroot)));
         command
     }

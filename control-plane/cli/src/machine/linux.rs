@@ -52,6 +52,7 @@ impl Linux {
         let emulators = [
             ("--accel", options.accel.is_some()),
             ("--gdb", options.gdb),
+            ("--nic", options.nic != Default::default()),
             ("--no-iommu", testing.no_iommu),
             ("--qemu-arg", !testing.qemu_arg.is_empty()),
             ("--record-writes", testing.record_writes.is_some()),

@@ -3,6 +3,7 @@
 mod console;
 pub mod linux;
 mod log;
+mod model;
 mod monitor;
 mod network;
 mod output;

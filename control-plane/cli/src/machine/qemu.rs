@@ -2,10 +2,10 @@
 //!
 //! Users' files reach QEMU as open descriptors, so no character in a path can be taken for syntax.
 
-use super::process;
+use super::{model, process};
 use crate::boot::Image;
 use crate::hardware;
-use crate::options::Run;
+use crate::options::{Nic, Run};
 use crate::plan::{Accelerator, Plan};
 use crate::size::MIB;
 use crate::state::State;
@@ -18,9 +18,10 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-const LEAST_VERSION: u32 = 10;
 const ADVICE: &str = "install QEMU 10 or later (the package qemu-system-x86, which Debian 12 has in \
                       bookworm-backports), or name one in ARRAKIS_QEMU";
+const ADVICE_82599: &str = "--nic 82599 needs QEMU 10.1 or later: name one in ARRAKIS_QEMU_82599, or let \
+                            `cargo xtask run` fetch it";
 
 pub struct Qemu {
     command: Command,
@@ -33,21 +34,26 @@ pub fn path_of(file: &impl AsRawFd) -> String {
 }
 
 impl Qemu {
-    pub fn find() -> Result<Self> {
-        let named = std::env::var_os("ARRAKIS_QEMU").filter(|name| !name.is_empty());
+    pub fn find(nic: Nic) -> Result<Self> {
+        let variable = |name| std::env::var_os(name).filter(|name| !name.is_empty());
+        let (own, least, advice) = match nic {
+            Nic::Intel82576 => (None, [10, 0], ADVICE),
+            Nic::Intel82599 => (variable("ARRAKIS_QEMU_82599"), [10, 1], ADVICE_82599),
+        };
+        let named = own.or(variable("ARRAKIS_QEMU"));
         let program: OsString = named.unwrap_or("qemu-system-x86_64".into());
         let name = program.display();
         let output = match Command::new(&program).arg("--version").output() {
             Ok(output) => output.stdout,
-            Err(error) => bail!("cannot run {name}: {error}; {ADVICE}"),
+            Err(error) => bail!("cannot run {name}: {error}; {advice}"),
         };
         let output = String::from_utf8_lossy(&output);
         let version = output.split_whitespace().skip_while(|&word| word != "version").nth(1);
-        let major = version.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
-        let (Some(version), Some(major)) = (version, major) else {
-            bail!("{name} does not answer as QEMU does; {ADVICE}");
+        let number = |nth| version?.split('.').nth(nth)?.parse::<u32>().ok();
+        let (Some(version), Some(major), Some(minor)) = (version, number(0), number(1)) else {
+            bail!("{name} does not answer as QEMU does; {advice}");
         };
-        ensure!(major >= LEAST_VERSION, "{name} is QEMU {version}, which is too old; {ADVICE}");
+        ensure!([major, minor] >= least, "{name} is QEMU {version}, which is too old; {advice}");
         Ok(Self { command: Command::new(program), inherited: Vec::new() })
     }
 
@@ -94,9 +100,15 @@ impl Qemu {
             .option("-initrd", initrd)
             .option("-chardev", "stdio,id=console,signal=off")
             .option("-serial", "chardev:console");
-        let iommu = (!options.testing.no_iommu).then_some(hardware::IOMMU);
-        for device in iommu.into_iter().chain(hardware::DEVICES) {
+        let iommu =
+            if plan.nic == Nic::Intel82599 { hardware::CACHING_IOMMU } else { hardware::IOMMU };
+        for device in
+            (!options.testing.no_iommu).then_some(iommu).into_iter().chain(hardware::DEVICES)
+        {
             self.option("-device", device);
+        }
+        if plan.nic == Nic::Intel82599 {
+            self.command.args(hardware::shared_memory(image.machine_memory / MIB));
         }
         if options.gdb {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -108,6 +120,20 @@ impl Qemu {
                 format!("socket,id=gdb,fd={listener},server=on,wait=off,nodelay=on"),
             );
             self.option("-gdb", "chardev:gdb").command.arg("-S");
+        }
+        Ok(())
+    }
+
+    /// The backend named `wire` must have been added.
+    pub fn add_nic(&mut self, plan: &Plan, options: &Run) -> Result<()> {
+        match plan.nic {
+            Nic::Intel82576 => _ = self.option("-device", hardware::IGB),
+            Nic::Intel82599 => {
+                // Each function takes a thread. One more than the addresses leaves one for the mediator.
+                let addresses: usize =
+                    plan.applications.iter().map(|app| app.grant.addresses.len()).sum();
+                model::add(self, hardware::nic_functions(plan.nic).min(addresses + 1), options)?;
+            }
         }
         Ok(())
     }

@@ -44,6 +44,7 @@ pub struct Plan {
     pub host: Host,
     pub cpus: u32,
     pub accelerator: Option<Accelerator>,
+    pub nic: crate::options::Nic,
     pub state: Option<PathBuf>,
     pub tap: Option<String>,
     memory: Option<Size>,
@@ -101,6 +102,7 @@ impl Plan {
                     check::MOST_CPUS.min(crate::machine::linux::usable_cpus().len() as u32)
                 }
             }),
+            nic: options.nic,
             accelerator: options.accel.or(machine.accel),
             state: options.state.clone().or(machine.state.map(|state| base.join(state))),
             tap: options.tap.clone().or(machine.tap.filter(|_| options.publish.is_empty())),

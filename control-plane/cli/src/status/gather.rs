@@ -123,6 +123,8 @@ fn application(
         address: vnic.address,
         mac: mac(vnic.mac),
         mediated: vnic.mediated,
+        steering: enforcer(vnic.steering),
+        anti_spoofing: enforcer(vnic.anti_spoofing),
         refused: vnic.refused,
         rate: limit(vnic.rate),
         filters: vnic.filters.into_iter().map(filter).collect(),

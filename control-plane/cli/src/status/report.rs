@@ -90,6 +90,8 @@ pub struct Vnic {
     pub address: IpAddr,
     pub mac: String,
     pub mediated: bool,
+    pub steering: String,
+    pub anti_spoofing: String,
     pub refused: u64,
     pub rate: Option<Limit>,
     pub filters: Vec<Filter>,

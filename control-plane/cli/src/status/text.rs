@@ -114,6 +114,13 @@ impl Application {
                 vnic.mac,
                 kind(vnic.mediated, vnic.refused)
             )?;
+            row!(
+                out,
+                "  checks",
+                "steering [{}], anti-spoofing [{}]",
+                vnic.steering,
+                vnic.anti_spoofing
+            )?;
             vnic.rate.iter().try_for_each(|limit| row!(out, "  rate", "{limit}"))?;
             vnic.filters.iter().try_for_each(|filter| row!(out, "  filter", "{filter}"))?;
         }

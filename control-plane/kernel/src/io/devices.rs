@@ -9,7 +9,6 @@ use crate::acpi::Acpi;
 use alloc::{collections::BTreeSet, vec::Vec};
 use arrakis_abi::grant::Grant;
 use arrakis_drivers::hal::Window;
-use arrakis_drivers::intel::igb;
 use arrakis_drivers::nvme::primary;
 use arrakis_drivers::pci::{Bus, Endpoint, Function};
 use arrakis_drivers::{platform, vtd};
@@ -42,13 +41,17 @@ impl Devices {
         };
         let mut buses: Vec<_> = acpi.ecam.iter().map(scan).collect();
 
-        // The NIC is first, since its link takes longer than all the rest.
-        let nic =
-            (addresses > 0).then(|| claim(&mut buses, "Intel 82576 NIC", |f| f.id() == igb::ID));
-        let network = nic.as_ref().map(|(nic, _)| started(network::NAME, Network::new(nic)));
+        let nic = (addresses > 0)
+            .then(|| claim(&mut buses, "Intel 82576 or 82599 NIC", network::is_known));
         let drive =
             (vsas > 0).then(|| claim(&mut buses, "NVMe drive", |f| f.class() == primary::CLASS));
         let mut iommu = start_iommu(dmar, nic.iter().chain(&drive), grants.len());
+        // The NIC is first, since its link takes longer than all the rest.
+        let network = nic.map(|(nic, segment)| {
+            let (bus, _) =
+                buses.iter_mut().find(|bus| bus.1 == segment).expect("it was found there");
+            started(network::NAME, Network::new(&nic, bus, &mut iommu))
+        });
         let storage =
             drive.map(|(drive, _)| started(storage::NAME, Storage::new(&drive, &mut iommu)));
 

@@ -36,7 +36,7 @@ impl Drive {
             return Err(Error::Lacks("some of its registers"));
         }
         // The kernel polls, so the interrupt stays masked.
-        MsiX::enable(&Machine::KERNEL, &endpoint.function, &regions)?;
+        MsiX::enable(&Machine::KERNEL, &endpoint.function, &regions, 1)?;
         let (admin, io, buffer) =
             (kernel_rings(iommu)?, kernel_rings(iommu)?, iommu.kernel_page()?);
         iommu.attach(endpoint.function.address(), Reach::Kernel);

@@ -5,12 +5,12 @@ use super::machine::Machine;
 use super::report;
 use crate::arch::vector::Vector;
 use crate::memory::MemoryObject;
-use alloc::{rc::Rc, vec, vec::Vec};
+use alloc::{rc::Rc, vec::Vec};
 use arrakis_abi::Error;
 use arrakis_drivers::hal::{Clock, Window};
-use arrakis_drivers::pci::{Address, MsiX, VirtualFunction};
+use arrakis_drivers::pci::{Address, Message, MsiX, VirtualFunction};
 use arrakis_drivers::platform::{self, Platform};
-use arrakis_policy::plane::{Function, Setback};
+use arrakis_policy::plane::{Function, Line, Setback};
 use core::{cell::Cell, ops::Range};
 
 /// A function that is lent, by its index.
@@ -30,16 +30,37 @@ struct Slot {
 pub struct Lease {
     pub app: u16,
     pub device: Address,
-    pub vector: Vector,
     msix: MsiX<Window>,
+    /// By queue.
+    interrupts: Vec<Interrupt>,
+    /// It was reset under its holder, and must be woken again.
+    is_resetting: bool,
+}
+
+struct Interrupt {
+    vector: Vector,
+    message: Message,
     is_armed: Cell<bool>,
 }
 
 impl Lease {
-    /// Unmasks or masks its interrupt.
-    pub fn set_armed(&self, armed: bool) {
-        if self.is_armed.replace(armed) != armed {
-            self.msix.set_masked(!armed);
+    pub fn lines(&self) -> impl Iterator<Item = Line> {
+        self.interrupts.iter().map(|interrupt| interrupt.vector.number().into())
+    }
+
+    /// Unmasks or masks one of its interrupts.
+    pub fn set_armed(&self, line: Line, armed: bool) {
+        if let Some(entry) = self.lines().position(|own| own == line)
+            && self.interrupts[entry].is_armed.replace(armed) != armed
+        {
+            self.msix.set_masked(entry, !armed);
+        }
+    }
+
+    fn fill_table(&self) {
+        for (entry, Interrupt { message, is_armed, .. }) in self.interrupts.iter().enumerate() {
+            self.msix.set_message(entry, *message);
+            self.msix.set_masked(entry, !is_armed.get());
         }
     }
 }
@@ -63,27 +84,34 @@ impl Functions {
         self.slots.iter().filter_map(|slot| slot.lease.as_ref())
     }
 
-    /// Wakes a free function, with its interrupt routed and masked. It can reach no memory yet.
-    pub fn lend(&mut self, iommu: &mut Iommu, app: u16) -> Result<Lent, Setback> {
+    /// Wakes a free function, with an interrupt for each queue routed and masked. It can reach no memory yet.
+    pub fn lend(&mut self, iommu: &mut Iommu, app: u16, queues: u16) -> Result<Lent, Setback> {
         let free = self.slots.iter().enumerate().filter(|(_, slot)| slot.lease.is_none());
         let (index, slot) =
             free.min_by_key(|(_, slot)| slot.vf.settled_at()).ok_or(Error::Exhausted)?;
         if Machine::KERNEL.now() < slot.vf.settled_at() {
             return Err(Setback::Later);
         }
-        let vector = Vector::allocate().ok_or(Error::Exhausted)?;
+        let vectors: Option<Vec<_>> = (0..queues).map(|_| Vector::allocate()).collect();
+        let vectors = vectors.ok_or(Error::Exhausted)?;
         let exposed = self.exposed(index);
         let Slot { vf, lease } = &mut self.slots[index];
         vf.enable(&Machine::KERNEL);
         let apart = platform::Error::Lacks("an MSI-X table apart from its queues' registers");
-        let msix = MsiX::enable(&Machine::KERNEL, &vf.function, &vf.regions)
+        let msix = MsiX::enable(&Machine::KERNEL, &vf.function, &vf.regions, queues)
             .and_then(|msix| if msix.overlaps(&exposed) { Err(apart) } else { Ok(msix) })
             .inspect_err(|_| vf.reset(&Machine::KERNEL))
             .map_err(report("a virtual function"))?;
         let device = vf.function.address();
-        msix.set_message(iommu.route(device, &vector));
-        let lines = vec![vector.number().into()];
-        *lease = Some(Lease { app, device, vector, msix, is_armed: false.into() });
+        let route = |vector| Interrupt {
+            message: iommu.route(device, &vector),
+            vector,
+            is_armed: false.into(),
+        };
+        let interrupts = vectors.into_iter().map(route).collect();
+        let lease = lease.insert(Lease { app, device, msix, interrupts, is_resetting: false });
+        lease.fill_table();
+        let lines = lease.lines().collect();
         Ok(Function { id: index, registers: Rc::new(MemoryObject::registers(exposed)), lines })
     }
 
@@ -93,7 +121,32 @@ impl Functions {
         let lease = lease.take().expect("lent");
         vf.reset(&Machine::KERNEL);
         iommu.attach(lease.device, Reach::Nothing);
-        iommu.unroute(lease.vector);
+        lease.interrupts.into_iter().for_each(|interrupt| iommu.unroute(interrupt.vector));
+    }
+
+    /// Resets a lent function if a read of its own has been refused, and returns whether it did.
+    pub fn reset_if_aborted(&mut self, index: usize) -> bool {
+        let Slot { vf, lease: Some(lease) } = &mut self.slots[index] else { return false };
+        let has_aborted = !lease.is_resetting && vf.has_aborted();
+        if has_aborted {
+            vf.reset(&Machine::KERNEL);
+            lease.is_resetting = true;
+        }
+        has_aborted
+    }
+
+    /// Wakes such a function again once it has settled, and returns whether it did.
+    pub fn revive(&mut self, index: usize) -> bool {
+        let Slot { vf, lease: Some(lease) } = &mut self.slots[index] else { return false };
+        if !lease.is_resetting || Machine::KERNEL.now() < vf.settled_at() {
+            return false;
+        }
+        vf.enable(&Machine::KERNEL);
+        let queues = lease.interrupts.len() as u16;
+        lease.is_resetting =
+            MsiX::enable(&Machine::KERNEL, &vf.function, &vf.regions, queues).is_err();
+        lease.fill_table();
+        !lease.is_resetting
     }
 
     pub fn lease(&self, index: usize) -> &Lease {

@@ -17,8 +17,8 @@ use alloc::{string::String, vec::Vec};
 use arrakis_abi::grant::Grant;
 use arrakis_abi::status::Resources;
 use arrakis_abi::{Error, mediator};
-use arrakis_drivers::platform;
 use arrakis_drivers::vtd::Fault;
+use arrakis_drivers::{pci::Address, platform};
 use arrakis_policy::{placement::Placement, plane::Line};
 use devices::Devices;
 use functions::Lease;
@@ -73,16 +73,17 @@ impl Io {
 
     /// Lets a queue raise its interrupt once.
     pub fn arm(&self, line: Line) {
-        self.lease_of(line).into_iter().for_each(|lease| lease.set_armed(true));
+        self.lease_of(line).into_iter().for_each(|lease| lease.set_armed(line, true));
     }
 
     /// If an interrupt is a queue's, masks it and returns whose it is.
     pub fn interrupt(&self, line: Line) -> Option<u16> {
-        self.lease_of(line).inspect(|lease| lease.set_armed(false)).map(|lease| lease.app)
+        self.devices.network.iter().for_each(|network| network.note_interrupt(line));
+        self.lease_of(line).inspect(|lease| lease.set_armed(line, false)).map(|lease| lease.app)
     }
 
     fn lease_of(&self, line: Line) -> Option<&Lease> {
-        self.devices.leases().find(|lease| Line::from(lease.vector.number()) == line)
+        self.devices.leases().find(|lease| lease.lines().any(|own| own == line))
     }
 
     pub fn resources(&self, resources: &mut Resources) {
@@ -117,10 +118,17 @@ impl Io {
         if let Some(iommu) = &mut self.devices.iommu {
             iommu.take_faults(|fault| faults.push(fault));
         }
-        faults.into_iter().for_each(|fault| self.report_fault(fault));
+        for Fault { source, access, reason } in faults {
+            self.report_fault(
+                source,
+                format_args!(
+                    "the IOMMU blocked {access} from device {source} (reason {reason:#x})"
+                ),
+            );
+        }
     }
 
-    fn report_fault(&mut self, Fault { source, access, reason }: Fault) {
+    fn report_fault(&mut self, source: Address, what: core::fmt::Arguments) {
         let (holder, count) = match self.devices.leases().find(|lease| lease.device == source) {
             Some(lease) => {
                 let Tenant { name, faults, .. } = &mut self.tenants[usize::from(lease.app)];
@@ -133,9 +141,7 @@ impl Io {
             return;
         }
         let last = if *count == FAULTS_SHOWN { "; later ones are only counted" } else { "" };
-        crate::warn!(
-            "{holder}: the IOMMU blocked {access} from device {source} (reason {reason:#x}){last}"
-        );
+        crate::warn!("{holder}: {what}{last}");
     }
 }
 

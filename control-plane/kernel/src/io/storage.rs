@@ -112,7 +112,7 @@ impl plane::Storage for Kernel {
 
     fn create_vsic(&mut self, app: App) -> Result<Lent, Setback> {
         let (storage, iommu) = self.storage();
-        storage.functions.lend(iommu, app)
+        storage.functions.lend(iommu, app, 1)
     }
 
     /// A VF's admin queue can take any namespace, and its doorbell shares a page with the I/O queue's.

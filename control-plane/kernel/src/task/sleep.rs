@@ -39,6 +39,7 @@ pub enum Timer {
     Supervisor,
     PowerOff,
     DmaFaults,
+    Nic,
 }
 
 /// What becomes of a sleeping call when a signal's handler is to run.
@@ -205,6 +206,7 @@ impl Kernel {
                 Timer::Thread(id) => self.wake(id),
                 Timer::Supervisor => self.supervise(),
                 Timer::PowerOff => self.power_off_when_drained(),
+                Timer::Nic => self.tend_nic(),
                 Timer::DmaFaults => self.io.collect_faults(),
                 Timer::Alarm(process) => self.sound_alarm(process, deadline, now),
             }

@@ -26,7 +26,10 @@ impl<H: Host> Plane<H> {
                     mac: vnic.mac,
                     mediated: vnic.function.id.seat().is_some(),
                     refused: self.refused(app, &vnic.function.id),
-                    rate: vnic.function.id.limit(vnic.rate, holdings.rates.network),
+                    steering: vnic.model.enforcers().0,
+                    anti_spoofing: vnic.model.enforcers().1,
+                    rate: (vnic.function.id.limit(vnic.rate, holdings.rates.network))
+                        .map(|(rate, _)| (rate, vnic.rate_enforcer)),
                     filters: (vnic.filters.iter())
                         .map(|assigned| FilterStatus {
                             filter: (*assigned.filter).clone(),

@@ -125,6 +125,11 @@ pub trait Network: Memories {
 
     fn unsteer(&mut self, vnic: &mut Self::Vnic, name: Handle);
 
+    /// Limits the bytes that a function sends each second, as far as the card can. Returns whether it can.
+    fn limit(&mut self, _vnic: &mut Self::Vnic, _bytes: Option<u64>) -> bool {
+        false
+    }
+
     /// Stops and scrubs a function, with whatever is still steered to it.
     fn destroy_vnic(&mut self, vnic: Self::Vnic);
 }

@@ -165,7 +165,7 @@ impl<H: Host> Plane<H> {
             Request::AddSource { doorbell, source } => {
                 tenant.add_source(host, doorbell, source).map(|()| Reply::Done)?
             }
-            Request::SetRate { vic, rate } => Reply::Enforcer(tenant.set_rate(vic, rate)?),
+            Request::SetRate { vic, rate } => Reply::Enforcer(tenant.set_rate(host, vic, rate)?),
             Request::OpenMeters => Reply::Handle(tenant.open_meters(host)?),
             Request::Mediator(ask) => self.ask(host, app, ask)?,
             Request::Listen(name) => Reply::Handle(self.listen(host, app, name)?),

@@ -21,6 +21,8 @@ pub struct Vnic<H: Host> {
     pub filters: Vec<Assignment<H>>,
     /// What its holder asked for.
     pub rate: Rate,
+    pub rate_enforcer: Enforcer,
+    pub model: NicModel,
 }
 
 pub struct Assignment<H: Host> {
@@ -67,7 +69,10 @@ impl<H: Host> Tenant<H> {
             (function.direct(), card, None)
         };
         let queues = function.lines.len() as u16;
-        let vnic = Vnic { address, function, mac, filters: Vec::new(), rate: Rate::default() };
+        let (rate, rate_enforcer, model) = (Rate::default(), function.id.enforcer(), card.model);
+        let mut vnic =
+            Vnic { address, function, mac, filters: Vec::new(), rate, rate_enforcer, model };
+        vnic.apply_rate(host, &self.grant);
         let handle = self.objects.insert(room, Object::Vnic(vnic));
         booking.into_iter().for_each(|booking| self.take_seat(booking, handle));
         Ok(VnicInfo { handle, model: card.model, mac, queues, registers_len: card.registers_len })

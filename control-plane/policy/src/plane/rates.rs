@@ -1,11 +1,13 @@
 //! Rates: the grant's, which the operator can change, and lower ones that a VIC's holder asks for.
 
 use super::memory::Memory;
+use super::network::Vnic;
 use super::objects::Object;
 use super::seats::Backing;
 use super::{App, Host, Plane, Tenant};
+use alloc::vec::Vec;
 use arrakis_abi::control::Enforcer;
-use arrakis_abi::grant::{Rate, Rates};
+use arrakis_abi::grant::{Grant, Rate, Rates};
 use arrakis_abi::meter::{self, Meter};
 use arrakis_abi::{Error, Handle, PAGE_SIZE};
 
@@ -20,7 +22,7 @@ fn check(rate: Rate, ceiling: Rate) -> Result<(), Error> {
 }
 
 impl<Id> Backing<Id> {
-    /// Who holds a VIC to its rate, or to a VSA's size. No card here does either.
+    /// Who holds a VIC to a VSA's size, or to its rate unless the card does.
     pub fn enforcer(&self) -> Enforcer {
         if self.seat().is_some() { Enforcer::Mediator } else { Enforcer::Library }
     }
@@ -36,6 +38,21 @@ impl<Id> Backing<Id> {
     }
 }
 
+impl<H: Host> Vnic<H> {
+    /// A card counts only bytes, and cannot share a grant's rate between functions.
+    pub(super) fn apply_rate(&mut self, host: &mut H, grant: &Grant) {
+        let granted = grant.rates.network;
+        let rate =
+            self.function.id.limit(self.rate, granted).map(|(rate, _)| rate).unwrap_or_default();
+        if let Backing::Direct(id) = &mut self.function.id {
+            let is_whole =
+                rate.operations.is_none() && (grant.addresses.len() == 1 || !granted.is_limited());
+            let is_held = host.limit(id, rate.bytes) && is_whole;
+            self.rate_enforcer = if is_held { Enforcer::Device } else { Enforcer::Library };
+        }
+    }
+}
+
 impl<H: Host> Plane<H> {
     /// Replaces a grant's rates, for the VICs that it has too.
     pub fn set_rates(&mut self, host: &mut H, app: App, rates: Rates) -> Result<(), Error> {
@@ -43,6 +60,12 @@ impl<H: Host> Plane<H> {
         let tenant = self.tenants.get_mut(usize::from(app)).ok_or(Error::Invalid)?;
         tenant.grant.rates = rates;
         tenant.set_meters();
+        let handles: Vec<_> = tenant.objects.iter().map(|(handle, _)| handle).collect();
+        for handle in handles {
+            if let Ok(Object::Vnic(vnic)) = tenant.objects.get_mut(handle) {
+                vnic.apply_rate(host, &tenant.grant);
+            }
+        }
         tenant.seats.list.iter_mut().for_each(|seat| seat.has_changed |= seat.taken.is_some());
         self.announce(host, app);
         Ok(())
@@ -50,13 +73,19 @@ impl<H: Host> Plane<H> {
 }
 
 impl<H: Host> Tenant<H> {
-    pub(super) fn set_rate(&mut self, vic: Handle, rate: Rate) -> Result<Enforcer, Error> {
+    pub(super) fn set_rate(
+        &mut self,
+        host: &mut H,
+        vic: Handle,
+        rate: Rate,
+    ) -> Result<Enforcer, Error> {
         match self.objects.get_mut(vic)? {
             Object::Vnic(vnic) => {
                 check(rate, self.grant.rates.network)?;
                 vnic.rate = rate;
+                vnic.apply_rate(host, &self.grant);
                 self.seats.touch(&vnic.function.id);
-                Ok(vnic.function.id.enforcer())
+                Ok(vnic.rate_enforcer)
             }
             Object::Vsic(vsic) => {
                 check(rate, self.grant.rates.storage)?;

@@ -1,17 +1,16 @@
 //! What a [`Nic`](super::Nic) needs of the thing behind it, and the list of those things.
 
-use super::intel::Intel;
+use super::intel::{Function, Intel, Now};
 use super::linked::Linked;
 use super::ring::{self, Peer, Ring};
 use crate::buffers::{Frame, Pool};
 use crate::host::OwnedHandle;
 use crate::link::Checksums;
-use crate::memory::Mapper;
+use crate::memory::{Mapper, Mapping};
 use crate::ring::Shared;
 use arrakis_abi::Error;
 use arrakis_abi::control::{NicModel, VnicInfo};
 use arrakis_abi::mediator::TRANSMIT_RING;
-use arrakis_drivers::hal::Clock;
 use arrakis_drivers::intel::vf::Model;
 
 pub(super) enum Arrival {
@@ -20,7 +19,8 @@ pub(super) enum Arrival {
     Malformed,
 }
 
-/// One receive and one transmit queue, whose buffers come from the pool. Nothing blocks or allocates.
+/// One receive and one transmit queue, whose buffers come from the pool. Nothing blocks or allocates,
+/// except to recover from a reset.
 pub(super) trait Card {
     fn has_frames(&self) -> bool;
 
@@ -78,12 +78,17 @@ impl Backend {
         vnic: OwnedHandle,
         info: &VnicInfo,
         mapper: &mut impl Mapper,
-        clock: &impl Clock,
+        now: fn() -> u64,
     ) -> Result<(Self, Pool), Error> {
         let len = info.registers_len as usize;
+        let mut intel = |model, vnic| {
+            let function =
+                Function::new(model, Mapping::new(vnic, len, mapper)?, info.mac, Now(now))?;
+            Intel::open(function, 0, mapper).map(|(card, pool)| (Self::Intel(card), pool))
+        };
         match info.model {
-            NicModel::Intel82576 => Intel::open(&Model::INTEL_82576, vnic, len, mapper, clock)
-                .map(|(card, pool)| (Self::Intel(card), pool)),
+            NicModel::Intel82576 => intel(&Model::INTEL_82576, vnic),
+            NicModel::Intel82599 => intel(&Model::INTEL_82599, vnic),
             NicModel::Mediated => {
                 let rings = Shared::map(vnic, len, mapper)?;
                 let receive = rings.part(TRANSMIT_RING, len - TRANSMIT_RING);

@@ -1,16 +1,20 @@
-//! An Intel virtual function's first queue pair.
+//! A queue pair of an Intel virtual function.
 
 use super::card::{Arrival, Card};
 use crate::buffers::{Frame, Pool};
-use crate::host::OwnedHandle;
+use crate::host;
 use crate::link::Checksums;
 use crate::memory::{Mapper, Mapping, Pinned, Region};
-use arrakis_abi::Error;
+use alloc::{format, sync::Arc};
+use arrakis_abi::console::Stream;
+use arrakis_abi::{Error, PAGE_SIZE};
 use arrakis_drivers::hal::{Clock, Window};
 use arrakis_drivers::intel::offload::Offload;
 use arrakis_drivers::intel::receive::{BUFFER_SIZE, ReceiveRing, Received};
 use arrakis_drivers::intel::transmit::{Part, TransmitRing};
-use arrakis_drivers::intel::vf::{DESCRIPTOR_SIZE, Interrupt, Model};
+use arrakis_drivers::intel::vf::{Fault, Interrupt, Model};
+use arrakis_drivers::intel::watch::{Epoch, Watch};
+use core::{cell::Cell, time::Duration};
 
 pub(super) const RECEIVE_ENTRIES: usize = 2048;
 pub(super) const TRANSMIT_ENTRIES: usize = 512;
@@ -20,80 +24,176 @@ pub(super) const BUFFERS: usize = RECEIVE_ENTRIES + TRANSMIT_ENTRIES + 512;
 const REFILL_BATCH: usize = 64;
 /// Buffers that refilling leaves, so that there is always one to answer with.
 const TRANSMIT_RESERVE: usize = 32;
+/// A program that never sleeps checks on the function after this many looks at an empty ring.
+const IDLE_LOOKS: u32 = 1 << 16;
 
-pub(super) const RECEIVE_RING: usize = RECEIVE_ENTRIES * DESCRIPTOR_SIZE;
-pub(super) const TRANSMIT_RING: usize = TRANSMIT_ENTRIES * DESCRIPTOR_SIZE;
+type Receive = ReceiveRing<Window, Region, Frame, RECEIVE_ENTRIES>;
+type Transmit = TransmitRing<Window, Region, Frame, TRANSMIT_ENTRIES>;
+pub(super) const RINGS: usize = (Receive::LEN + Transmit::LEN).next_multiple_of(PAGE_SIZE);
+
+/// Gives monotonic nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Now(pub fn() -> u64);
+
+impl Clock for Now {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.0())
+    }
+}
+
+/// What a function's queue pairs share. It goes back with the last clone.
+#[derive(Clone, Debug)]
+pub(super) struct Function {
+    model: &'static Model,
+    pub clock: Now,
+    watch: Watch<Window>,
+    registers: Window,
+    mapping: Arc<Mapping>,
+}
+
+fn say(what: impl core::fmt::Display) {
+    _ = host::console_write(Stream::Log, format!("the VNIC {what}\n").as_bytes());
+}
+
+/// Names the cause for the operator, since the error cannot.
+fn cannot_start(fault: Fault) -> Error {
+    say(format_args!("cannot start: {fault}"));
+    Error::Device
+}
+
+impl Function {
+    #[allow(unsafe_code)]
+    pub fn new(
+        model: &'static Model,
+        mapping: Mapping,
+        mac: [u8; 6],
+        clock: Now,
+    ) -> Result<Self, Error> {
+        // SAFETY: the window goes only into values that hold a clone of this one.
+        let registers = unsafe { mapping.window(0, mapping.len()) };
+        let watch = Watch::start(model, registers, mac, &clock).map_err(cannot_start)?;
+        Ok(Self { model, clock, watch, registers, mapping: Arc::new(mapping) })
+    }
+
+    pub fn queues(&self) -> u16 {
+        self.watch.queues()
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Intel {
-    receive: ReceiveRing<Window, Region, Frame>,
-    transmit: TransmitRing<Window, Region, Frame>,
+    receive: Receive,
+    transmit: Transmit,
     interrupt: Interrupt<Window>,
+    queue: u16,
+    /// When the rings were last started, and how that went. `None` if they must be again.
+    started: Option<(Epoch, Result<(), Fault>)>,
+    idle_looks: Cell<u32>,
+    /// What the operator was last told.
+    health: Cell<Result<(), Fault>>,
     // In the order of teardown: the function stops before its memory goes.
-    _function: Mapping,
+    pub function: Function,
     _rings: Pinned,
 }
 
 impl Intel {
     /// Pins 6 MiB.
     pub fn open(
-        model: &Model,
-        vnic: OwnedHandle,
-        registers_len: usize,
+        function: Function,
+        queue: u16,
         mapper: &mut impl Mapper,
-        clock: &impl Clock,
     ) -> Result<(Self, Pool), Error> {
         let pool = Pool::new(Pinned::new(BUFFERS * BUFFER_SIZE, mapper)?, BUFFERS);
-        let rings = Pinned::new(RECEIVE_RING + TRANSMIT_RING, mapper)?;
-        let function = Mapping::new(vnic, registers_len, mapper)?;
-        Ok((Self::start(model, function, rings, clock)?, pool))
+        Ok((Self::start(function, queue, Pinned::new(RINGS, mapper)?)?, pool))
     }
 
     #[allow(unsafe_code)]
-    pub fn start(
-        model: &Model,
-        function: Mapping,
-        rings: Pinned,
-        clock: &impl Clock,
-    ) -> Result<Self, Error> {
-        // SAFETY: the windows go into the value that owns their mappings, and never leave it.
-        let (registers, receive, transmit) = unsafe {
-            (
-                function.window(0, function.len()),
-                rings.region(0, RECEIVE_RING),
-                rings.region(RECEIVE_RING, TRANSMIT_RING),
-            )
-        };
+    pub fn start(function: Function, queue: u16, rings: Pinned) -> Result<Self, Error> {
+        // SAFETY: the windows go into the value that owns their mapping, and never leave it.
+        let (receive, transmit) =
+            unsafe { (rings.region(0, Receive::LEN), rings.region(Receive::LEN, Transmit::LEN)) };
+        let Function { model, registers, ref clock, ref watch, .. } = function;
         Ok(Self {
-            interrupt: Interrupt::new(model, registers),
-            receive: ReceiveRing::new(model, registers, receive, RECEIVE_ENTRIES, clock)
-                .map_err(|_| Error::Device)?,
-            transmit: TransmitRing::new(model, registers, transmit, TRANSMIT_ENTRIES, clock)
-                .map_err(|_| Error::Device)?,
-            _function: function,
+            started: Some((watch.epoch(), Ok(()))),
+            interrupt: Interrupt::new(model, registers, queue),
+            receive: Receive::new(model, registers, queue, receive, clock).map_err(cannot_start)?,
+            transmit: Transmit::new(model, registers, queue, transmit, clock)
+                .map_err(cannot_start)?,
+            queue,
+            idle_looks: Cell::new(0),
+            health: Cell::new(Ok(())),
+            function,
             _rings: rings,
         })
+    }
+
+    /// Notes a look at an empty ring, and returns whether the rings must be started again.
+    #[inline]
+    fn idle(&self) -> bool {
+        self.idle_looks.set(self.idle_looks.get() + 1);
+        if self.idle_looks.get() == IDLE_LOOKS {
+            self.check();
+        }
+        self.started.is_none_or(|(epoch, _)| epoch != self.function.watch.epoch())
+    }
+
+    /// Reads a register, and waits for the physical function if there has been a reset.
+    fn check(&self) {
+        self.idle_looks.set(0);
+        let health = self.function.watch.check(&self.function.clock);
+        self.note(health.and(self.started.map_or(Ok(()), |(_, outcome)| outcome)));
+    }
+
+    fn note(&self, health: Result<(), Fault>) {
+        match health {
+            _ if self.health.replace(health) == health => {}
+            Ok(()) => say("carries traffic again"),
+            Err(fault) => say(format_args!("carries no traffic: {fault}")),
+        }
+    }
+
+    /// Frames that had not left are lost, as on a wire.
+    #[cold]
+    fn restart(&mut self, pool: &mut Pool) {
+        let Function { model, registers, ref clock, ref watch, .. } = self.function;
+        let epoch = watch.epoch();
+        self.interrupt = Interrupt::new(model, registers, self.queue);
+        let received = self.receive.restart(clock, |frame| pool.give(frame));
+        let outcome =
+            received.and_then(|()| self.transmit.restart(clock, |frame| pool.give(frame)));
+        self.started = Some((epoch, outcome));
+        self.note(outcome);
+        self.refill(pool);
     }
 }
 
 impl Card for Intel {
     #[inline]
     fn has_frames(&self) -> bool {
-        self.receive.has_frame()
+        self.receive.has_frame() || self.idle()
     }
 
     #[inline]
     fn receive(&mut self, pool: &mut Pool) -> Option<Arrival> {
-        Some(match self.receive.receive()? {
-            (mut frame, Received::Frame { len, verified }) => {
+        match self.receive.receive() {
+            Some((mut frame, Received::Frame { len, verified })) => {
                 frame.set_len(len);
-                Arrival::Frame(frame, if verified { Checksums::Good } else { Checksums::Unchecked })
+                Some(Arrival::Frame(
+                    frame,
+                    if verified { Checksums::Good } else { Checksums::Unchecked },
+                ))
             }
-            (frame, Received::Unusable) => {
+            Some((frame, Received::Unusable)) => {
                 pool.give(frame);
-                Arrival::Malformed
+                Some(Arrival::Malformed)
             }
-        })
+            None => {
+                if self.idle() {
+                    self.restart(pool);
+                }
+                None
+            }
+        }
     }
 
     #[inline]
@@ -104,18 +204,22 @@ impl Card for Intel {
     #[inline]
     fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>) {
         let mut parts = parts.peekable();
-        let offload = parts.peek_mut().and_then(|first| Offload::prepare(first, len));
+        let offload = parts.peek_mut().and_then(|first| Offload::checksums(first, len));
         let describe = |buffer: Frame| Part {
             address: pool.device_address(&buffer),
             len: buffer.len() as u16,
             buffer,
         };
-        self.transmit.push(len, offload, parts.map(describe));
+        self.transmit.push(len, offload.unwrap_or(Offload::NONE), parts.map(describe));
     }
 
     fn drain(&mut self, pool: &mut Pool) {
         self.transmit.announce();
-        self.transmit.reclaim(|frame| pool.give(frame));
+        if let Err(fault) = self.transmit.reclaim(|frame| pool.give(frame))
+            && self.started.take_if(|(_, outcome)| outcome.is_ok()).is_some()
+        {
+            self.note(Err(fault));
+        }
     }
 
     #[inline]
@@ -127,12 +231,14 @@ impl Card for Intel {
         for _ in 0..spare.min(self.receive.room()) {
             let Some(frame) = pool.take() else { break };
             self.receive.post(pool.device_address(&frame), frame);
+            self.idle_looks.set(0);
         }
         self.receive.announce();
     }
 
     fn arm(&mut self) {
         self.interrupt.arm();
+        self.check();
     }
 
     fn disarm(&mut self) {
@@ -141,5 +247,15 @@ impl Card for Intel {
 
     fn held(&self) -> usize {
         self.receive.held() + self.transmit.held()
+    }
+}
+
+impl Drop for Intel {
+    /// If the function lives on, it must not reach for memory that has gone.
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.function.mapping) > 1 {
+            _ = self.receive.stop(&self.function.clock);
+            _ = self.transmit.stop(&self.function.clock);
+        }
     }
 }

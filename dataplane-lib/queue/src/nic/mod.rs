@@ -3,10 +3,12 @@
 mod card;
 mod intel;
 mod linked;
+mod queues;
 mod ring;
 
 pub use crate::buffers::Frame;
 pub use arrakis_drivers::intel::transmit::MAX_PARTS;
+pub use queues::MoreQueues;
 
 use crate::buffers::Pool;
 use crate::host::{self, OwnedHandle};
@@ -34,10 +36,11 @@ pub struct Counters {
     pub dropped: u64,
 }
 
-/// A VNIC's first queue pair, with its buffers and its doorbell.
+/// One of a VNIC's queue pairs, with its buffers and its doorbell.
 #[derive(Debug)]
 pub struct Nic {
     vnic: Handle,
+    queue: u16,
     mac: [u8; 6],
     counters: Counters,
     /// Where a frame that will be dropped is written.
@@ -84,11 +87,12 @@ impl Nic {
         info: &VnicInfo,
         doorbell: OwnedHandle,
         mapper: &mut impl Mapper,
-        clock: &C,
+        _clock: &C,
     ) -> Result<Self, Error> {
-        let (card, pool) = Backend::open(vnic, info, mapper, clock)?;
+        let now = || C::default().now().as_nanos() as u64;
+        let (card, pool) = Backend::open(vnic, info, mapper, now)?;
         let mut nic = Self::new(info.handle, info.mac, doorbell, card, pool);
-        nic.now = || C::default().now().as_nanos() as u64;
+        nic.now = now;
         if info.model != NicModel::Mediated {
             nic.throttle = Some(Throttle::open(meter::NETWORK, mapper)?);
         }
@@ -98,7 +102,7 @@ impl Nic {
     fn new(vnic: Handle, mac: [u8; 6], doorbell: OwnedHandle, card: Backend, pool: Pool) -> Self {
         let (counters, scratch) = (Counters::default(), alloc::vec![0; MAX_FRAME].into());
         let (throttle, now, filter) = (None, || 0, None);
-        Self { vnic, mac, counters, scratch, throttle, now, filter, doorbell, card, pool }
+        Self { vnic, queue: 0, mac, counters, scratch, throttle, now, filter, doorbell, card, pool }
     }
 
     /// Limits what it sends, to no more than the grant's rate.
@@ -109,7 +113,7 @@ impl Nic {
     }
 
     pub fn assign_filter(&mut self, filter: Handle) -> Result<Enforcer, Error> {
-        let enforcer = host::assign_filter(self.vnic, 0, filter)?;
+        let enforcer = host::assign_filter(self.vnic, self.queue, filter)?;
         // Not sooner: QEMU holds early frames until a ring has room, and drops those that no filter wants.
         self.card.refill(&mut self.pool);
         Ok(enforcer)
@@ -128,14 +132,14 @@ impl Nic {
         self.counters
     }
 
-    /// Whether the card has filled a buffer. Reads one word of memory.
+    /// Whether [`receive`](Link::receive) has work: a filled buffer, or a reset to recover from.
     #[inline]
     pub fn has_frames(&self) -> bool {
         self.card.has_frames()
     }
 
     /// Makes the next frame ring the doorbell; check [`has_frames`](Self::has_frames) afterwards, before
-    /// sleeping. Arm it before every sleep; doing so twice costs nothing.
+    /// sleeping. Arm it before every sleep.
     pub fn arm(&mut self) {
         self.card.arm();
     }

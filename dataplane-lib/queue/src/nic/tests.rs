@@ -1,12 +1,14 @@
 use super::intel::*;
 use super::*;
-use crate::testing::{ManualClock, handle, pinned};
+use crate::testing::{handle, pinned};
 use alloc::vec;
 use arrakis_drivers::hal::{Mmio, Window};
 use arrakis_drivers::intel::{receive::BUFFER_SIZE, vf::Model};
 
 const POOL: u64 = 0x100_0000;
 const RDT: usize = 0x2818;
+const RECEIVE_RING: usize = RECEIVE_ENTRIES * 16;
+const HEAD_WORD: usize = RECEIVE_RING + TRANSMIT_ENTRIES * 16;
 const TDT: usize = 0x3818;
 
 struct Card {
@@ -19,11 +21,11 @@ struct Card {
 
 fn connect() -> (Nic, Card) {
     let (function, registers) = pinned(0x4000, 0);
-    let (descriptors, rings) = pinned(RECEIVE_RING + TRANSMIT_RING, 0x1000);
+    let (descriptors, rings) = pinned(RINGS, 0x1000);
     let (memory, buffers) = pinned(BUFFERS * BUFFER_SIZE, POOL);
-    let (model, pool, clock) =
-        (&Model::INTEL_82576, Pool::new(memory, BUFFERS), ManualClock::default());
-    let card = Intel::start(model, function.mapping, descriptors, &clock).unwrap();
+    let function = Function::new(&Model::INTEL_82576, function.mapping, [2; 6], Now(|| 0)).unwrap();
+    let (card, pool) =
+        (Intel::start(function, 0, descriptors).unwrap(), Pool::new(memory, BUFFERS));
     let mut nic = Nic::new(Handle(0), [2; 6], handle(), Backend::Intel(card), pool);
     nic.flush();
     (nic, Card { registers, rings, buffers, receive_head: 0, transmit_head: 0 })
@@ -50,8 +52,10 @@ impl Card {
             if command >> 20 & 0xf == 3 {
                 sent.push((address, command as u16));
             }
-            self.rings.write(at + 12, (command >> 27 & 1) as u32);
             self.transmit_head = (self.transmit_head + 1) % TRANSMIT_ENTRIES;
+            if command & 1 << 27 != 0 {
+                self.rings.write(HEAD_WORD, self.transmit_head as u32);
+            }
         }
         sent
     }
@@ -96,6 +100,21 @@ fn a_full_transmit_ring_drops_and_recovers() {
     assert_eq!(nic.counters().dropped, 1);
     assert_eq!(card.transmit().len() as u64, nic.counters().sent);
     assert!(nic.can_transmit());
+}
+
+#[test]
+fn a_wild_head_restarts_the_rings_and_loses_no_buffer() {
+    let (mut nic, mut card) = connect();
+    nic.transmit(60, |frame| frame.fill(0));
+    card.rings.write(HEAD_WORD, 77u32);
+    nic.flush();
+    assert!(nic.has_frames() && nic.receive().is_none() && !nic.has_frames());
+    assert_eq!((card.transmit(), nic.pool.idle()), (vec![], BUFFERS - (RECEIVE_ENTRIES - 1)));
+    card.deliver([0; 60]).unwrap();
+    let (frame, _) = nic.receive().unwrap();
+    assert!(nic.send_one(frame));
+    nic.flush();
+    assert_eq!(card.transmit().len(), 1);
 }
 
 #[test]

@@ -1,16 +1,18 @@
 //! Runs inside the machine for the tests in `tests/system/devices.rs`, which grant it an address, port
 //! 7/udp, and the VSAs `a` and `b` of 1 MiB. Each scenario panics at the first surprise.
 
+mod intel_82599;
 mod intruder;
 mod mediated;
 mod raw;
+mod raw_nic;
 mod witness;
 
 use arrakis_abi::control::{Enforcer, Request, Source};
 use arrakis_abi::filter::{Endpoint, Filter, PortRange, Protocol};
 use arrakis_abi::{Error, Handle, PAGE_SIZE};
 use arrakis_drivers::hal::Mmio;
-use arrakis_drivers::intel::vf::{Interrupt, Model};
+use arrakis_drivers::intel::vf::Interrupt;
 use arrakis_drivers::nvme::io::Direction;
 use arrakis_queue::host;
 use raw::{Memory, Vnic, Vsa, Vsic, eventually};
@@ -37,6 +39,7 @@ fn main() {
         "neighbour" => neighbour(),
         "exit" => with_live_queues(|| std::process::exit(0)),
         "abort" => with_live_queues(|| std::process::abort()),
+        "82599" => intel_82599::run(),
         "intruder" => intruder::run(),
         "mediated" => mediated::run(),
         "witness" => witness::run(),
@@ -130,9 +133,9 @@ fn malformed() {
         );
     }
     assert_eq!(host::pin_memory(vnic), Err(Error::BadHandle));
-    assert_eq!(host::assign_filter(vnic, 1, filter.handle()), Err(Error::Invalid));
+    assert_eq!(host::assign_filter(vnic, 2, filter.handle()), Err(Error::Invalid));
     assert_eq!(
-        host::create_doorbell(Source::Queue { vic: vnic, queue: 1 }).err(),
+        host::create_doorbell(Source::Queue { vic: vnic, queue: 2 }).err(),
         Some(Error::Invalid)
     );
     assert_eq!(raw::map(vsa, PAGE_SIZE).err(), Some(Error::BadHandle));
@@ -246,7 +249,7 @@ fn admin() {
 fn doorbells() {
     let ((mut vsic, vsa), mut vnic) = (storage("a"), Vnic::new());
     let _filter = vnic.allow(true);
-    Interrupt::new(&Model::INTEL_82576, vnic.registers).arm();
+    Interrupt::new(vnic.layout.model, vnic.registers, 0).arm();
     let [disk, net] = [&vsic.handle, &vnic.handle]
         .map(|vic| host::create_doorbell(Source::Queue { vic: vic.handle(), queue: 0 }).unwrap());
     let wait = |doorbell: &host::OwnedHandle| host::wait(&[doorbell.handle()], None, None);
@@ -307,5 +310,5 @@ fn with_live_queues(end: fn() -> !) {
 fn revoked() {
     let vnic = Vnic::new();
     drop(vnic.handle);
-    vnic.registers.write(raw::TRANSMIT + raw::TAIL, 1u32);
+    vnic.registers.write(vnic.layout.transmit + raw_nic::TAIL, 1u32);
 }

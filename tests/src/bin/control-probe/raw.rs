@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code)]
 
+pub use crate::raw_nic::Vnic;
 use arrakis_abi::control::{Reply, Request, VsaInfo};
-use arrakis_abi::filter::Filter;
 use arrakis_abi::{Error, Handle, PAGE_SIZE};
 use arrakis_drivers::hal::{Mmio, Window};
 use arrakis_drivers::nvme::io::{self, Blocks, Direction};
@@ -141,110 +141,5 @@ impl Vsic {
         self.buffer.window.write(0, word);
         self.start(Direction::Write, namespace, sector, self.buffer.address);
         self.finish()
-    }
-}
-
-/// Where a queue's registers are, and where each is among them.
-const RECEIVE: usize = 0x2800;
-pub const TRANSMIT: usize = 0x3800;
-const BASE: usize = 0x00;
-const LENGTH: usize = 0x08;
-const HEAD: usize = 0x10;
-pub const TAIL: usize = 0x18;
-const CONTROL: usize = 0x28;
-
-const MAILBOX: usize = 0x800;
-const MAILBOX_CONTROL: usize = 0xc40;
-const MAILBOX_REQUEST: u32 = 1;
-const MAILBOX_TAKE: u32 = 4;
-
-const ENTRIES: usize = 256;
-const FRAME_LEN: u64 = 64;
-/// An advanced data descriptor that ends its frame.
-const WHOLE_FRAME: u64 = FRAME_LEN << 46 | 0x2b << 24 | 3 << 20 | FRAME_LEN;
-
-/// Sends and receives broadcasts that carry one word. A function hears its own.
-pub struct Vnic {
-    pub handle: OwnedHandle,
-    pub registers: Window,
-    /// The receive ring, the transmit ring, the frame being sent and the latest one received.
-    pages: [Memory; 4],
-    sent: usize,
-    received: usize,
-}
-
-impl Vnic {
-    pub fn new() -> Self {
-        let (handle, info) = host::create_vnic(host::grant().unwrap().addresses[0].ip).unwrap();
-        let registers = map(info.handle, info.registers_len as usize).unwrap();
-        for queue in [RECEIVE, TRANSMIT] {
-            for register in [BASE, BASE + 4, LENGTH, HEAD, TAIL, CONTROL] {
-                assert_eq!(registers.read::<u32>(queue + register), 0, "left by an earlier holder");
-            }
-        }
-        let pages = [1; 4].map(Memory::new);
-        pages[2].window.write(0, [[0xff; 6], info.mac]);
-        pages[2].window.write(12, 0x88b5u16.to_be());
-        (0..ENTRIES).for_each(|entry| pages[0].window.write(16 * entry, pages[3].address));
-        // Advanced descriptors, with buffers of 2 KiB.
-        registers.write(RECEIVE + 0x0c, 1u32 << 25 | 2);
-        for (queue, ring) in [RECEIVE, TRANSMIT].into_iter().zip(&pages) {
-            registers.write(queue + BASE, ring.address as u32);
-            registers.write(queue + BASE + 4, (ring.address >> 32) as u32);
-            registers.write(queue + LENGTH, 16 * ENTRIES as u32);
-            registers.write(queue + CONTROL, 1u32 << 25);
-        }
-        registers.write(RECEIVE + TAIL, ENTRIES as u32 - 1);
-        Self { handle, registers, pages, sent: 0, received: 0 }
-    }
-
-    /// Assigns a wildcard filter, which lasts as long as the result.
-    pub fn allow(&self, receive: bool) -> OwnedHandle {
-        let (peers, services) = (vec![], vec![]);
-        let filter = Filter { receive, transmit: true, protocol: None, peers, services };
-        let filter = host::create_filter(filter).unwrap();
-        host::assign_filter(self.handle.handle(), 0, filter.handle()).unwrap();
-        filter
-    }
-
-    pub fn send(&mut self, word: u64) {
-        self.pages[2].window.write(16, word);
-        self.send_from(self.pages[2].address);
-    }
-
-    pub fn send_from(&mut self, address: u64) {
-        self.pages[1].window.write(16 * self.sent, [address, WHOLE_FRAME]);
-        self.sent = (self.sent + 1) % ENTRIES;
-        self.registers.write(TRANSMIT + TAIL, self.sent as u32);
-        eventually(|| {
-            (self.registers.read::<u32>(TRANSMIT + HEAD) == self.sent as u32).then_some(())
-        });
-    }
-
-    /// Points the next receive descriptor at any device address.
-    pub fn receive_next_at(&self, address: u64) {
-        self.pages[0].window.write(16 * self.arrivals(), address);
-    }
-
-    /// Sends the physical function a message.
-    pub fn post(&self, message: [u32; 3]) {
-        self.registers.write(MAILBOX_CONTROL, MAILBOX_TAKE);
-        (MAILBOX..).step_by(4).zip(message).for_each(|(at, word)| self.registers.write(at, word));
-        self.registers.write(MAILBOX_CONTROL, MAILBOX_REQUEST);
-    }
-
-    /// How many frames have come, up to a ringful.
-    pub fn arrivals(&self) -> usize {
-        self.registers.read::<u32>(RECEIVE + HEAD) as usize
-    }
-
-    pub fn latest_destination(&self) -> [u8; 6] {
-        self.pages[3].window.read(0)
-    }
-
-    /// The word in the latest frame, if any has come since the last call.
-    pub fn latest(&mut self) -> Option<u64> {
-        let head = self.arrivals();
-        (std::mem::replace(&mut self.received, head) != head).then(|| self.pages[3].window.read(16))
     }
 }

@@ -4,7 +4,7 @@ use super::siege::{KILL, Siege};
 use arrakis::state::{self, State};
 use arrakis::status::{Application, Quota};
 use arrakis_abi::console::{Exit, Order};
-use arrakis_tests::{Sandbox, Signal, eventually, is_long, seeded, staged};
+use arrakis_tests::{Sandbox, Signal, eventually, is_long, is_on_82599, seeded, staged};
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
@@ -54,12 +54,16 @@ fn stray_transfers(siege: &mut Siege) {
     let mut faults = 0;
     for case in ["dma", "namespaces"] {
         siege.case(case, |siege, step| {
+            // The model drops a write that is not mapped, where QEMU's IOMMU never sees it.
+            if is_on_82599() && step.contains("NIC's write") {
+                return;
+            }
             faults = eventually(step, || {
                 Some(siege.application("intruder").dma_faults).filter(|&now| now > faults)
             });
         });
     }
-    assert!(faults >= 21);
+    assert!(faults >= if is_on_82599() { 16 } else { 21 });
 }
 
 /// Starts the witness, and waits until it has all that it wants.

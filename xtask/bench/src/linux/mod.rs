@@ -28,7 +28,7 @@ pub fn command(testbed: &Testbed, program: &Path, args: &[&str]) -> Result<Comma
     let mut qemu = tethered(tool("ARRAKIS_QEMU")?);
     qemu.args(hardware::BOARD).args(["-m", &format!("{MEMORY}M")]);
     qemu.args(["-accel", if hardware::kvm_works() { "kvm" } else { "tcg" }]);
-    for device in [hardware::IOMMU].into_iter().chain(hardware::DEVICES) {
+    for device in [hardware::IOMMU].into_iter().chain(hardware::DEVICES).chain([hardware::IGB]) {
         qemu.args(["-device", device]);
     }
     qemu.args(["-netdev", "tap,id=wire,ifname=linux,script=no,downscript=no"]);

@@ -1,50 +1,54 @@
 //! VNICs: the NIC's virtual functions, one for each address that is held.
 
+mod card;
+mod ixgbe;
+mod upkeep;
+
+pub use card::is_known;
+
 use super::functions::{Functions, Lent};
 use super::iommu::{Iommu, Reach};
-use super::machine::Machine;
 use super::report;
 use crate::clock;
 use crate::kernel::Kernel;
-use alloc::vec::Vec;
-use arrakis_abi::control::NicModel;
+use alloc::{vec, vec::Vec};
 use arrakis_abi::filter::Filter;
 use arrakis_abi::{Error, Handle};
 use arrakis_drivers::hal::Window;
-use arrakis_drivers::intel::igb::{self, PhysicalFunction};
-use arrakis_drivers::pci::Endpoint;
-use arrakis_drivers::platform::{self, Platform};
-use arrakis_policy::plane::{self, App, Card, Setback, Steering};
+use arrakis_drivers::intel::vf;
+use arrakis_drivers::pci::{Bus, Endpoint};
+use arrakis_drivers::platform;
+use arrakis_policy::plane::{self, App, Setback, Steering};
+use card::Card;
 
 pub const NAME: &str = "the NIC";
-const VF_REGISTERS_LEN: u64 = 0x4000;
 const LINK_PATIENCE: u64 = 10 * clock::SECOND;
 
 pub struct Network {
-    card: PhysicalFunction<Window>,
+    card: Card,
     pub functions: Functions,
     /// The receive filters of each function.
-    receivers: [Vec<Handle>; igb::MAX_VFS as usize],
+    receivers: Vec<Vec<Handle>>,
     /// When those who wait for the link give up.
     link_due: Option<u64>,
 }
 
 impl Network {
     /// Leaves the link negotiating. The card itself is in no domain, and so can do no DMA.
-    pub fn new(endpoint: &Endpoint<Window>) -> Result<Self, platform::Error> {
-        let [registers, ..] = endpoint.regions();
-        if registers.end - registers.start < igb::REGISTERS_LEN {
-            return Err(platform::Error::Lacks("some of its registers"));
-        }
-        let card = PhysicalFunction::new(Machine::KERNEL.registers(registers), &Machine::KERNEL)?;
-        let vfs = endpoint.enable_vfs(&Machine::KERNEL, igb::MAX_VFS)?;
-        let functions = Functions::new(vfs, 0..VF_REGISTERS_LEN)?;
-        Ok(Self { card, functions, receivers: Default::default(), link_due: None })
+    pub fn new(
+        endpoint: &Endpoint<Window>,
+        bus: &mut Bus<Window>,
+        iommu: &mut Iommu,
+    ) -> Result<Self, platform::Error> {
+        let (card, vfs) = Card::start(endpoint, bus, iommu)?;
+        let receivers = vec![Vec::new(); vfs.len()];
+        let functions = Functions::new(vfs, 0..vf::REGISTERS_LEN)?;
+        Ok(Self { card, functions, receivers, link_due: None })
     }
 
     fn await_link(&mut self) -> Result<(), Setback> {
         let due = self.link_due.take().unwrap_or(clock::now() + LINK_PATIENCE);
-        if self.card.has_link() {
+        if self.card.has_link().map_err(report(NAME))? {
             return Ok(());
         }
         if clock::now() > due {
@@ -66,26 +70,31 @@ impl Kernel {
 impl plane::Network for Kernel {
     type Vnic = usize;
 
-    fn create_vnic(&mut self, app: App, mac: [u8; 6]) -> Result<(Lent, Card), Setback> {
+    fn create_vnic(&mut self, app: App, mac: [u8; 6]) -> Result<(Lent, plane::Card), Setback> {
         let account = self.account(app).clone();
         let (network, iommu) = self.network();
         network.await_link()?;
         iommu.admit(app, &account)?;
-        let function = network.functions.lend(iommu, app)?;
+        let (model, queues) = network.card.model();
+        let function = network.functions.lend(iommu, app, queues)?;
         iommu.attach(network.functions.lease(function.id).device, Reach::Application(app));
         network.card.open(function.id, mac);
-        Ok((function, Card { model: NicModel::Intel82576, registers_len: VF_REGISTERS_LEN }))
+        self.tend_nic_soon();
+        Ok((function, plane::Card { model, registers_len: vf::REGISTERS_LEN }))
     }
 
-    /// The 82576's other filters choose among a function's queues, and none of them drops a frame.
+    /// Both cards' other filters choose among a function's queues, and none of them drops a frame.
     fn steer(
         &mut self,
         &mut index: &mut usize,
-        _queue: u16,
+        queue: u16,
         name: Handle,
         filter: &Filter,
     ) -> Result<Steering, Error> {
         let (network, _) = self.network();
+        if let Card::Ixgbe(card) = &mut network.card {
+            card.steer(index, queue, name, filter)?;
+        }
         if filter.receive {
             network.receivers[index].push(name);
             network.card.set_receiving(index, true);
@@ -95,8 +104,18 @@ impl plane::Network for Kernel {
 
     fn unsteer(&mut self, &mut index: &mut usize, name: Handle) {
         let (network, _) = self.network();
+        if let Card::Ixgbe(card) = &mut network.card {
+            card.unsteer(index, name);
+        }
         network.receivers[index].retain(|&other| other != name);
         network.card.set_receiving(index, !network.receivers[index].is_empty());
+    }
+
+    fn limit(&mut self, &mut index: &mut usize, bytes: Option<u64>) -> bool {
+        match &mut self.network().0.card {
+            Card::Igb(_) => false,
+            Card::Ixgbe(card) => card.limit(index, bytes),
+        }
     }
 
     fn destroy_vnic(&mut self, index: usize) {

@@ -1,0 +1,44 @@
+//! A VNIC's queue pairs after the first.
+
+use super::Nic;
+use super::card::Backend;
+use super::intel::{Function, Intel};
+use crate::host;
+use crate::memory::Mapper;
+use crate::throttle::Throttle;
+use arrakis_abi::control::Source;
+use arrakis_abi::{Error, Handle, meter};
+
+/// Starts each of them once, in order. The VNIC lasts as long as this or any of its pairs.
+#[derive(Debug)]
+pub struct MoreQueues {
+    vnic: Handle,
+    mac: [u8; 6],
+    function: Function,
+    next: u16,
+}
+
+impl Nic {
+    /// `None` if the VNIC has only this pair. Ask once.
+    pub fn more_queues(&self) -> Option<MoreQueues> {
+        let Backend::Intel(card) = &self.card else { return None };
+        let (vnic, mac, function) = (self.vnic, self.mac, card.function.clone());
+        (function.queues() > 1).then_some(MoreQueues { vnic, mac, function, next: 1 })
+    }
+}
+
+impl MoreQueues {
+    /// `None` unless `queue` is the next one. It has buffers and a doorbell of its own.
+    pub fn start(&mut self, queue: u16, mapper: &mut impl Mapper) -> Result<Option<Nic>, Error> {
+        if queue != self.next || queue >= self.function.queues() {
+            return Ok(None);
+        }
+        let doorbell = host::create_doorbell(Source::Queue { vic: self.vnic, queue })?;
+        let (card, pool) = Intel::open(self.function.clone(), queue, mapper)?;
+        let mut nic = Nic::new(self.vnic, self.mac, doorbell, Backend::Intel(card), pool);
+        (nic.queue, nic.now) = (queue, self.function.clock.0);
+        nic.throttle = Some(Throttle::open(meter::NETWORK, mapper)?);
+        self.next += 1;
+        Ok(Some(nic))
+    }
+}
