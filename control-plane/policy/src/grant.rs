@@ -52,6 +52,8 @@ pub enum Fault {
     NoWaiter(String),
     #[error("it imports {0:?}, which no other application exports")]
     NoExport(String),
+    #[error("it imports {0:?} twice")]
+    ImportedTwice(String),
     #[error("it would write to {0:?}, which {1:?} exports read-only")]
     ReadOnlyExport(String, String),
 }
@@ -117,7 +119,10 @@ fn check_uses(grant: &Grant, all: &[&Grant]) -> Result<(), Fault> {
             return Err(Fault::NoWaiter(name.clone()));
         }
     }
-    for import in &grant.imports {
+    for (index, import) in grant.imports.iter().enumerate() {
+        if grant.imports[index + 1..].iter().any(|later| later.name == import.name) {
+            return Err(Fault::ImportedTwice(import.name.clone()));
+        }
         let (owner, export) = (all.iter().filter(|other| other.name != grant.name))
             .flat_map(|owner| owner.exports.iter().map(move |export| (owner, export)))
             .find(|(_, export)| export.name == import.name)

@@ -69,6 +69,19 @@ impl<D: Device> FileSystem<D> {
         Self::start(Self::new(device, superblock, Vec::new(), options)?, [true; 2], now)
     }
 
+    /// Durably passes over every inode number that a crash may have lost, for the sake of anyone outside who
+    /// still remembers one. Call it before creating anything. Blocks.
+    pub fn skip_lost_numbers(&mut self) -> Result<(), Error> {
+        // Far more than the journal and the records that wait for it could name.
+        const MOST_LOST: u64 = 1 << 22;
+        self.totals.next_ino += MOST_LOST;
+        // The totals go out with an entry, and an entry needs a record.
+        let root = self.blocking(|fs| fs.attempt(|fs| fs.inode(ROOT)))?;
+        self.put_inode(ROOT, root);
+        let ticket = self.sync(None)?;
+        self.blocking(|fs| fs.require_durable(ticket))
+    }
+
     /// Brings the `stale` superblocks up to date, and allows changes.
     fn start(mut fs: Self, stale: [bool; 2], now: Time) -> Result<Self, MountError> {
         let mut page = [0; BLOCK_SIZE];

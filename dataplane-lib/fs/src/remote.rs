@@ -10,12 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Access, Allocate, Attributes, DirEntry, Ino, Rename, Stat, StatFs};
 
-// Offsets in the channel. The first four are of 32-bit words.
+// Offsets in the channel. The first five are of 32-bit words.
 pub const ASKED: usize = 64;
 pub const ANSWERED: usize = 128;
 /// Not 0 once the server has stopped in good order: all that it answered is durable, and it has not begun
 /// any other request.
 pub const FAREWELL: usize = 132;
+/// Not 0 once a server has looked at the channel.
+pub const ACCEPTED: usize = 136;
 pub const MESSAGE_LEN: usize = 192;
 pub const MESSAGE: usize = 256;
 pub const DATA: usize = 8192;

@@ -4,7 +4,8 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-/// An inode number. None is ever used twice, so a stale one gives [`Error::NotFound`](crate::Error).
+/// An inode number. None is used twice, unless a crash lost its first use, so a stale one gives
+/// [`Error::NotFound`](crate::Error).
 pub type Ino = u64;
 
 pub const ROOT: Ino = 1;

@@ -109,7 +109,9 @@ fn an_importer_gets_what_is_exported_and_no_more() {
 
     guest.does("cd /folder; mkdir a/b; fill a/b/big 8000000; mv a/b/big a/big; rmdir a/b");
     guest.does("ln hello a/again; chmod 6751 hello; create hello; append wide; fsync");
-    guest.expect("symlink /data/secret trap", "Operation not permitted (os error 1)");
+    for planting in ["symlink /data/secret trap", "mv out trap", "ln out trap"] {
+        guest.expect(planting, "Operation not permitted (os error 1)");
+    }
     owner.expect("cat folder/a/again", "worldwide");
     owner.expect("mode folder/hello", "100751");
     owner.does("fill /tmp/big 8000000");
@@ -142,7 +144,8 @@ fn an_import_outlives_its_owner() {
     let order = |words: &[&str]| {
         sandbox.arrakis(words).args(["--state", &sandbox.state()]).finish().succeeded();
     };
-    guest.does("create /folder/log; append a");
+    guest.does("create /folder/new; append a; mv /folder/new /folder/log");
+    (0..300).for_each(|_| guest.expect("mode /library/hello", "100644"));
     order(&["stop", "owner"]);
     guest.expect("cat /file", "first");
     guest.does("append b");
@@ -157,6 +160,13 @@ fn an_import_outlives_its_owner() {
     guest.expect("fsync", LOST);
     assert!(guest.ask("read").starts_with("abc"));
     guest.does("close; create /folder/log; append e; fsync");
+
+    // A file that the kill lost must not be taken for the next one made.
+    order(&["start", "owner"]);
+    guest.does("create /folder/lost");
+    order(&["stop", "--grace", "0", "owner"]);
+    guest.does("put /folder/next other");
+    assert!([MISSING, ""].contains(&guest.ask("read").as_str()));
 }
 
 #[test]

@@ -70,6 +70,12 @@ fn each_mistake_is_named_in_one_line() {
             second("name = 'b'\nimport = [{ name = 'x', mount = '/x' }]"),
             "no other application exports",
         ),
+        (
+            second(
+                "name = 'b'\nimport = [{ name = 'x', mount = '/x' }, { name = 'x', mount = '/y' }]",
+            ),
+            "twice",
+        ),
         (second("name = 'b'\nexport = [{ name = 'x', path = '/x' }]"), "none of its mounted VSAs"),
         (second("name = 'b'\nquota.threads = '8'"), "a whole number below 2^32, without quotes"),
         (

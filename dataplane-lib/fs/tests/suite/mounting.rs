@@ -99,6 +99,20 @@ fn a_grown_device_is_taken_up_and_can_shrink_again() {
 }
 
 #[test]
+fn lost_inode_numbers_can_be_kept_from_coming_back() {
+    let (disk, mut fs) = fresh(MIB, TINY);
+    let mut last = ROOT;
+    for round in 0..3 {
+        fs.skip_lost_numbers().unwrap();
+        let ino = fs.file(&format!("{round}"), b"");
+        assert!(ino > last, "{ino} after {last}");
+        (last, fs) = (ino, crash(&disk, fs, TINY));
+        assert_eq!(fs.blocking(|fs| fs.stat(ino)), Err(Error::NotFound));
+    }
+    assert_sound(&disk);
+}
+
+#[test]
 fn mounting_reads_no_more_for_more_files() {
     let bytes_read = |files| {
         let (disk, mut fs) = fresh(16 * MIB, Options::default());

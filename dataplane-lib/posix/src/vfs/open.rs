@@ -174,7 +174,7 @@ fn find_or_create(
         (true, true) => Follow::Never,
     };
     require(!creates || flags & O_DIRECTORY == 0, EINVAL)?;
-    loop {
+    for _ in 0..path::MAX_LOOKS {
         let mut found = path::resolve(directory, name, follow)?;
         require(!creates || !found.ends_with_slash, EISDIR)?;
         let (kind, is_new) = match found.target {
@@ -195,6 +195,7 @@ fn find_or_create(
             return Ok((inode, kind, is_new));
         }
     }
+    Err(EIO)
 }
 
 pub fn openat(directory: i32, name: u64, flags: u32, mode: u32) -> Result {

@@ -12,6 +12,8 @@ use linux_raw_sys::general::{AT_FDCWD, X_OK};
 /// Linux's limits.
 pub const MAX_PATH: usize = 4096;
 const MAX_SYMLINKS: u32 = 40;
+/// How often a name that changes under a call is looked up. Only a lying owner of an import gets this far.
+pub const MAX_LOOKS: u32 = 10_000;
 /// An import's owner has nothing under the exported name. Unlike a missing name, it cannot be created.
 const NOT_EXPORTED: Errno = Errno(514);
 
@@ -96,12 +98,13 @@ pub fn resolve(directory: i32, path: &[u8], follow: Follow) -> Result<Found> {
 
 /// Holds what a path leads to. A name that `rename` replaces meanwhile is never missing.
 pub fn open(directory: i32, path: &[u8], follow: Follow) -> Result<(Arc<Inode>, Found)> {
-    loop {
+    for _ in 0..MAX_LOOKS {
         let found = resolve(directory, path, follow)?;
         if let Some(inode) = found.open()? {
             return Ok((inode, found));
         }
     }
+    Err(EIO)
 }
 
 fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {

@@ -94,7 +94,12 @@ impl Store {
             (false, true) => FileSystem::format(disk, options, file_time()),
             (false, false) => FileSystem::mount(disk, options, file_time()),
         };
-        mounted.map_err(|error| refuse(error.to_string(), EIO))
+        let mut files = mounted.map_err(|error| refuse(error.to_string(), EIO))?;
+        if !self.read_only && !grant.exports.is_empty() {
+            // An importer may hold a number from the last run.
+            files.skip_lost_numbers().map_err(|error| refuse(error.to_string(), EIO))?;
+        }
+        Ok(files)
     }
 
     /// Repeats `operation` until it is no longer pending.

@@ -132,9 +132,12 @@ impl Import {
     fn sight(&self, (directory, name): Name, reply: Reply) -> Result<Stat> {
         let stat = stat_in(reply)?;
         if stat.kind != Kind::Directory {
-            let sightings = &mut self.known.lock().sightings;
-            sightings.truncate(SIGHTINGS - 1);
-            sightings.push_front((stat.ino, (directory, name.to_vec())));
+            let (mut known, place) = (self.known.lock(), (directory, name.to_vec()));
+            if let Some(open) = known.open.get_mut(&stat.ino) {
+                open.place = place.clone();
+            }
+            known.sightings.truncate(SIGHTINGS - 1);
+            known.sightings.push_front((stat.ino, place));
         }
         Ok(stat)
     }

@@ -97,7 +97,9 @@ impl Connection {
         send(&view, request, ASKED, self.asked.wrapping_add(1))?;
         self.asked = self.asked.wrapping_add(1);
         if !is_answered(self.asked) {
-            return Ok(Err(Broken { may_have_acted: !said_farewell(&view) }));
+            // While the channel is open, a server may yet accept it.
+            let was_seen = !view.is_closed() || view.word(ACCEPTED).load(Acquire) != 0;
+            return Ok(Err(Broken { may_have_acted: was_seen && !said_farewell(&view) }));
         }
         let answer = postcard::from_bytes(&receive(&view)).map_err(|_| EIO)?;
         if let (Ok(Reply::Data(len)), Data::In(buffer)) = (&answer, data) {

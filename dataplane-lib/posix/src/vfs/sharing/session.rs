@@ -32,6 +32,7 @@ impl Session {
     pub fn serve(&mut self, path: &[u8], buffer: &mut [u8]) -> Result<bool> {
         let view = self.channel.view()?;
         require(!view.is_closed(), EPIPE)?;
+        view.word(ACCEPTED).store(1, Release);
         let asked = view.word(ASKED).load(Acquire);
         if core::mem::replace(&mut self.answered, asked) == asked {
             return Ok(false);
@@ -57,6 +58,11 @@ impl Session {
             view.word(FAREWELL).store(1, Release);
         }
     }
+}
+
+/// The owner would follow a symbolic link from wherever the importer put it.
+fn may_move(stat: Stat) -> Result<()> {
+    require(stat.kind != Kind::Symlink, EPERM)
 }
 
 /// What one request can reach.
@@ -202,6 +208,7 @@ impl Scope<'_> {
             }
             Change::Link(target, name) => {
                 let (inode, (directory, name)) = (self.open(target)?, self.name(name)?);
+                may_move(inode.node().stat()?)?;
                 self.volume()?.link(inode.node().ino, directory, name)
             }
             Change::Unlink(name) => {
@@ -213,6 +220,7 @@ impl Scope<'_> {
                 self.volume()?.rmdir(directory, name)
             }
             Change::Rename(from, to, how) => {
+                may_move(self.lookup(from)?)?;
                 self.volume()?.rename(self.name(from)?, self.name(to)?, how)
             }
             Change::Truncate(file, size) => self.open(file)?.truncate(size),
