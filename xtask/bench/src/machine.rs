@@ -61,9 +61,26 @@ impl Machine {
         Ok(Self { system, child, lines })
     }
 
+    pub fn tell(&mut self, line: &str) -> Result<()> {
+        Ok(writeln!(self.child.stdin.as_mut().expect("it is piped"), "{line}")?)
+    }
+
+    /// What follows `marker` in the next line that has it.
+    pub fn line_after(&self, marker: &str) -> Result<String> {
+        let mut last = String::new();
+        loop {
+            let line = self.lines.recv_timeout(PATIENCE);
+            last =
+                line.with_context(|| format!("no line has `{marker}`; the last was `{last}`"))?;
+            if let Some((_, rest)) = last.split_once(marker) {
+                return Ok(rest.into());
+            }
+        }
+    }
+
     /// Gives the program a line of input and returns its answer.
     pub fn ask<const N: usize>(&mut self, request: &str) -> Result<[f64; N]> {
-        writeln!(self.child.stdin.as_mut().expect("it is piped"), "{request}")?;
+        self.tell(request)?;
         self.answer().with_context(|| format!("{} did not do `{request}`", self.system.name()))
     }
 

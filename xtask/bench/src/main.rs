@@ -3,6 +3,7 @@
 mod isolation;
 mod linux;
 mod machine;
+mod native;
 mod ours;
 mod redis;
 mod report;
@@ -23,6 +24,8 @@ enum Benchmark {
     Storage(storage::Options),
     /// Rates, fairness, and what the mediator costs
     Isolation(isolation::Options),
+    /// The Linux host, beside Linux itself
+    Native(native::Options),
 }
 
 #[derive(Args)]
@@ -54,6 +57,9 @@ fn main() -> ExitCode {
     let result = match Benchmark::parse() {
         Benchmark::Redis(options) => {
             Testbed::enter(&options.plan).and_then(|testbed| redis::run(&testbed, &options))
+        }
+        Benchmark::Native(options) => {
+            Testbed::enter(&options.plan).and_then(|testbed| native::run(&testbed, &options))
         }
         Benchmark::Storage(options) => {
             Testbed::enter(&options.plan).and_then(|testbed| storage::run(&testbed, &options))

@@ -105,6 +105,15 @@ pub const UTILITIES: Bundle = Bundle {
     commands: &[("bin/busybox", ""), ("bin/ip", ""), ("sbin/mke2fs", "")],
 };
 
+/// A driver for the 82599 that is neither ours nor Linux's.
+pub const DPDK: Bundle = Bundle {
+    name: "dpdk",
+    suite: Suite::Bookworm,
+    packages: &["dpdk-dev"],
+    data: &["ibverbs-providers"],
+    commands: &[],
+};
+
 impl Bundle {
     /// The tree's name changes with the bundle, so a stale one is never used.
     pub fn root(&self) -> PathBuf {

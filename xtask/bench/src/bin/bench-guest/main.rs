@@ -1,9 +1,11 @@
 //! The storage benchmark's work inside a guest, the same binary on both systems.
 //!
 //! It reads one order a line, and answers `=` and its figures. Its argument, `vsa` or `file`, says
-//! what Caladan is to run over. With `reader` or `client` it is one of the isolation benchmark's [`tenants`].
+//! what Caladan is to run over. With `reader` or `client` it is one of the isolation benchmark's [`tenants`],
+//! and with `link` one of the native benchmark's [ends](link).
 
 mod files;
+mod link;
 mod log;
 mod tenants;
 
@@ -17,6 +19,9 @@ const DEVICE_SIZE: u64 = 16 << 20;
 
 fn main() -> Result<()> {
     match &env::args().skip(1).collect::<Vec<_>>()[..] {
+        [role, words @ ..] if role == "link" => {
+            return link::run(&words.iter().map(String::as_str).collect::<Vec<_>>());
+        }
         [role] if role == "reader" => return tenants::read(open_vsa()?),
         [role, burst, servers @ ..] if role == "client" => {
             return tenants::ask(burst.parse()?, servers);
