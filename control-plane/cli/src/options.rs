@@ -23,6 +23,9 @@ pub struct Run {
     /// Put the network card's wire on an existing tap device instead
     #[arg(long, value_name = "NAME")]
     pub tap: Option<String>,
+    /// With --host linux, share an interface with Linux through AF_XDP instead
+    #[arg(long, value_name = "INTERFACE", conflicts_with_all = ["publish", "tap", "wire"])]
+    pub xdp: Option<String>,
     /// Where the disks live [default: ~/.local/state/arrakis/default]
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,

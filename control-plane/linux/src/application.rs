@@ -100,7 +100,8 @@ impl Machine {
             machine: give(&machine)?,
             standby: standby.into(),
         };
-        let Application { grant, program, rings, .. } = &self.host.applications[usize::from(app)];
+        let Application { grant, program, rings, is_service, .. } =
+            &self.host.applications[usize::from(app)];
         let board = Mapped::new(Piece::new("arrakis-board", board::LEN as u64)?)?;
         board.write(board::START, start.as_bytes());
         board.u64(board::MEMORY).store(grant.memory, Relaxed);
@@ -113,9 +114,13 @@ impl Machine {
         let files: Vec<_> = ([their_calls.as_fd(), their_output.as_fd()].into_iter().chain(files))
             .chain(rings.iter().map(AsFd::as_fd))
             .collect();
+        let file_len = self.host.disks.reach(*is_service);
         let cpus = self.cpus.iter().enumerate().filter(|&(place, _)| grant.allows_cpu(place));
-        let limits =
-            Limits { cpus: cpus.map(|(_, &cpu)| cpu).collect(), threads: grant.quotas.threads };
+        let limits = Limits {
+            cpus: cpus.map(|(_, &cpu)| cpu).collect(),
+            threads: grant.quotas.threads,
+            file_len,
+        };
         let process = self.sandbox.spawn(&grant.name, &files, &limits)?;
 
         epoll::add(&self.events, &process, Token::End(app).into(), EventFlags::IN)?;

@@ -6,7 +6,7 @@ use crate::clock::Clock;
 use crate::host::Linux;
 use crate::machine::Machine;
 use crate::memory::Piece;
-use crate::network::Switch;
+use crate::network::{Claim, Medium, Switch};
 use crate::operator::Console;
 use crate::sandbox::Sandbox;
 use crate::storage::Disks;
@@ -71,8 +71,17 @@ pub fn start(parts: Parts, console: &mut Console) -> Result<Machine> {
             run: None,
         });
     }
+    let claims = clients.iter().zip(&placements).flat_map(|(&grant, placed)| {
+        // The mediator's port is the last.
+        let mediators = ports.last().filter(|_| placed.network.is_some()).map(|&(_, mac)| mac);
+        grant
+            .addresses
+            .iter()
+            .map(move |own| Claim::new(grant, own, mediators.unwrap_or(mac_address(own.ip))))
+    });
+    let (wire, warnings) = Medium::new(wire, claims)?;
     let switch = Switch::new(&ports, wire, capture)?;
-    let host = Linux { applications, switch, disks, warnings: Vec::new() };
+    let host = Linux { applications, switch, disks, warnings };
     let supervisor = Supervisor::new(&booted.applications);
     Machine::new(plane, host, supervisor, sandbox, clock, cpus)
 }

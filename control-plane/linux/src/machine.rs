@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 /// How often memory is measured, and the time of day compared with Linux's.
 const TICK: Duration = Duration::from_secs(1);
-/// How long a batch that must wait for the mediator rests between looks.
+/// How long to rest between looks at a batch that waits for the mediator, or a card that is sending.
 const PAUSE: Duration = Duration::from_millis(1);
 /// The shell's status for a program that it could not start.
 const CANNOT_RUN: u8 = 126;
@@ -142,14 +142,14 @@ impl Machine {
         let mut left = due.saturating_sub(self.booted.elapsed());
         if !self.host.switch.rest() {
             left = Duration::ZERO;
-        } else if !self.paused.is_empty() {
+        } else if !self.paused.is_empty() || self.host.switch.wire.needs_tending() {
             left = left.min(PAUSE);
         }
         let wanted = [
             console.stream.interest(),
             Some(PollFd::new(&self.events, PollFlags::IN)),
             (!console.stream.is_congested()).then(|| PollFd::new(&self.outputs, PollFlags::IN)),
-            self.host.switch.interest(),
+            self.host.switch.wire.interest(),
         ];
         let mut polled: Vec<_> = wanted.iter().flatten().cloned().collect();
         // An interrupted wait is only a wait with no events.

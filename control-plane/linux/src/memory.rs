@@ -106,6 +106,14 @@ impl Mapped {
         self.bytes.u64(offset)
     }
 
+    pub fn address(&self) -> u64 {
+        self.base.as_ptr().expose_provenance() as u64
+    }
+
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        self.bytes.read(offset, bytes);
+    }
+
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         self.bytes.write(offset, bytes);
     }

@@ -211,6 +211,13 @@ fn what_linux_lacks_is_named_with_its_remedy() {
     ]);
     unshare.arg(sandbox.state()).arg(staged("arrakis")).args(arguments);
     unshare.finish().refused(&["no O_DIRECT", "--state"]);
+    run(&sandbox, &["--xdp", "nowhere", "--", "/bin/true"])
+        .finish()
+        .refused(&["no interface `nowhere`"]);
+    sandbox
+        .run(&["--xdp", "lo", "--", "/bin/true"])
+        .finish()
+        .refused(&["--xdp needs --host linux"]);
     run(&sandbox, &["--gdb", "--", "/bin/true"]).finish().refused(&["--gdb", "emulated"]);
     run(&sandbox, &["--tap", "lo", "--", "/bin/true"]).finish().refused(&["`lo`", "ip tuntap add"]);
 }

@@ -35,6 +35,8 @@ pub struct Options {
     #[arg(long)]
     tap: Option<RawFd>,
     #[arg(long)]
+    xdp: Option<String>,
+    #[arg(long)]
     capture: Option<RawFd>,
     #[arg(long)]
     cpu: Vec<usize>,
@@ -96,6 +98,10 @@ impl Linux {
                 File::create(path).with_context(|| format!("cannot make {}", path.display()))?,
             );
         }
+        if let Some(interface) = &options.xdp {
+            self.command.arg(format!("--xdp={interface}"));
+            return Ok(None);
+        }
         let (ports, notices) = match network {
             Network::Tap(name) => {
                 return arrakis_linux::open_tap(&name)
@@ -129,9 +135,10 @@ impl Linux {
 pub fn serve(options: Options) -> Result<()> {
     let _ = rustix::thread::set_name(c"arrakis");
     let file = |number| process::inherit(number).map(File::from);
-    let wire = match (options.tap, options.socket) {
-        (Some(tap), _) => Wire::Tap(process::inherit(tap)?),
-        (None, socket) => Wire::Socket(process::inherit(socket.context("there is no wire")?)?),
+    let wire = match (options.xdp, options.tap, options.socket) {
+        (Some(interface), ..) => Wire::Xdp(interface),
+        (_, Some(tap), _) => Wire::Tap(process::inherit(tap)?),
+        (.., socket) => Wire::Socket(process::inherit(socket.context("there is no wire")?)?),
     };
     let disk_lock = file(options.disk_lock)?;
     let parts = Parts {

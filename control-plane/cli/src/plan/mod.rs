@@ -105,11 +105,17 @@ impl Plan {
             nic: options.nic,
             accelerator: options.accel.or(machine.accel),
             state: options.state.clone().or(machine.state.map(|state| base.join(state))),
-            tap: options.tap.clone().or(machine.tap.filter(|_| options.publish.is_empty())),
+            tap: options
+                .tap
+                .clone()
+                .or(machine.tap.filter(|_| options.publish.is_empty() && options.xdp.is_none())),
             memory: options.memory.or(machine.memory),
             elastic: options.manifest.is_none(),
         };
-        if !options.publish.is_empty() || plan.tap.is_some() || options.testing.wire.is_some() {
+        ensure!(options.xdp.is_none() || plan.host == Host::Linux, "--xdp needs --host linux");
+        let has_wire =
+            plan.tap.is_some() || options.xdp.is_some() || options.testing.wire.is_some();
+        if !options.publish.is_empty() || has_wire {
             plan.publish_only(&options.publish)?;
         }
         check::plan(&plan)?;

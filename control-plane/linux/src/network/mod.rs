@@ -5,8 +5,10 @@
 
 mod checksums;
 mod wire;
+mod xdp;
 
-pub use wire::{Wire, open_tap};
+pub use wire::{Medium, Wire, open_tap};
+pub use xdp::Claim;
 
 use crate::host::{Linux, Owned};
 use crate::memory::{Mapped, Memory, Piece};
@@ -16,11 +18,10 @@ use arrakis_abi::{Error, Handle, PAGE_SIZE, filter::Filter};
 use arrakis_policy::plane::{self, App, Card, Function, Line, Setback, Steering};
 use arrakis_queue::link::MAX_FRAME;
 use arrakis_queue::ring::packets::{Consumer, Producer};
-use rustix::event::PollFd;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use wire::{Capture, Medium};
+use wire::Capture;
 use zerocopy::IntoBytes;
 
 /// The most frames taken from one port before the next gets a turn.
@@ -28,7 +29,7 @@ const BURST: usize = 64;
 
 pub struct Switch {
     ports: Vec<Port>,
-    wire: Medium,
+    pub wire: Medium,
     capture: Option<Capture>,
 }
 
@@ -44,7 +45,11 @@ struct Port {
 }
 
 impl Switch {
-    pub fn new(holders: &[(App, [u8; 6])], wire: Wire, capture: Option<File>) -> io::Result<Self> {
+    pub fn new(
+        holders: &[(App, [u8; 6])],
+        wire: Medium,
+        capture: Option<File>,
+    ) -> io::Result<Self> {
         let count = holders.len();
         let ring = |_| Piece::new("arrakis-link", LINK_LEN as u64);
         // By sender and then by receiver. What a port sends to itself goes to the wire.
@@ -75,15 +80,11 @@ impl Switch {
             })
         };
         let ports = holders.iter().enumerate().map(port).collect::<io::Result<_>>()?;
-        Ok(Self { ports, wire: Medium::new(wire), capture: capture.map(Capture::new).transpose()? })
+        Ok(Self { ports, wire, capture: capture.map(Capture::new).transpose()? })
     }
 
     pub fn lent(&self) -> usize {
         self.ports.iter().filter(|port| port.is_lent).count()
-    }
-
-    pub fn interest(&self) -> Option<PollFd<'_>> {
-        self.wire.interest()
     }
 
     /// Asks every port to knock, and says whether there is nothing to relay until one does.

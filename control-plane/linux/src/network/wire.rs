@@ -1,5 +1,6 @@
 //! What lies beyond the switch.
 
+use super::xdp::{Claim, Xdp};
 use crate::stream::Stream;
 use anyhow::{Result, anyhow};
 use arrakis_queue::link::MAX_FRAME;
@@ -18,12 +19,15 @@ pub enum Wire {
     Socket(OwnedFd),
     /// From [`open_tap`].
     Tap(OwnedFd),
+    /// An interface to share with Linux, by its name.
+    Xdp(String),
 }
 
 pub enum Medium {
     Socket(Stream),
     /// `None` once the device has been deleted.
     Tap(Option<File>),
+    Xdp(Box<Xdp>),
 }
 
 /// Attaches to a tap device that exists.
@@ -58,17 +62,26 @@ pub fn open_tap(name: &str) -> Result<OwnedFd> {
 }
 
 impl Medium {
-    pub fn new(wire: Wire) -> Self {
-        match wire {
-            Wire::Socket(socket) => Self::Socket(Stream::new(socket)),
-            Wire::Tap(tap) => Self::Tap(Some(tap.into())),
-        }
+    /// Also returns lines for the operator.
+    pub fn new(
+        wire: Wire,
+        claims: impl Iterator<Item = Result<Claim>>,
+    ) -> Result<(Self, Vec<String>)> {
+        Ok(match wire {
+            Wire::Socket(socket) => (Self::Socket(Stream::new(socket)), Vec::new()),
+            Wire::Tap(tap) => (Self::Tap(Some(tap.into())), Vec::new()),
+            Wire::Xdp(name) => {
+                let (xdp, notices) = Xdp::open(&name, claims.collect::<Result<_>>()?)?;
+                (Self::Xdp(xdp.into()), notices)
+            }
+        })
     }
 
     pub fn interest(&self) -> Option<PollFd<'_>> {
         match self {
             Self::Socket(stream) => stream.interest(),
             Self::Tap(tap) => tap.as_ref().map(|tap| PollFd::new(tap, PollFlags::IN)),
+            Self::Xdp(xdp) => Some(PollFd::new(xdp, PollFlags::IN)),
         }
     }
 
@@ -76,7 +89,13 @@ impl Medium {
         match self {
             Self::Socket(stream) => !stream.is_congested(),
             Self::Tap(_) => true,
+            Self::Xdp(xdp) => xdp.has_room(),
         }
+    }
+
+    /// Whether it must be flushed again soon, though nothing will say so.
+    pub fn needs_tending(&self) -> bool {
+        matches!(self, Self::Xdp(xdp) if xdp.is_sending())
     }
 
     pub fn receive(&mut self, mut take: impl FnMut(&[u8])) {
@@ -93,6 +112,7 @@ impl Medium {
                 }
                 stream.inbox.drain(..stream.inbox.len() - rest.len());
             }
+            Self::Xdp(xdp) => xdp.receive(take),
             Self::Tap(slot) => {
                 // A byte more than any frame has, so that one which is cut short shows.
                 let mut frame = [0; MAX_FRAME + 1];
@@ -110,19 +130,22 @@ impl Medium {
     }
 
     /// A frame that finds a tap down is lost, as on a cut wire.
-    pub fn send(&mut self, frame: &[u8]) {
+    pub fn send(&mut self, frame: &mut [u8]) {
         match self {
             Self::Socket(stream) => {
                 stream.outbox.extend((frame.len() as u32).to_be_bytes());
-                stream.outbox.extend(frame);
+                stream.outbox.extend(&*frame);
             }
             Self::Tap(tap) => _ = tap.as_mut().map(|tap| tap.write(frame)),
+            Self::Xdp(xdp) => xdp.send(frame),
         }
     }
 
     pub fn flush(&mut self) {
-        if let Self::Socket(stream) = self {
-            stream.flush();
+        match self {
+            Self::Socket(stream) => stream.flush(),
+            Self::Tap(_) => {}
+            Self::Xdp(xdp) => xdp.flush(),
         }
     }
 }

@@ -35,6 +35,8 @@ pub struct Sandbox {
 pub struct Limits {
     pub cpus: Vec<usize>,
     pub threads: u32,
+    /// How far into a file it may write.
+    pub file_len: u64,
 }
 
 /// The first process of a namespace. All of them are killed when this is dropped.
@@ -143,9 +145,12 @@ impl Sandbox {
         }
         // Even a core dump to a pipe, which ignores a limit of 0, respects one of a byte.
         let tasks = u64::from(limits.threads) + WORKERS;
-        for (resource, most) in
-            [(Resource::Core, 1), (Resource::Nproc, tasks), (Resource::Nofile, DESCRIPTORS)]
-        {
+        for (resource, most) in [
+            (Resource::Core, 1),
+            (Resource::Nproc, tasks),
+            (Resource::Nofile, DESCRIPTORS),
+            (Resource::Fsize, limits.file_len),
+        ] {
             let most =
                 Some(process::getrlimit(resource).maximum.map_or(most, |hard| hard.min(most)));
             process::setrlimit(resource, Rlimit { current: most, maximum: most })?;

@@ -56,6 +56,14 @@ impl Disks {
         Ring::new(self.lock.as_fd(), last.id)
     }
 
+    /// The length of the images that the mediator, or else an application, can be given. A write past it would
+    /// lengthen one.
+    pub fn reach(&self, is_mediator: bool) -> u64 {
+        let all = self.images.namespaces();
+        let given = if is_mediator { all.into() } else { Table::default().ownable(all) };
+        given.iter().map(|namespace| namespace.size).max().unwrap_or(0)
+    }
+
     fn open_direct(&self, namespace: u32) -> io::Result<File> {
         File::options()
             .read(true)
