@@ -58,7 +58,8 @@ impl Window {
     #[inline]
     fn at<T>(&self, offset: usize) -> *mut T {
         let pointer = self.base.as_ptr().wrapping_add(offset).cast::<T>();
-        assert!(offset <= self.len && size_of::<T>() <= self.len - offset && pointer.is_aligned());
+        assert!(offset.checked_add(size_of::<T>()).is_some_and(|end| end <= self.len));
+        assert!(pointer.is_aligned());
         pointer
     }
 }

@@ -16,6 +16,9 @@ const DONE: u32 = 1;
 const END_OF_PACKET: u32 = 1 << 1;
 const CHECKED_TRANSPORT_AND_IP: u32 = 0b11 << 5;
 
+/// No verdict matches it: the last buffer held a frame's start but not its end.
+const MID_FRAME: u32 = u32::MAX;
+
 const ETHERNET_HEADER: usize = 14;
 
 /// What the card put in a buffer.
@@ -41,8 +44,8 @@ pub struct ReceiveRing<R, D, B, const N: usize> {
     /// The status bits that tell whether a buffer holds a whole, sound frame.
     verdict: u32,
     checks: u32,
-    /// Whether the last buffer held a frame's start but not its end.
-    mid_frame: bool,
+    /// What `verdict` picks out for such a frame, or [`MID_FRAME`].
+    whole: u32,
 }
 
 pub(super) fn empty_slots<B, const N: usize>() -> Box<[Option<B>; N]> {
@@ -72,7 +75,7 @@ impl<R: Mmio, D: Dma, B, const N: usize> ReceiveRing<R, D, B, N> {
             announced: 0,
             verdict: END_OF_PACKET | model.frame_errors,
             checks: CHECKED_TRANSPORT_AND_IP | model.checksum_errors,
-            mid_frame: false,
+            whole: END_OF_PACKET,
         };
         this.restart(clock, drop).map(|()| this)
     }
@@ -82,7 +85,7 @@ impl<R: Mmio, D: Dma, B, const N: usize> ReceiveRing<R, D, B, N> {
         let Self { model, block, .. } = self;
         block.set_ring(&self.ring, N, clock)?;
         self.buffers.iter_mut().filter_map(Option::take).for_each(release);
-        (self.head, self.tail, self.announced, self.mid_frame) = (0, 0, 0, false);
+        (self.head, self.tail, self.announced, self.whole) = (0, 0, 0, END_OF_PACKET);
         model.header_types.inspect(|&register| block.registers.write(register, USUAL_HEADERS));
         // Dropping keeps a full ring from holding up the port's other functions.
         let buffer_control = ADVANCED_ONE_BUFFER | model.drop_enable | (BUFFER_SIZE / 1024) as u32;
@@ -114,7 +117,7 @@ impl<R: Mmio, D: Dma, B, const N: usize> ReceiveRing<R, D, B, N> {
         let slot = self.tail % N;
         self.tail = self.tail.wrapping_add(1);
         self.buffers[slot] = Some(buffer);
-        self.ring.write(slot * DESCRIPTOR_SIZE, [address, 0]);
+        self.ring.write(slot * DESCRIPTOR_SIZE, u128::from(address));
     }
 
     /// Hands over the posted buffers, with one register write if there are any.
@@ -136,20 +139,20 @@ impl<R: Mmio, D: Dma, B, const N: usize> ReceiveRing<R, D, B, N> {
         // The status and the length come in one read, so neither is older than the other.
         let word = self.write_back();
         let (status, len) = (word as u32, usize::from((word >> 32) as u16));
-        if status & DONE == 0 || self.head == self.announced {
+        if status & DONE == 0 {
             return None;
         }
         let buffer = self.buffers[self.head % N].take()?;
         self.head = self.head.wrapping_add(1);
         fence(Ordering::Acquire);
 
-        let is_whole = status & self.verdict == END_OF_PACKET && !self.mid_frame;
+        let is_whole = status & self.verdict == self.whole;
         if is_whole && (ETHERNET_HEADER..=BUFFER_SIZE).contains(&len) {
             // The 82599 takes a UDP checksum of zero for a wrong one, so software has the last word.
             let verified = status & self.checks == CHECKED_TRANSPORT_AND_IP;
             return Some((buffer, Received::Frame { len, verified }));
         }
-        self.mid_frame = status & END_OF_PACKET == 0;
+        self.whole = if status & END_OF_PACKET == 0 { MID_FRAME } else { END_OF_PACKET };
         Some((buffer, Received::Unusable))
     }
 

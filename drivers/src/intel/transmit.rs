@@ -115,7 +115,7 @@ impl<R: Mmio, D: Dma, B, const N: usize> TransmitRing<R, D, B, N> {
     }
 
     /// Queues a frame of `len` bytes, which leaves after [`announce`](Self::announce). There must be room.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         len: usize,
@@ -167,14 +167,15 @@ impl<R: Mmio, D: Dma, B, const N: usize> TransmitRing<R, D, B, N> {
     }
 
     #[inline]
-    fn append(&mut self, descriptor: [u64; 2], buffer: Option<B>) {
+    fn append(&mut self, [low, high]: [u64; 2], buffer: Option<B>) {
         let slot = self.tail % N;
         self.tail = self.tail.wrapping_add(1);
         self.buffers[slot] = buffer;
-        self.ring.write(slot * DESCRIPTOR_SIZE, descriptor);
+        self.ring.write(slot * DESCRIPTOR_SIZE, u128::from(high) << 64 | u128::from(low));
     }
 
     /// Marks the newest descriptor, which ends a frame and which the card has not seen.
+    #[inline(never)]
     fn request_report(&mut self) {
         if core::mem::replace(&mut self.reported, self.tail) != self.tail {
             let command = self.tail.wrapping_sub(1) % N * DESCRIPTOR_SIZE + 8;
