@@ -6,18 +6,28 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use std::fs;
 use std::io::{self, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The packages that run with no operating system below them. Each is built alone: in one build
 /// with others it would share their features, `std` among them.
 pub const BARE: [&str; 3] = ["arrakis-kernel", "arrakis-mediator", "arrakis-posix"];
 
+/// Returns the staged programs.
+pub fn bare() -> Result<Vec<PathBuf>> {
+    let build = |package| stage(&["--profile=bare", "--features=bare", "-p", package], &[]);
+    Ok(BARE.into_iter().map(build).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The command finds the kernel beside it, so a change to that does not rebuild the command.
 pub fn all() -> Result<()> {
-    for package in BARE {
-        stage(&["--profile=bare", "--features=bare", "-p", package])?;
-    }
-    let hosted = ["-parrakis", "-parrakis-examples", "-parrakis-tests", "-pdataplane-c", "--lib"];
-    stage(&[&["--release"], &hosted[..]].concat())?;
+    bare()?;
+    hosted(&[])
+}
+
+/// Builds what runs on Linux, with a command that carries `parts`.
+pub fn hosted(parts: &[PathBuf]) -> Result<()> {
+    let packages = ["-parrakis", "-parrakis-examples", "-parrakis-tests", "-pdataplane-c"];
+    stage(&[&["--release", "--lib"], &packages[..]].concat(), parts)?;
     describe_c_library()
 }
 
@@ -35,16 +45,18 @@ fn describe_c_library() -> Result<()> {
 }
 
 pub fn benchmarks() -> Result<()> {
-    stage(&["--release", "-p", "arrakis-bench"])
+    stage(&["--release", "-p", "arrakis-bench"], &[]).map(drop)
 }
 
-fn stage(selection: &[&str]) -> Result<()> {
+fn stage(selection: &[&str], parts: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut build = cargo("build");
     build.args(["--bins", "--message-format=json-render-diagnostics"]).args(selection);
+    build.env("ARRAKIS_PARTS", std::env::join_paths(parts)?);
     let mut messages = tempfile::tempfile()?;
     // Cargo's progress shows, but a build with nothing to do says nothing.
     build.stdout(messages.try_clone()?).relay(Stream::Error, |line| !line.contains("Finished"))?;
     messages.rewind()?;
+    let mut staged = Vec::new();
     for line in io::read_to_string(messages)?.lines() {
         let message: Value = serde_json::from_str(line)?;
         let built = match message["executable"].as_str() {
@@ -54,23 +66,25 @@ fn stage(selection: &[&str]) -> Result<()> {
             program => program.zip(Some("")),
         };
         if let Some((built, folder)) = built {
-            install(Path::new(built), folder).with_context(|| format!("cannot stage {built}"))?;
+            let installed = install(Path::new(built), folder);
+            staged.push(installed.with_context(|| format!("cannot stage {built}"))?);
         }
     }
-    Ok(())
+    Ok(staged)
 }
 
 /// Replaces by renaming, so that a run that is starting meanwhile never sees half a file.
-fn install(built: &Path, folder: &str) -> Result<()> {
+fn install(built: &Path, folder: &str) -> Result<PathBuf> {
     let stage = paths::stage().join(folder);
     let staged = stage.join(built.file_name().context("it has no name")?);
     let modified = fs::metadata(built)?.modified()?;
     if fs::metadata(&staged).and_then(|old| old.modified()).is_ok_and(|old| old == modified) {
-        return Ok(());
+        return Ok(staged);
     }
     fs::create_dir_all(&stage)?;
     let copy = tempfile::NamedTempFile::new_in(&stage)?;
     fs::copy(built, &copy)?;
     copy.as_file().set_modified(modified)?;
-    Ok(copy.into_temp_path().persist(staged)?)
+    copy.into_temp_path().persist(&staged)?;
+    Ok(staged)
 }

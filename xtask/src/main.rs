@@ -2,6 +2,7 @@
 
 mod build;
 mod command;
+mod dist;
 mod hosts;
 mod paths;
 mod run;
@@ -18,7 +19,8 @@ usage: cargo xtask COMMAND
   run [ARGS]              Fetch and build what is missing, then `arrakis run ARGS`.
                           With no manifest or program, run examples/redis.toml.
   arrakis ARGS            The same, for any subcommand of `arrakis`.
-  build                   Build the system into target/stage.
+  build [--bare]          Build the system into target/stage, or only its freestanding programs.
+  dist                    Build an archive to install from.
   lint                    Check formatting, warnings and documentation.
   test [--long] [FILTER]  Lint and run every test, or only the tests that FILTER names.
                           With --system, run only whole-system tests.
@@ -39,6 +41,13 @@ fn dispatch(mut arguments: Arguments) -> Result<()> {
         _ if arguments.contains(["-h", "--help"]) => {
             print!("{USAGE}");
             Ok(())
+        }
+        Some("build") if arguments.contains("--bare") => {
+            no_more(arguments).and_then(|()| build::bare().map(drop))
+        }
+        Some("dist") => {
+            no_more(arguments)?;
+            dist::archive().map(|archive| println!("{}", archive.display()))
         }
         Some("build") => no_more(arguments).and_then(|()| build::all()),
         Some("lint") => no_more(arguments).and_then(|()| test::lint()),

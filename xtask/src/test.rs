@@ -2,7 +2,7 @@
 
 use crate::command::{Run, cargo};
 use crate::setup::Tools;
-use crate::{build, paths};
+use crate::{build, dist, paths};
 use anyhow::{Context, Result};
 use std::ffi::OsStr;
 use std::process::Command;
@@ -24,6 +24,8 @@ const PROGRAMS: &[&str] = &[
     "sqlite3",
     "wrk",
 ];
+/// The filter that names the tests of installing.
+const INSTALLS: &str = "installs";
 
 /// With a filter, runs only the tests whose names hold it, and no lints.
 pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
@@ -66,6 +68,13 @@ pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
                 &system,
                 &["redis::", "protection::mediated", "--skip", "linux::"],
             )
+        })?;
+    }
+    if long && filter.is_none_or(|filter| filter == INSTALLS) {
+        step(INSTALLS, || {
+            let mut test = tools.equip(cargo("test"));
+            test.env("ARRAKIS_STAGE", paths::stage()).env("ARRAKIS_ARCHIVE", dist::archive()?);
+            test.args(["--package=arrakis-tests", "--test=install"]).run()
         })?;
     }
     Ok(())

@@ -96,10 +96,9 @@ pub fn write(
     mediator: Option<(Grant, PathBuf)>,
     options: &Run,
 ) -> Result<Image> {
-    let mediator = mediator
-        .map(|(grant, path)| anyhow::Ok((grant, Node::file(&path)?.content)))
-        .transpose()?;
-    let loader = Node::file(loader)?.content;
+    let mediator =
+        mediator.map(|(grant, path)| anyhow::Ok((grant, program(&path)?))).transpose()?;
+    let loader = program(loader)?;
     let mut images = Vec::new();
     for (place, (application, root)) in plan.applications.iter().zip(roots).enumerate() {
         // Labelled output passes through us, and so is no terminal.
@@ -158,6 +157,11 @@ pub fn write(
     }
     let Machine { applications, .. } = postcard::from_bytes(&index)?;
     Ok(Image { file, machine_memory, applications })
+}
+
+/// The path is kept as it is, since that of a carried part leads to a file with no name.
+fn program(path: &Path) -> Result<Content> {
+    Ok(Content::File { source: path.into(), len: path.metadata()?.len() })
 }
 
 fn launch<'a>(

@@ -13,6 +13,7 @@ pub mod hardware;
 mod machine;
 mod mediation;
 mod options;
+mod parts;
 mod plan;
 mod rate;
 pub mod remote;
@@ -24,7 +25,7 @@ pub mod status;
 mod vsa;
 
 use arrakis_abi::console::Order;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use remote::Ending;
 use std::io::Write;
 use std::path::PathBuf;
@@ -56,6 +57,8 @@ enum Command {
     Rate(remote::Rates),
     /// Manage the storage areas of a stopped machine, and copy files in and out
     Vsa(vsa::Options),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     ControlPlane(machine::linux::Options),
 }
@@ -67,6 +70,11 @@ impl Command {
             Self::Vsa(options) => return vsa::run(&options),
             Self::Check { manifest, state } => run::check(manifest, state)?,
             Self::ControlPlane(options) => machine::linux::serve(options)?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "arrakis", &mut script);
+                std::io::stdout().write_all(&script)?;
+            }
             Self::Status(options) => status::show(&options)?,
             Self::Stop(Ending { target, grace }) => target.order(Order::Stop { grace })?,
             Self::Rate(rates) => rates.set()?,

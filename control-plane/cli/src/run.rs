@@ -3,10 +3,11 @@
 use crate::boot;
 use crate::machine::{self, Engine, Network, Qemu, linux::Linux};
 use crate::options::{Host, Run};
+use crate::parts::part;
 use crate::plan::{Application, Plan};
 use crate::root::{Root, Search};
 use crate::state::{self, State};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use arrakis_abi::console::Exit;
 use std::io::Write;
 use std::path::PathBuf;
@@ -73,10 +74,4 @@ pub fn run(options: &Run) -> Result<ExitCode> {
         Exit::Code(code) => code.into(),
         Exit::Signal(signal) => machine::die_by(signal),
     })
-}
-
-fn part(search: &Search, name: &str) -> Result<PathBuf> {
-    let path = search.beside.join(name);
-    ensure!(path.is_file(), "{} is missing; `cargo xtask build` makes it", path.display());
-    Ok(path)
 }

@@ -183,6 +183,16 @@ fn a_manifest_runs_each_application_with_its_own_settings() {
 }
 
 #[test]
+fn completions_load_into_bash() {
+    let sandbox = Sandbox::new();
+    let script = sandbox.arrakis(&["completions", "bash"]).finish().succeeded();
+    let complete =
+        "COMP_WORDS=(arrakis rest) COMP_CWORD=1; _arrakis arrakis rest arrakis; echo $COMPREPLY";
+    let finished = std::process::Command::new("bash").feed(format!("{script}\n{complete}"));
+    assert_eq!(finished.succeeded(), "restart\n");
+}
+
+#[test]
 fn the_kernels_log_and_system_calls_are_shown_on_request() {
     let finished = Sandbox::new().run(&["-v", "--trace", "--", "true"]).finish();
     assert!(

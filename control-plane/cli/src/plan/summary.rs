@@ -42,6 +42,10 @@ impl Application {
             Restart::OnFailure => "on failure",
             Restart::Always => "always",
         };
+        let addresses = each(&grant.addresses, |one| {
+            let ipv6 = one.ipv6.map(|ipv6| format!(", {}/{}", ipv6.ip, ipv6.prefix_len));
+            format!("{}/{}{}", one.ip, one.prefix_len, ipv6.unwrap_or_default())
+        });
         let ports = each(&grant.ports, |&(protocol, range)| match protocol_name(protocol) {
             name if range.first == range.last => format!("{}/{name}", range.first),
             name => format!("{}-{}/{name}", range.first, range.last),
@@ -67,7 +71,7 @@ impl Application {
         [
             ("command", vec![format!("{:?}", self.command)]),
             ("restart", vec![restart.into()]),
-            ("address", each(&grant.addresses, |one| format!("{}/{}", one.ip, one.prefix_len))),
+            ("address", addresses),
             ("ports", ports),
             ("publish", published),
             ("memory", vec![Size(grant.memory).to_string()]),

@@ -237,13 +237,14 @@ impl Socket {
             State::LastAck => "LAST-ACK",
             State::TimeWait => "TIME-WAIT",
         };
+        let anyone = if self.local.is_ipv4() { "0.0.0.0:*" } else { "[::]:*" };
         [
             self.protocol.clone(),
             state.into(),
             self.receive_queue.to_string(),
             self.send_queue.to_string(),
             self.local.to_string(),
-            self.peer.map_or("0.0.0.0:*".into(), |peer| peer.to_string()),
+            self.peer.map_or(anyone.into(), |peer| peer.to_string()),
         ]
     }
 }
