@@ -5,7 +5,7 @@ use arrakis::status::{Application, Report};
 use arrakis_abi::console::{Order, Phase};
 use arrakis_abi::status::Resources;
 use arrakis_tests::redis::Client;
-use arrakis_tests::{Launch, Running, Sandbox, Signal, eventually, staged};
+use arrakis_tests::{Launch, PATIENCE, Running, Sandbox, Signal, eventually, is_long, staged};
 use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ChildStdin;
@@ -177,31 +177,22 @@ impl Siege {
         lines.filter(|(label, _)| label.trim() == name).map(|(_, line)| line.into()).collect()
     }
 
-    /// The intruder's next line, or `None` if it has ended. A case may be long, so this waits for as long as
-    /// Redis keeps answering and the intruder keeps running.
+    /// The intruder's next line, or `None` if it has ended.
     fn next_line(&mut self) -> Option<String> {
-        let (mut cpu_seconds, mut looked) = (0.0, Instant::now());
-        loop {
-            let outcome = eventually("the intruder", || {
-                let line = |siege: &Self| siege.output("intruder").into_iter().nth(siege.lines);
-                if line(self).is_none() && looked.elapsed() > Duration::from_millis(300) {
-                    let intruder = self.application("intruder");
-                    looked = Instant::now();
-                    if intruder.state == Phase::Exited {
-                        // Its last words come before the news of its end.
-                        return Some(Some(line(self)));
-                    } else if intruder.cpu_seconds > cpu_seconds + 10.0 {
-                        cpu_seconds = intruder.cpu_seconds;
-                        return Some(None);
-                    }
-                }
-                line(self).map(|line| Some(Some(line)))
-            });
-            match outcome {
-                Some(line) => return line.inspect(|_| self.lines += 1),
-                None => self.serve(1),
+        let (start, patience) = (Instant::now(), PATIENCE * if is_long() { 30 } else { 1 });
+        for look in 1.. {
+            // Its last words come before the news of its end.
+            let has_ended = look % 30 == 0 && self.application("intruder").state == Phase::Exited;
+            if let Some(line) = self.output("intruder").into_iter().nth(self.lines) {
+                self.lines += 1;
+                return Some(line);
+            } else if has_ended {
+                break;
             }
+            assert!(start.elapsed() < patience, "the intruder has fallen silent");
+            thread::sleep(Duration::from_millis(10));
         }
+        None
     }
 
     /// Checks all of Redis's data, in memory and then from its disk, and that the kernel has everything back.
