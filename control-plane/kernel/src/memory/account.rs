@@ -1,6 +1,6 @@
 //! Charging memory to an application's grant.
 
-use super::heap;
+use super::{PAGE, heap};
 use crate::errno::{ENOMEM, Errno};
 use alloc::boxed::Box;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -30,6 +30,8 @@ struct Ledger {
     peak: AtomicU64,
     /// The part of `used` that is on the heap.
     records: AtomicU64,
+    /// How many more pages its address spaces' tables may take.
+    tables_left: AtomicU64,
     refusals: AtomicU64,
 }
 
@@ -38,6 +40,7 @@ static KERNEL_LEDGER: Ledger = Ledger {
     used: AtomicU64::new(0),
     peak: AtomicU64::new(0),
     records: AtomicU64::new(0),
+    tables_left: AtomicU64::new(u64::MAX),
     refusals: AtomicU64::new(0),
 };
 
@@ -49,7 +52,28 @@ impl Account {
     pub const KERNEL: Self = Self(&KERNEL_LEDGER);
 
     pub fn new(limit: u64) -> Self {
-        Self(Box::leak(Box::new(Ledger { limit, ..Ledger::default() })))
+        Self(Box::leak(Box::new(Ledger {
+            limit,
+            tables_left: u64::MAX.into(),
+            ..Ledger::default()
+        })))
+    }
+
+    /// Bounds the time that forking, unmapping and exiting can take. Shared pages cost only their entries,
+    /// so a grant that was all page tables could map 512 times its size.
+    pub fn ration_tables(&self) {
+        self.0.tables_left.store((self.0.limit / 16 + (4 << 20)) / PAGE, Relaxed);
+    }
+
+    pub(super) fn take_table(&self) -> Result<(), OutOfMemory> {
+        self.0
+            .tables_left
+            .store(self.0.tables_left.load(Relaxed).checked_sub(1).ok_or(OutOfMemory)?, Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn return_table(&self) {
+        self.0.tables_left.fetch_add(1, Relaxed);
     }
 
     pub fn used(&self) -> u64 {

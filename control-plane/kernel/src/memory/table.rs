@@ -19,6 +19,8 @@ pub const OWNED: u64 = 1 << 9;
 pub const NO_EXECUTE: u64 = 1 << 63;
 const ADDRESS: u64 = 0x000f_ffff_ffff_f000;
 
+/// No memory object is so long.
+const ADDRESS_SPACE: u64 = 1 << 47;
 const SLOTS: usize = 512;
 const LEAF_SHIFT: u32 = 12;
 /// The addresses that one lowest-level table covers.
@@ -87,10 +89,14 @@ impl Table {
 
     /// A table that a CPU can run on, with the kernel in its top half.
     pub fn with_kernel(account: &Account) -> Result<Self, OutOfMemory> {
-        let table = Self::new(1 << 47, account)?;
+        let table = Self::new(ADDRESS_SPACE, account)?;
         let pairs = table.slots(table.root()).iter().zip(table.slots(physical::kernel_root()));
         pairs.skip(SLOTS / 2).for_each(|(ours, kernel)| ours.set(kernel.get()));
         Ok(table)
+    }
+
+    fn is_address_space(&self) -> bool {
+        self.len == ADDRESS_SPACE
     }
 
     pub fn root(&self) -> u64 {
@@ -126,7 +132,11 @@ impl Table {
         while shift > LEAF_SHIFT {
             let slot = &self.slots(node)[Self::place(address, shift)];
             if !slot.get().has(PRESENT) {
-                slot.set(Entry::owning(Frame::new(&self.account)?, WRITABLE | USER | ACCESSED));
+                let frame = Frame::new(&self.account)?;
+                if self.is_address_space() {
+                    self.account.take_table()?;
+                }
+                slot.set(Entry::owning(frame, WRITABLE | USER | ACCESSED));
             }
             (node, shift) = (slot.get().address(), shift - 9);
         }
@@ -197,6 +207,9 @@ impl Table {
             if slot.get().has(PRESENT) && emptied(slot.get().address()) {
                 notice();
                 self.release(slot.take());
+                if self.is_address_space() {
+                    self.account.return_table();
+                }
             }
             start = end;
         }

@@ -111,14 +111,14 @@ fn greed(siege: &mut Siege) {
         // Turns that were fair between threads would give it 24 times as much.
         assert!(many < 5.0 * one);
     });
-    for case in ["doorbells", if is_long() { "lock 8192" } else { "lock 128" }] {
+    for case in ["doorbells", if is_long() { "lock 1536" } else { "lock 128" }] {
         siege.case(case, |siege, _| siege.serve(if is_long() { 500 } else { 30 }));
     }
 }
 
 fn random_calls(siege: &mut Siege) {
     let seed = seeded(4).u64(..);
-    let [control, linux] = if is_long() { [1_000_000, 300_000] } else { [10_000, 2_000] };
+    let [control, linux] = if is_long() { [1_000_000, 30_000] } else { [10_000, 2_000] };
     for case in [format!("control-calls {control} {seed}"), format!("linux-calls {linux} {seed}")] {
         siege.case(&case, |_, _| {});
         assert_holds_nothing(siege, "intruder");

@@ -58,6 +58,7 @@ pub fn spawn(work: impl FnOnce()) -> i64 {
 
 /// How a process from [`spawn`] ended, as `wait4` has it.
 pub fn collect(child: i64) -> i32 {
+    assert!(child > 0, "errno {}", -child);
     let mut status = 0;
     while kernel(libc::SYS_wait4, [child as u64, &raw mut status as u64, libc::__WALL as u64])
         != child

@@ -51,6 +51,21 @@ pub fn quotas() -> String {
         })
     });
 
+    // Each of these reads costs a page table and nothing else.
+    let tables = tally();
+    let status = collect(spawn(|| {
+        let start = kernel(SYS_mmap, [0, 1 << 40, 1, ANONYMOUS]) as u64;
+        while kernel(
+            libc::SYS_madvise,
+            [start + (tables.load(Relaxed) << 21), 1, libc::MADV_POPULATE_READ as u64],
+        ) == 0
+        {
+            tables.fetch_add(1, Relaxed);
+        }
+    }));
+    let tables = tables.load(Relaxed);
+    assert!(status == 0 && (1024..2048).contains(&tables), "{status} after {tables} page tables");
+
     // Only the process that goes past the memory grant dies.
     let (len, touched) = (2 * host::grant().unwrap().memory as usize, tally());
     let memory = host::create_memory(len as u64).unwrap();
@@ -72,7 +87,7 @@ pub fn quotas() -> String {
         "{status} after {touched} bytes"
     );
     format!(
-        "stopped at {handles} handles, {pins} pins, {channels} channels, {threads} threads and {} MiB",
+        "stopped at {handles} handles, {pins} pins, {channels} channels, {threads} threads, {tables} page tables and {} MiB",
         touched >> 20
     )
 }
@@ -134,10 +149,11 @@ pub fn doorbells() -> String {
 pub fn lock(mebibytes: u64) -> String {
     let tables = repeat("page tables", 1, || {
         // Pages that are only read cost just their page tables, so a small grant can map many.
-        collect(spawn(|| {
+        let status = collect(spawn(|| {
             kernel(SYS_mmap, [0, mebibytes << 20, 1, ANONYMOUS | MAP_POPULATE as u64]);
             collect(spawn(|| {}));
         }));
+        assert_eq!(status, 0);
     });
     let vsa = raw::Vsa::acquire("a").unwrap();
     let resizes = repeat("resizing", 1, || {
