@@ -1,5 +1,6 @@
 //! `cargo xtask bench isolation`.
 
+mod batch;
 mod fleet;
 mod load;
 mod mediation;
@@ -13,7 +14,7 @@ use std::time::Duration;
 #[derive(Args)]
 pub struct Options {
     /// What to measure
-    #[arg(default_values = ["limit", "rate", "instructions", "scale"])]
+    #[arg(default_values = ["limit", "rate", "instructions", "scale", "batch"])]
     cases: Vec<Case>,
     /// How long a round lasts
     #[arg(long, default_value = "2", value_parser = crate::seconds)]
@@ -32,6 +33,8 @@ enum Case {
     Instructions,
     /// The cost of a request with 64 mediated applications, against 4
     Scale,
+    /// Setting a VNIC up in one batch, against separate calls
+    Batch,
 }
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
@@ -41,5 +44,6 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
         Case::Rate => mediation::rate(testbed, options),
         Case::Instructions => mediation::instructions(testbed, options),
         Case::Scale => mediation::scale(testbed, options),
+        Case::Batch => batch::run(testbed, options),
     })
 }

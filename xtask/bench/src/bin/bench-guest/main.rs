@@ -2,11 +2,13 @@
 //!
 //! It reads one order a line, and answers `=` and its figures. Its argument, `vsa` or `file`, says
 //! what Caladan is to run over. With `reader` or `client` it is one of the isolation benchmark's [`tenants`],
-//! and with `link` one of the native benchmark's [ends](link).
+//! with `link` one of the native benchmark's [ends](link),
+//! and with `setup` it times [`setup`].
 
 mod files;
 mod link;
 mod log;
+mod setup;
 mod tenants;
 
 use anyhow::{Context, Result, bail};
@@ -26,6 +28,7 @@ fn main() -> Result<()> {
         [role, burst, servers @ ..] if role == "client" => {
             return tenants::ask(burst.parse()?, servers);
         }
+        [role, rounds] if role == "setup" => return setup::run(rounds.parse()?),
         _ => {}
     }
     println!("= {}", files::first_use()?);
