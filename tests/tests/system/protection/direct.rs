@@ -11,8 +11,7 @@ use std::time::Duration;
 const INTRUDER: &str = "doorbells = { ring = ['alarm'] }
     quota = { threads = 32, processes = 16, handles = 64, pinned = '4MiB' }";
 
-#[test]
-fn redis_outlasts_a_neighbour_with_direct_devices() {
+fn begin() -> Siege {
     let sandbox = Sandbox::new();
     soil_namespaces(&sandbox);
     let witness = format!(
@@ -26,7 +25,14 @@ fn redis_outlasts_a_neighbour_with_direct_devices() {
         vsa = [{{ name = 'witness', size = '1MiB' }}]",
         staged("control-probe")
     );
-    let mut owned = Siege::begin(sandbox, INTRUDER, &witness);
+    let siege = Siege::begin(sandbox, INTRUDER, &witness);
+    eventually("the witness's secret", || siege.output("witness").pop());
+    siege
+}
+
+#[test]
+fn redis_outlasts_a_neighbour_with_direct_devices() {
+    let mut owned = begin();
     let siege = &mut owned;
     stray_transfers(siege);
     remains(siege);
@@ -35,7 +41,6 @@ fn redis_outlasts_a_neighbour_with_direct_devices() {
     greed(siege);
     random_calls(siege);
     death(siege);
-    starts_and_kills(siege);
     owned.lift();
 }
 
@@ -74,7 +79,6 @@ fn revive_witness(siege: &Siege) {
 }
 
 fn remains(siege: &mut Siege) {
-    eventually("the witness's secret", || siege.output("witness").pop());
     siege.remote.order("witness", KILL).unwrap();
     siege.case("remains", |_, _| {});
     revive_witness(siege);
@@ -148,7 +152,11 @@ fn assert_holds_nothing(siege: &Siege, name: &str) {
 }
 
 /// Kills the witness at any moment from its first instruction to its full stride.
-fn starts_and_kills(siege: &mut Siege) {
+#[test]
+fn starts_and_kills_leak_nothing() {
+    let owned = begin();
+    let siege = &owned;
+    siege.serve(2);
     let (mut random, rounds) = (seeded(5), if is_long() { 1000 } else { 12 });
     let held = |siege: &Siege| {
         siege.remote.order("witness", KILL).unwrap();
@@ -176,4 +184,5 @@ fn starts_and_kills(siege: &mut Siege) {
     // Redis's records and the console's backlog come and go meanwhile.
     assert!(growth < 16 << 10);
     siege.serve(2);
+    owned.lift();
 }
