@@ -79,8 +79,7 @@ pub fn control_calls(count: u64, seed: u64) -> String {
             _ => {}
         }
     }
-    for outcome in ["served", "Denied", "BadHandle", "BadAddress", "Invalid", "InUse"]
-    {
+    for outcome in ["served", "Denied", "BadHandle", "BadAddress", "Invalid", "InUse"] {
         assert!(outcomes.contains_key(outcome), "none was {outcome}: {outcomes:?}");
     }
     format!("{count} calls: {outcomes:?}")
