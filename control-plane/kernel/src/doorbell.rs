@@ -29,10 +29,14 @@ impl Doorbells for Kernel {
     }
 
     fn ring(&mut self, app: App, handle: Handle, doorbell: &mut Doorbell) {
-        let waiter = self.sleepers.on(Key::Doorbell(app, handle.0)).next();
-        match waiter {
+        let first = |kernel: &Self| kernel.sleepers.on(Key::Doorbell(app, handle.0)).next();
+        match first(self) {
             Some((thread, index)) => self.complete(thread, 1 << index),
             None => doorbell.is_rung = true,
+        }
+        // An interrupt masks its vector. The next waiter's call is served again, which unmasks it.
+        if let Some((next, _)) = first(self) {
+            self.wake(next);
         }
     }
 
