@@ -138,16 +138,16 @@ fn status_shows_what_each_holds_and_says() {
     echo.send_to(b"hello", machine.published("7/udp")).unwrap();
 
     // One server uses the POSIX layer, one the native sockets, and one a bare queue.
-    for (name, address, connections) in
-        [("cache", "10.0.2.15:6379", 3), ("store", "10.0.2.16:7070", 1)]
+    // Redis listens on both families.
+    for (name, address, listening, connections) in
+        [("cache", "10.0.2.15:6379", 2, 3), ("store", "10.0.2.16:7070", 1, 1)]
     {
         let own =
             own_account(&sandbox, name, |own| own.complete && own.counters.device_flushes > 0);
-        let (listener, established) = own.sockets.split_first().unwrap();
-        assert_eq!(
-            (listener.state, listener.peer, established.len()),
-            (State::Listen, None, connections)
-        );
+        let (listeners, established): (Vec<_>, Vec<_>) =
+            own.sockets.iter().partition(|socket| socket.state == State::Listen);
+        assert!(listeners.iter().all(|listener| listener.peer.is_none()));
+        assert_eq!((listeners.len(), established.len()), (listening, connections));
         for socket in established {
             assert_eq!(
                 (socket.state, socket.local.to_string()),

@@ -1,6 +1,6 @@
 //! Commanding a running machine, through a socket in its state folder.
 //!
-//! A client sends one [`Request`] as a line of JSON, and is sent one JSON `Result<_, String>`.
+//! A client sends one `Request` as a line of JSON, and is sent one JSON `Result<_, String>`.
 
 mod commands;
 mod server;
