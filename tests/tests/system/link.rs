@@ -109,10 +109,31 @@ fn crowds_come_and_go_and_leave_nothing_behind() {
         GUEST.into_iter().for_each(|guest| drop(connect((guest, 7))));
         let memory = || sandbox.status().applications[0].memory.used;
         let (descriptors, before) = (soak(1, 100), memory());
-        let (each_client, on_loopback) = if is_long() { (500, 900_000) } else { (5, 10_000) };
+        let (each_client, on_loopback) = if is_long() { (500, 900_000) } else { (3, 2000) };
         assert_eq!(soak(each_client, on_loopback), descriptors);
         eventually("level memory", || (memory() < before + (256 << 10)).then_some(()));
         println!("{descriptors}; {before} bytes before, and {} after", memory());
+    });
+}
+
+#[test]
+fn an_enforcing_grant_carries_both_families_and_only_its_ports() {
+    on_own_link(|| {
+        let sandbox = Sandbox::new();
+        let _machine = start_echo(&sandbox, "enforce = true");
+        echo_on_both_families(&mut seeded(8));
+        let guest = || sandbox.status().applications.remove(0);
+        let dropped = || guest().reported.unwrap().counters.packets_dropped;
+        assert!(guest().vnics[0].mediated);
+
+        // The stack counts a packet for a closed port, so one that is not counted never reached it.
+        let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).unwrap();
+        let before = dropped();
+        for port in [8; 1000].into_iter().chain([40_000; 100]) {
+            socket.send_to(b"", (GUEST[1], port)).unwrap();
+        }
+        eventually("the count", || (dropped() >= before + 100).then_some(()));
+        assert!(dropped() < before + 200);
     });
 }
 

@@ -11,7 +11,7 @@ fn iperf3_carries_tcp_and_udp_both_ways() {
         let [four, six] = GUEST;
         let runs = [
             format!("{four} --bytes 4M --parallel 4"),
-            format!("{six} --bytes 4M --reverse"),
+            format!("{six} --bytes 4M --reverse --zerocopy"),
             format!("{four} --bytes 2M --bidir --set-mss 1300 --tos 32 --no-delay"),
             format!("{six} --bytes 300K --udp --bitrate 5M"),
             format!("{four} --bytes 300K --udp --bitrate 5M --reverse"),

@@ -2,6 +2,7 @@
 
 mod http;
 mod iperf3;
+mod memcached;
 mod redis;
 mod web;
 

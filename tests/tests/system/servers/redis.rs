@@ -49,6 +49,21 @@ fn redis_does_all_that_it_does_on_linux() {
     });
 }
 
+#[test]
+fn redis_serves_a_unix_socket() {
+    let script = "redis-server --port 0 --dir /tmp --unixsocket /run/redis --save '' | {
+            while read -r line; do case $line in *[Rr]eady*) break; esac; done
+            redis-benchmark -s /run/redis -c 10 -n 500 INCR count >/dev/null
+            redis-cli -s /run/redis get count && redis-cli -s /run/redis shutdown; }";
+    let sandbox = Sandbox::new();
+    let sysroot = std::env::var("ARRAKIS_SYSROOT").unwrap_or_default();
+    let mut run = sandbox.run(&[]);
+    for program in ["server", "cli", "benchmark"].map(|name| format!("/usr/bin/redis-{name}")) {
+        run.args(["--copy", &format!("{sysroot}{program}:{program}")]);
+    }
+    assert_eq!(run.args(["--", "sh", "-c", script]).finish().succeeded(), "500\n");
+}
+
 fn scripts(ours: &mut Client) {
     let script = "for i = 1, 1000 do redis.call('INCRBY', KEYS[1], i) end \
                   return cjson.encode({ redis.call('GET', KEYS[1]) })";
