@@ -24,7 +24,7 @@ usage: cargo xtask COMMAND
   lint                    Check formatting, warnings and documentation.
   test [--long] [FILTER]  Lint and run every test, or only the tests that FILTER names.
                           With --system, run only whole-system tests.
-  bench NAME              Measure redis, storage or isolation; add --help for options.
+  bench NAME              Measure redis, storage, isolation or network; add --help for options.
 ";
 
 fn main() -> ExitCode {

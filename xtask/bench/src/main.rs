@@ -4,6 +4,7 @@ mod isolation;
 mod linux;
 mod machine;
 mod native;
+mod network;
 mod ours;
 mod redis;
 mod report;
@@ -26,6 +27,8 @@ enum Benchmark {
     Isolation(isolation::Options),
     /// The Linux host, beside Linux itself
     Native(native::Options),
+    /// Other servers, idle connections, and loss
+    Network(network::Options),
 }
 
 #[derive(Args)]
@@ -66,6 +69,9 @@ fn main() -> ExitCode {
         }
         Benchmark::Isolation(options) => {
             Testbed::enter(&options.plan).and_then(|testbed| isolation::run(&testbed, &options))
+        }
+        Benchmark::Network(options) => {
+            Testbed::enter(&options.plan).and_then(|testbed| network::run(&testbed, &options))
         }
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -14,10 +14,21 @@ const LIBRARY_FOLDERS: [&str; 2] = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linu
 pub fn build(scratch: &Path, modules: &Path, program: &Path, args: &[&str]) -> Result<PathBuf> {
     let root = scratch.join("initramfs");
     renew(&root)?;
-    for folder in ["bin", "data", "dev", "lib/x86_64-linux-gnu", "lib64", "modules", "proc", "sys"]
-    {
+    for folder in [
+        "bin",
+        "data",
+        "dev",
+        "etc",
+        "lib/x86_64-linux-gnu",
+        "lib64",
+        "modules",
+        "proc",
+        "sys",
+        "tmp",
+    ] {
         fs::create_dir_all(root.join(folder))?;
     }
+    fs::write(root.join("etc/passwd"), "root:x:0:0::/:/bin/sh\n")?;
     let utilities = tool("ARRAKIS_UTILITIES")?;
     fs::copy(utilities.join("bin/busybox"), root.join("bin/busybox"))?;
     add_program(&root, &utilities.join("usr/sbin/nvme"), &utilities)?;

@@ -1,7 +1,7 @@
 //! `cargo xtask bench redis`.
 
 mod footprint;
-mod load;
+pub mod load;
 mod rates;
 pub mod server;
 
