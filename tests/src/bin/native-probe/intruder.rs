@@ -6,7 +6,7 @@ use arrakis_abi::channel::Name;
 use arrakis_abi::control::Source;
 use arrakis_abi::{Error, Handle};
 use arrakis_fs::remote::*;
-use arrakis_fs::{Access, Allocate, Attributes, Rename};
+use arrakis_fs::{Access, Allocate, Attributes, ROOT, Rename};
 use arrakis_queue::host;
 use arrakis_queue::ring::Shared;
 use fastrand::Rng;
@@ -17,8 +17,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 const NAMES: [&[u8]; 9] =
     [b"", b".", b"..", b"secret", b"../secret", b"/data/secret", b"out", b"hello", b"a\0b"];
-/// More than the owner has made.
-const INODES: u64 = 24;
+/// How far from a known inode's number the others lie.
+const SPREAD: u64 = 12;
 
 struct Client {
     channel: Handle,
@@ -41,10 +41,15 @@ impl Client {
     }
 }
 
-fn any_call(rng: &mut Rng) -> Call<'static> {
-    let mut name = || (rng.u64(..INODES).saturating_sub(8).max(1), *rng.choice(&NAMES).unwrap());
+/// The root's number, or one near `known`.
+fn any_inode(rng: &mut Rng, known: u64) -> u64 {
+    if rng.u8(..3) == 0 { ROOT } else { rng.u64(known.saturating_sub(SPREAD)..known + SPREAD) }
+}
+
+fn any_call(rng: &mut Rng, known: u64) -> Call<'static> {
+    let mut name = || (any_inode(rng, known), *rng.choice(&NAMES).unwrap());
     let (found, other) = (name(), name());
-    let file = Target { ino: rng.u64(..INODES), found, hold: rng.bool() };
+    let file = Target { ino: any_inode(rng, known), found, hold: rng.bool() };
     let mut number = || rng.choice([0, 0, 1, 4096, 1 << 44, 1 << 63, u64::MAX]).unwrap();
     let (offset, len) = (number(), number());
     let calls = [
@@ -78,9 +83,16 @@ pub fn intrude(export: &str, rounds: u32) -> Result<String, Error> {
         unsafe { Shared::new(host::map(0, CHANNEL_LEN, 3, 1, channel.handle(), 0)?, CHANNEL_LEN) };
     let client = Client { channel: channel.handle(), doorbell: doorbell.handle(), memory };
     let (mut rng, mut outcomes) = (Rng::with_seed(1), std::collections::BTreeSet::new());
+    let mut known = ROOT;
+    for call in [Call::Top, Call::Lookup((ROOT, b"hello"))] {
+        let request = Request { released: Vec::new(), call: Some(call) };
+        if let Ok(Reply::Stat(stat)) = client.ask(&postcard::to_allocvec(&request).unwrap())? {
+            known = stat.ino;
+        }
+    }
     for _ in 0..rounds {
-        let call = any_call(&mut rng);
-        let request = Request { released: vec![rng.u64(..INODES)], call: Some(call) };
+        let call = any_call(&mut rng, known);
+        let request = Request { released: vec![any_inode(&mut rng, known)], call: Some(call) };
         let mut message = postcard::to_allocvec(&request).unwrap();
         let is_garbled = rng.u8(..4) == 0;
         if is_garbled {
