@@ -45,6 +45,10 @@ impl State {
             let (low, high) = (word(&self.cpu, at), word(&self.cpu, at + 8));
             match (low & 0xf, low >> 4 & 3) {
                 (1, 1) => self.contexts.clear(),
+                (1, 3) => self.contexts.retain(|&device, cached| {
+                    [device.into(), cached.map_or(0, |(domain, ..)| domain)]
+                        != [low >> 32, low >> 16 & 0xffff]
+                }),
                 (2, 1) => self.translations.clear(),
                 (2, 2) => self.translations.retain(|&(domain, _), _| domain != low >> 16 & 0xffff),
                 (4, 0) => self.interrupts.clear(),

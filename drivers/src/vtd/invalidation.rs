@@ -1,6 +1,7 @@
 //! The queue through which a unit is told to forget what it has cached.
 
 use crate::hal::{Dma, Mmio};
+use crate::pci::Address;
 use crate::platform::{Error, PAGE, Platform};
 use core::time::Duration;
 
@@ -10,6 +11,7 @@ const ADDRESS: usize = 0x90;
 const DESCRIPTOR_SIZE: usize = 16;
 const GLOBAL: u64 = 1 << 4;
 const ONE_DOMAIN: u64 = 2 << 4;
+const ONE_DEVICE: u64 = 3 << 4;
 /// Also waits for the reads and writes that were translated before. A unit that cannot ignores it.
 const DRAIN: u64 = 0b11 << 6;
 const WAIT_AND_WRITE_STATUS: u64 = 5 | 1 << 5;
@@ -19,8 +21,15 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy)]
 pub enum Cache {
     Contexts,
+    /// `domain` is the one that the device was in, or 0.
+    Context {
+        device: Address,
+        domain: u16,
+    },
     AllTranslations,
-    Translations { domain: u16 },
+    Translations {
+        domain: u16,
+    },
     Interrupts,
 }
 
@@ -51,6 +60,9 @@ impl<P: Platform> Queue<P> {
         for cache in caches {
             let descriptor = match *cache {
                 Cache::Contexts => 1 | GLOBAL,
+                Cache::Context { device, domain } => {
+                    1 | ONE_DEVICE | u64::from(domain) << 16 | u64::from(device.0) << 32
+                }
                 Cache::AllTranslations => 2 | GLOBAL | DRAIN,
                 Cache::Translations { domain } => 2 | ONE_DOMAIN | DRAIN | u64::from(domain) << 16,
                 Cache::Interrupts => 4,

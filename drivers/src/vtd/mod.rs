@@ -227,15 +227,25 @@ impl<P: Platform> Unit<P> {
     }
 
     /// Moves a device to a domain, or to none. A domain must outlive its devices' stay.
+    ///
+    /// No cache is emptied whole: QEMU would unmap all that other devices reach, and map it again.
     pub fn attach(&mut self, device: Address, domain: Option<&Domain<P>>) -> Result<(), Error> {
-        let width = u64::from(self.format.levels - 2);
-        let entry = domain.map(|to| [to.root.device_address(), u64::from(to.id) << 8 | width]);
+        let (table, offset) =
+            (&self.contexts[&device.bus()], usize::from(device.0 as u8) * ENTRY_SIZE);
         // A live entry cannot be changed in one step.
-        for entry in [None].into_iter().chain(entry.map(Some)) {
-            self.set_entry(&self.contexts[&device.bus()], device.0 as u8, entry);
-            self.invalidate(&[Cache::Contexts, Cache::AllTranslations])?;
+        if table.read::<u64>(offset) & PRESENT != 0 {
+            let domain = (table.read::<u64>(offset + 8) >> 8) as u16;
+            self.set_entry(table, device.0 as u8, None);
+            self.invalidate(&[Cache::Context { device, domain }, Cache::Translations { domain }])?;
         }
-        Ok(())
+        let Some(to) = domain else { return Ok(()) };
+        let entry =
+            [to.root.device_address(), u64::from(to.id) << 8 | u64::from(self.format.levels - 2)];
+        self.set_entry(&self.contexts[&device.bus()], device.0 as u8, Some(entry));
+        self.invalidate(&[
+            Cache::Context { device, domain: 0 },
+            Cache::Translations { domain: to.id },
+        ])
     }
 
     /// Lets `device`, and no other, raise a vector that is not yet routed, by sending the result.
