@@ -96,7 +96,7 @@ fn scripts_and_copied_programs_bring_what_they_need() {
     );
     let copies = [format!("{}/files:/srv", folder.path().display()), "/bin/cat".into()];
     let printed = run_alone(&folder.path().join("script"), &copies);
-    assert_eq!(printed, "text\n127.0.0.1 localhost\n10.0.2.15 script\n");
+    assert_eq!(printed, "text\n127.0.0.1 localhost\n::1 localhost\n10.0.2.15 script\n");
 }
 
 #[test]

@@ -53,14 +53,14 @@ fn requests_of(workload: &Workload) -> u64 {
     disk.counts().requests() - before
 }
 
-fn read_only_state(disk: &SimDisk, workload: &Workload) -> Result<State> {
+fn read_only_state(disk: &SimDisk, workload: &Workload) -> Result<Result<State>, MountError> {
     let before = disk.counts();
-    let mut fs = FileSystem::mount_read_only(disk.clone(), workload.options()).unwrap();
+    let mut fs = FileSystem::mount_read_only(disk.clone(), workload.options())?;
     let state = State::of(&mut fs);
     assert_eq!(fs.make(ROOT, "new", New::File), Err(Error::ReadOnly));
     settle(&mut fs);
     assert_eq!((disk.counts().writes, disk.counts().flushes), (before.writes, before.flushes));
-    state
+    Ok(state)
 }
 
 /// Mounts, compares with the model, and expects the same again after more work and another cut.
@@ -76,8 +76,12 @@ fn verify(disk: &SimDisk, workload: &Workload, outcome: &Outcome) -> Result<(), 
     }
     let found = State::of(&mut fs).map_err(|error| error.to_string())?;
     outcome.floors.allow(&workload.history[..=outcome.reached], &found)?;
-    if untouched.is_some_and(|state| state.as_ref() != Ok(&found)) {
-        return Err("a read-only mount differs from the recovery".into());
+    match untouched {
+        None => {}
+        Some(Ok(Ok(state))) if state == found => {}
+        // Not even the root had been made durable.
+        Some(Err(MountError::Blank)) if found.names.nodes.len() == 1 => {}
+        Some(_) => return Err("a read-only mount differs from the recovery".into()),
     }
 
     fs.file("scratch", &pattern(0, 50_000));
