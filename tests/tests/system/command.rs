@@ -141,7 +141,7 @@ fn status_describes_a_running_machine_and_no_other() {
     status().refused(&["no machine is running"]);
     let running = idle(&sandbox);
     let report = sandbox.status();
-    assert_eq!((report.applications.len(), report.disks.len()), (1, 9));
+    assert_eq!((report.applications.len(), report.disks.len()), (1, 10));
     assert!(report.machine.entries.calls > 0 && report.applications[0].memory.used > 0);
     assert!(status().succeeded().contains("application sh: running\n"));
     running.kill();

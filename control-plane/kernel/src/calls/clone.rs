@@ -40,7 +40,9 @@ impl Kernel {
         if has(CLONE_SETTLS) && tls >= USER_END {
             return Err(EPERM.into());
         }
-        if !self.has_room_for_thread(id.app, kind != THREAD) {
+        // A child made after the signal came would outlive a kill that was meant for all.
+        let is_killed = self.deliverable(id) & Signal::KILL.bit() != 0;
+        if is_killed || !self.has_room_for_thread(id.app, kind != THREAD) {
             return Err(EAGAIN.into());
         }
 

@@ -104,6 +104,7 @@ pub fn forks() -> String {
     raw::eventually(|| (refused.load(Relaxed) > 0).then_some(()));
     pause("processes");
     clear_up();
+    raw::eventually(|| (kernel(libc::SYS_kill, [u64::MAX, 0]) < 0).then_some(()));
     format!("{} forks refused", refused.load(Relaxed))
 }
 
