@@ -63,11 +63,7 @@ pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
     if long && filter.is_none() {
         let short_on_82599 = [("ARRAKIS_NIC", "82599".as_ref()), ("ARRAKIS_LONG", "0".as_ref())];
         step("Redis and protection on the 82599", || {
-            tests_with(
-                &short_on_82599,
-                &system,
-                &["redis::", "protection::mediated", "--skip", "linux::"],
-            )
+            tests_with(&short_on_82599, &system, &["redis::", "protection::", "--skip", "linux::"])
         })?;
     }
     if long && filter.is_none_or(|filter| filter == INSTALLS) {
