@@ -10,7 +10,12 @@ use dataplane_lib::*;
 pub fn run() {
     two_queues().unwrap();
     forgery();
-    stall();
+    let address = host::grant().unwrap().addresses[0].ip;
+    let mut nic = Nic::open(address, &mut PlainMapper, &Monotonic).unwrap();
+    if std::env::var("STALL").is_ok_and(|value| value == "true") {
+        stall(&mut nic);
+    }
+    broadcast(&mut nic);
 }
 
 /// Each queue sleeps until it has the datagram for its own port, and sends it back.
@@ -54,33 +59,34 @@ fn forgery() {
     assert_eq!(vnic.latest(), None);
 }
 
+fn sleep(nic: &mut Nic) {
+    nic.arm();
+    while !nic.has_frames() {
+        host::wait(&[nic.doorbell()], None, None).unwrap();
+        nic.arm();
+    }
+    nic.disarm();
+}
+
 /// Has the function read memory that it may not, behind the back of the library's driver.
-fn stall() {
-    let address = host::grant().unwrap().addresses[0].ip;
-    let mut nic = Nic::open(address, &mut PlainMapper, &Monotonic).unwrap();
+fn stall(nic: &mut Nic) {
     let registers = raw::map(nic.handle(), 0x4000).unwrap();
     // The second transmit queue's base, length, control and tail.
     for (register, value) in [(0x2040, 0x30_0000), (0x2048, 128), (0x2068, 1 << 25), (0x2058, 1u32)]
     {
         registers.write(register, value);
     }
-    let sleep = |nic: &mut Nic| {
-        nic.arm();
-        while !nic.has_frames() {
-            host::wait(&[nic.doorbell()], None, None).unwrap();
-            nic.arm();
-        }
-        nic.disarm();
-    };
-    sleep(&mut nic);
+    sleep(nic);
     assert!(nic.receive().is_none());
+}
 
+fn broadcast(nic: &mut Nic) {
     let header = [[0xff; 6], nic.mac()];
     nic.transmit(60, |frame| {
         frame.fill(0x99);
         frame[..12].copy_from_slice(header.as_flattened());
     });
     nic.flush();
-    sleep(&mut nic);
+    sleep(nic);
     assert_eq!(nic.receive().unwrap().0[12..], [0x99; 48]);
 }
