@@ -46,7 +46,13 @@ pub fn hardware<'a>(
     table: &'a Table,
 ) -> arrakis_policy::placement::Hardware<'a> {
     let (nic_functions, storage_functions) = (arrakis_abi::linux::MAX_PORTS, storage::FUNCTIONS);
-    arrakis_policy::placement::Hardware { nic_functions, storage_functions, namespaces, table }
+    arrakis_policy::placement::Hardware {
+        nic_functions,
+        storage_functions,
+        confines_dma: true,
+        namespaces,
+        table,
+    }
 }
 
 /// Runs a machine, with the `arrakis` command at the other end of `console`, until it halts or the command

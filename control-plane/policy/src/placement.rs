@@ -16,6 +16,8 @@ const SLOT_MEMORY: u64 = 96 << 10;
 pub struct Hardware<'a> {
     pub nic_functions: usize,
     pub storage_functions: usize,
+    /// Whether an IOMMU keeps each function to its holder's memory. If not, only the mediator gets one.
+    pub confines_dma: bool,
     pub namespaces: &'a [Namespace],
     pub table: &'a Table,
 }
@@ -31,6 +33,8 @@ pub struct Placement {
 pub enum Reason {
     #[error("the grant demands enforcement")]
     Enforcement,
+    #[error("no IOMMU confines the devices")]
+    NoIommu,
     #[error("too few virtual functions are left")]
     NoFunction,
     #[error("a drive cannot make a VSA read-only")]
@@ -69,12 +73,11 @@ impl Placement {
 /// Gives functions out in the order of the grants.
 pub fn place(grants: &[&Grant], hardware: Hardware) -> Result<Vec<Placement>, Refusal> {
     let network = leaving_one("NIC", hardware.nic_functions, |mut functions| {
-        grants.iter().map(|grant| place_network(grant, &mut functions)).collect()
+        grants.iter().map(|grant| place_network(grant, hardware, &mut functions)).collect()
     })?;
     let storage = leaving_one("drive", hardware.storage_functions, |mut functions| {
         let mut free = hardware.table.ownable(hardware.namespaces);
-        let place =
-            |grant: &&Grant| place_storage(grant, hardware.table, &mut functions, &mut free);
+        let place = |grant: &&Grant| place_storage(grant, hardware, &mut functions, &mut free);
         grants.iter().map(place).collect()
     })?;
     let placements: Vec<_> = network
@@ -128,7 +131,7 @@ fn explain(
         };
         Some(format!("the mediator serves the {what} of {list}: {reason}"))
     };
-    [Reason::NoFunction, Reason::SharedVsa, Reason::NoNamespace]
+    [Reason::NoIommu, Reason::NoFunction, Reason::SharedVsa, Reason::NoNamespace]
         .into_iter()
         .filter_map(line)
         .collect()
@@ -155,10 +158,16 @@ fn leaving_one(
     functions.checked_sub(1).map(place).ok_or(Refusal::NoFunction(card))
 }
 
-fn place_network(grant: &Grant, functions: &mut usize) -> Option<Reason> {
+fn place_network(grant: &Grant, hardware: Hardware, functions: &mut usize) -> Option<Reason> {
+    if grant.addresses.is_empty() {
+        return None;
+    }
     // No card checks a sender's IP address or port.
-    if grant.enforce && !grant.addresses.is_empty() {
+    if grant.enforce {
         return Some(Reason::Enforcement);
+    }
+    if !hardware.confines_dma {
+        return Some(Reason::NoIommu);
     }
     let Some(left) = functions.checked_sub(grant.addresses.len()) else {
         return Some(Reason::NoFunction);
@@ -169,7 +178,7 @@ fn place_network(grant: &Grant, functions: &mut usize) -> Option<Reason> {
 
 fn place_storage(
     grant: &Grant,
-    table: &Table,
+    Hardware { table, confines_dma, .. }: Hardware,
     functions: &mut usize,
     free: &mut Vec<Namespace>,
 ) -> Option<Reason> {
@@ -181,6 +190,8 @@ fn place_storage(
     // A drive stops a VSIC at the end of a namespace, and not of the VSA in it.
     if grant.enforce && !grant.vsas.is_empty() {
         Some(Reason::Enforcement)
+    } else if !confines_dma && !grant.vsas.is_empty() {
+        Some(Reason::NoIommu)
     } else if any(&|vsa| vsa.read_only) {
         Some(Reason::ReadOnly)
     } else if any(&|vsa| table.get(&vsa.name).is_some_and(|area| area.owned_namespace().is_none()))

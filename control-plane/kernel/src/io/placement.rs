@@ -13,6 +13,7 @@ pub fn place(devices: &Devices, grants: &[&Grant], has_mediator: bool) -> Vec<Pl
     let hardware = Hardware {
         nic_functions: devices.network.as_ref().map_or(0, |network| network.functions.count()),
         storage_functions: storage.map_or(0, |storage| storage.functions.count()),
+        confines_dma: true,
         namespaces: storage.map_or(&[], |storage| storage.drive.namespaces()),
         table: storage.map_or(&no_table, |storage| &storage.table),
     };

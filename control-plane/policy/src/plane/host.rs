@@ -98,6 +98,8 @@ pub struct Card {
 /// How much of a filter a card checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Steering {
+    /// It gives the VNIC whatever is on the wire, and sends anything.
+    Nothing,
     /// It gives the VNIC whatever comes for its MAC address, and sends anything.
     ByMac,
     /// It gives the queue only what matches, and sends anything.
@@ -110,6 +112,11 @@ pub type NewVnic<H> = (Function<<H as Network>::Vnic, <H as Memories>::Memory>, 
 
 pub trait Network: Memories {
     type Vnic;
+
+    /// The MAC address of a card that has one function and may not change its address, as in a cloud.
+    fn fixed_mac(&self) -> Option<[u8; 6]> {
+        None
+    }
 
     /// Lends a function that has this address, and receives nothing yet.
     fn create_vnic(&mut self, app: App, mac: [u8; 6]) -> Result<NewVnic<Self>, Setback>;

@@ -54,7 +54,7 @@ impl<H: Host> Tenant<H> {
             return Err(Error::InUse.into());
         }
         let room = self.objects.reserve(host, 0)?;
-        let mac = self.shared_mac.unwrap_or(mac_address(address));
+        let mac = host.fixed_mac().or(self.shared_mac).unwrap_or(mac_address(address));
         let (function, card, booking) = if self.shared_mac.is_some() {
             let (function, booking) = self.book_vnic(host)?;
             (
@@ -128,6 +128,7 @@ impl<H: Host> Tenant<H> {
             Backing::Direct(id) => {
                 let is_checked = match host.steer(id, queue, handle, &filter)? {
                     Steering::Both => true,
+                    Steering::Nothing => false,
                     _ if filter.transmit => false,
                     Steering::Receive => true,
                     Steering::ByMac => filter::is_whole_address(&self.grant, &filter, address),

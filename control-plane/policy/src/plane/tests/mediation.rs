@@ -153,11 +153,17 @@ fn functions_go_in_order_and_the_mediator_gets_one_only_if_it_is_needed() {
     let (table, pool) = machine.host.store().unwrap();
     table.create(pool, "shared", true).unwrap();
     let namespaces = pool.namespaces();
+    let confines_dma = core::cell::Cell::new(true);
     let place = |functions, change: fn(&mut Grant)| {
         let mut grants = [SERVER, CLIENT].map(|app| machine.plane.grant(app).clone());
         change(&mut grants[1]);
-        let hardware =
-            Hardware { nic_functions: functions, storage_functions: functions, namespaces, table };
+        let hardware = Hardware {
+            nic_functions: functions,
+            storage_functions: functions,
+            confines_dma: confines_dma.get(),
+            namespaces,
+            table,
+        };
         placement::check_vsas(&grants.each_ref(), hardware)?;
         let placed = placement::place(&grants.each_ref(), hardware)?;
         Ok::<_, placement::Refusal>([placed[0].storage, placed[1].network, placed[1].storage])
@@ -179,4 +185,6 @@ fn functions_go_in_order_and_the_mediator_gets_one_only_if_it_is_needed() {
         place(2, |grant| grant.vsas[0].read_only = true),
         Err(placement::Refusal::Missing { .. })
     ));
+    confines_dma.set(false);
+    assert_eq!(place(2, |_| {}), Ok([Some(Reason::NoIommu); 3]));
 }
