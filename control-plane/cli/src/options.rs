@@ -51,6 +51,9 @@ pub struct Run {
     /// The emulated network card; the 82599 is our own model, and needs QEMU 10.1
     #[arg(long, value_name = "KIND", env = "ARRAKIS_NIC", default_value = "82576")]
     pub nic: Nic,
+    /// A real card's virtual function, or an NVMe drive, to use instead; see `arrakis doctor`
+    #[arg(long, value_name = "PCI_ADDRESS")]
+    pub vfio: Vec<arrakis_linux::pci::Address>,
     /// What runs the control plane
     #[arg(long, env = "ARRAKIS_HOST", default_value = "kernel")]
     pub host: Host,

@@ -46,6 +46,9 @@ pub fn run(options: &Run) -> Result<ExitCode> {
     let (plan, image) = prepare(options, &search)?;
     let applications = image.applications.clone();
     let mut engine = match plan.host {
+        Host::Kernel if plan.passed != Default::default() => {
+            anyhow::bail!("--host kernel cannot use --vfio")
+        }
         Host::Kernel => Engine::Qemu(Qemu::find(plan.nic)?),
         Host::Linux => Engine::Linux(Linux::new(&plan, options)?),
     };

@@ -14,6 +14,7 @@ mod machine;
 mod memory;
 mod network;
 mod operator;
+pub mod pci;
 mod sandbox;
 mod storage;
 mod stream;

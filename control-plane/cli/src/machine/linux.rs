@@ -62,6 +62,9 @@ impl Linux {
         if let Some((option, _)) = emulators.into_iter().find(|&(_, is_given)| is_given) {
             bail!("{option} is for the emulated machine, and --host linux has none");
         }
+        if plan.passed != Default::default() {
+            bail!("--host linux cannot use --vfio");
+        }
         let usable = usable_cpus();
         if plan.cpus as usize > usable.len() {
             crate::say(format_args!(

@@ -3,6 +3,7 @@
 use super::{
     Application, GATEWAY, LEAST_GRANT, NAME_SERVER, Plan, protocol_name, values::Interface,
 };
+use crate::options::Run;
 use crate::size::Size;
 use crate::state::SHARED_LEN;
 use anyhow::{Context, Result, bail, ensure};
@@ -32,6 +33,23 @@ pub fn plan(plan: &Plan) -> Result<()> {
     let vsas: usize = all.iter().map(|application| application.grant.vsas.len()).sum();
     ensure!(vsas <= MAX_AREAS, "there are {vsas} VSAs, and a state folder holds {MAX_AREAS}");
     Ok(())
+}
+
+/// For a machine whose network is a real card's.
+pub fn no_other_wire(options: &Run) -> Result<()> {
+    let wires = [
+        ("--publish", !options.publish.is_empty()),
+        ("--tap", options.tap.is_some()),
+        ("--xdp", options.xdp.is_some()),
+        ("--pcap", options.pcap.is_some()),
+        ("--wire", options.testing.wire.is_some()),
+    ];
+    match wires.into_iter().find(|&(_, is_given)| is_given) {
+        Some((option, _)) => bail!(
+            "{option} cannot reach a card that --vfio gives: its applications are on the card's own network"
+        ),
+        None => Ok(()),
+    }
 }
 
 fn application(application: &Application) -> Result<()> {

@@ -17,6 +17,7 @@ use arrakis_abi::boot::Restart;
 use arrakis_abi::filter::{PortRange, Protocol};
 use arrakis_abi::grant::Grant;
 use arrakis_abi::root::Waiting;
+use arrakis_linux::pci::{Passed, System};
 use manifest::Manifest;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -47,6 +48,8 @@ pub struct Plan {
     pub nic: crate::options::Nic,
     pub state: Option<PathBuf>,
     pub tap: Option<String>,
+    /// Real cards take the place of the wire, and a real drive that of the state folder's disks.
+    pub passed: Passed,
     memory: Option<Size>,
     /// Whether the one application gets whatever memory the machine has to spare.
     elastic: bool,
@@ -93,6 +96,12 @@ impl Plan {
         let applications = (app.into_iter().enumerate())
             .map(|(place, app)| Application::new(app, place, base, options))
             .collect();
+        let passed = System::this().pass(&options.vfio)?;
+        let has_card = !passed.nics.is_empty();
+        if has_card {
+            check::no_other_wire(options)?;
+        }
+        let is_tap_replaced = has_card || !options.publish.is_empty() || options.xdp.is_some();
         let mut plan = Self {
             applications,
             host: options.host,
@@ -105,17 +114,15 @@ impl Plan {
             nic: options.nic,
             accelerator: options.accel.or(machine.accel),
             state: options.state.clone().or(machine.state.map(|state| base.join(state))),
-            tap: options
-                .tap
-                .clone()
-                .or(machine.tap.filter(|_| options.publish.is_empty() && options.xdp.is_none())),
+            tap: options.tap.clone().or(machine.tap.filter(|_| !is_tap_replaced)),
+            passed,
             memory: options.memory.or(machine.memory),
             elastic: options.manifest.is_none(),
         };
         ensure!(options.xdp.is_none() || plan.host == Host::Linux, "--xdp needs --host linux");
         let has_wire =
             plan.tap.is_some() || options.xdp.is_some() || options.testing.wire.is_some();
-        if !options.publish.is_empty() || has_wire {
+        if !options.publish.is_empty() || has_wire || has_card {
             plan.publish_only(&options.publish)?;
         }
         check::plan(&plan)?;
