@@ -1,7 +1,7 @@
 //! Every check, the quickest first.
 
 use crate::command::{Run, cargo};
-use crate::setup::Tools;
+use crate::setup::{Tools, bundle};
 use crate::{build, dist, paths};
 use anyhow::{Context, Result};
 use std::ffi::OsStr;
@@ -60,6 +60,14 @@ pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
         tests_with(&[("ARRAKIS_HOST", "linux".as_ref())], &system, &skipped)
     })?;
     step("whole-system tests", || tests(&system))?;
+    step("Linux guests", || {
+        let guest = [("ARRAKIS_LINUX", &bundle::LINUX), ("ARRAKIS_UTILITIES", &bundle::UTILITIES)];
+        bundle::ensure(&guest.map(|(_, bundle)| bundle))?;
+        let roots = guest.map(|(name, bundle)| (name, bundle.root()));
+        let variables = roots.each_ref().map(|(name, root)| (*name, root.as_os_str()));
+        let skipped: &[_] = if long { &[] } else { &["--skip", "long::"] };
+        tests_with(&variables, &["--package=arrakis-tests", "--test=guests"], skipped)
+    })?;
     if long && filter.is_none() {
         let short_on_82599 = [("ARRAKIS_NIC", "82599".as_ref()), ("ARRAKIS_LONG", "0".as_ref())];
         step("Redis and protection on the 82599", || {

@@ -1,14 +1,16 @@
 //! What a run stands on: a network of its own with a tap for each system, and a scratch folder.
 
+pub use arrakis_guest::{output, renew, tool, utility};
+
 use crate::Plan;
 use crate::machine::System;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getgid, getuid};
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -76,35 +78,11 @@ impl Drop for Testbed {
     }
 }
 
-pub fn renew(folder: &Path) -> Result<()> {
-    if folder.exists() {
-        fs::remove_dir_all(folder)?;
-    }
-    Ok(fs::create_dir_all(folder)?)
-}
-
-/// A path that `cargo xtask bench` passes in the environment.
-pub fn tool(variable: &str) -> Result<PathBuf> {
-    let path = env::var_os(variable).map(PathBuf::from);
-    path.with_context(|| format!("{variable} is not set; run `cargo xtask bench`"))
-}
-
-pub fn utility(name: &str) -> Result<Command> {
-    Ok(Command::new(tool("ARRAKIS_UTILITIES")?.join("commands").join(name)))
-}
-
 /// A command whose process dies with ours, even if it is paused then.
 pub fn tethered(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "KILL", "--"]).arg(program);
     command
-}
-
-pub fn output(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{command:?} failed ({}) {}", output.status, complaint.trim());
-    Ok(output.stdout)
 }
 
 /// Tries until `attempt` gives something.

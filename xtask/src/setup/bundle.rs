@@ -87,7 +87,7 @@ pub const GO: Bundle = Bundle {
     commands: &[("usr/lib/go-1.19/bin/go", "")],
 };
 
-/// The kernel of the guest that the benchmarks compare us with.
+/// The kernel of the guest that the benchmarks and some tests boot.
 pub const LINUX: Bundle = Bundle {
     name: "linux",
     suite: Suite::BookwormBackports,

@@ -6,6 +6,7 @@ mod intruder;
 mod mediated;
 mod raw;
 mod raw_nic;
+mod under_igb;
 mod witness;
 
 use arrakis_abi::control::{Enforcer, Request, Source};
@@ -42,6 +43,7 @@ fn main() {
         "82599" => intel_82599::run(),
         "intruder" => intruder::run(),
         "mediated" => mediated::run(),
+        "under-igb" => under_igb::run(),
         "witness" => witness::run(),
         "revoked" => revoked(),
         unknown => panic!("no scenario {unknown}"),

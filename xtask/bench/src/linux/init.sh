@@ -1,26 +1,4 @@
-#!/bin/busybox sh
-# The Linux guest's first process: takes one virtual function of each card and runs /command.
-set -e
-/bin/busybox --install -s /bin
-export PATH=/bin
-trap 'poweroff -f' EXIT
-mount -t devtmpfs dev /dev
-mount -t proc proc /proc
-mount -t sysfs sys /sys
-exec </dev/ttyS0 >/dev/ttyS0 2>&1
-stty raw -echo
-
-await() {
-    for _ in $(seq 600); do
-        if "$@" >/dev/null 2>&1; then return; fi
-        sleep 0.1
-    done
-    echo "gave up on: $*"
-    exit 1
-}
-
-for module in /modules/*; do insmod "$module"; done
-
+# Takes one virtual function of each card. The program under test follows.
 ip link set eth0 up
 echo 1 >/sys/class/net/eth0/device/sriov_numvfs
 await ip link set eth1 up
@@ -47,4 +25,3 @@ before=$(cut -d" " -f1 /proc/uptime)
 mount -t ext4 -o noatime /dev/nvme?n1 /data
 export MOUNT_MICROSECONDS=$(awk "{ print (\$1 - $before) * 1e6 }" /proc/uptime)
 ulimit -n 20000
-sh /command

@@ -1,26 +1,26 @@
 //! The baseline: Debian's kernel, tuned, on the machine that `arrakis run` makes.
 
-mod initramfs;
-
 use crate::machine::System;
 use crate::testbed::{DISK_SIZE, MEMORY, Testbed, output, tethered, tool, utility};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arrakis::hardware;
-use std::fs::{self, File};
+use arrakis_guest::Guest;
+use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
 const DISK: &str = "disk.img";
 const TUNING: &str = "iommu=pt mitigations=off idle=poll audit=0 apparmor=0 init_on_alloc=0";
-/// A pause must not look like a fault of the clock or the CPU.
-const PAUSABLE: &str = "tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
-const QUICK: &str = "console=ttyS0 loglevel=2 panic=-1 cryptomgr.notests";
+const DRIVERS: [&str; 5] = ["crc32c_generic", "ext4", "igb", "igbvf", "nvme"];
 
 pub fn command(testbed: &Testbed, program: &Path, args: &[&str]) -> Result<Command> {
-    let linux = tool("ARRAKIS_LINUX")?;
-    let modules = fs::read_dir(linux.join("lib/modules"))?.next().context("no Linux kernel")??;
-    let kernel = linux.join(format!("boot/vmlinuz-{}", modules.file_name().display()));
-    let initramfs = initramfs::build(&testbed.scratch, &modules.path(), program, args)?;
+    let mut guest = Guest::new(&testbed.scratch)?;
+    DRIVERS.into_iter().try_for_each(|driver| guest.add_module(driver))?;
+    ["usr/sbin/nvme", "sbin/ethtool"].into_iter().try_for_each(|path| guest.add_utility(path))?;
+    let name = guest.add_program(program, &tool("ARRAKIS_SYSROOT")?)?;
+    let words: Vec<_> =
+        args.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
+    let script = format!("{}{name} {}\n", include_str!("init.sh"), words.join(" "));
     let disk = testbed.state(System::Linux).join(DISK);
     if !disk.exists() {
         format(&disk)?;
@@ -34,9 +34,7 @@ pub fn command(testbed: &Testbed, program: &Path, args: &[&str]) -> Result<Comma
     qemu.args(["-netdev", "tap,id=wire,ifname=linux,script=no,downscript=no"]);
     qemu.current_dir(testbed.state(System::Linux));
     qemu.args(hardware::disk("driver=raw", "data", 1, DISK));
-    qemu.args(["-serial", "stdio", "-kernel"]).arg(kernel).arg("-initrd").arg(initramfs);
-    let address = System::Linux.address();
-    qemu.arg("-append").arg(format!("{TUNING} {PAUSABLE} {QUICK} address={address}"));
+    qemu.args(guest.finish(&script, &format!("{TUNING} address={}", System::Linux.address()))?);
     Ok(qemu)
 }
 
