@@ -7,6 +7,7 @@
 #![doc(hidden)]
 
 mod boot;
+mod doctor;
 mod failure;
 mod gateway;
 pub mod hardware;
@@ -57,6 +58,12 @@ enum Command {
     Rate(remote::Rates),
     /// Manage the storage areas of a stopped machine, and copy files in and out
     Vsa(vsa::Options),
+    /// Check what this machine can run, and say how to mend the rest
+    Doctor(doctor::Options),
+    /// Take PCI functions from Linux's drivers, for `run --vfio`
+    Bind(doctor::Functions),
+    /// Give them back
+    Unbind(doctor::Functions),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
@@ -68,6 +75,9 @@ impl Command {
         match self {
             Self::Run(options) => return run::run(&options),
             Self::Vsa(options) => return vsa::run(&options),
+            Self::Doctor(options) => return doctor::run(&options),
+            Self::Bind(functions) => functions.bind()?,
+            Self::Unbind(functions) => functions.unbind()?,
             Self::Check { manifest, state } => run::check(manifest, state)?,
             Self::ControlPlane(options) => machine::linux::serve(options)?,
             Self::Completions { shell } => {

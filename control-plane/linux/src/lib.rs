@@ -15,12 +15,14 @@ mod memory;
 mod network;
 mod operator;
 pub mod pci;
+mod requirements;
 mod sandbox;
 mod storage;
 mod stream;
 mod usage;
 
 pub use network::{Wire, open_tap};
+pub use requirements::requirements;
 pub use storage::Images;
 
 use arrakis_abi::console::FromMachine;

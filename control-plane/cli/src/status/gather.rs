@@ -121,6 +121,8 @@ fn application(
     };
     let vnics = holdings.vnics.into_iter().map(|vnic| Vnic {
         address: vnic.address,
+        ipv6: (grant.addresses.iter().find(|granted| granted.ip == vnic.address))
+            .and_then(|granted| Some(granted.ipv6?.ip)),
         mac: mac(vnic.mac),
         mediated: vnic.mediated,
         steering: enforcer(vnic.steering),

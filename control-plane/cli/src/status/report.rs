@@ -4,7 +4,7 @@ use arrakis_abi::console::{Exit, Phase};
 use arrakis_abi::report::{Counters, State};
 use arrakis_abi::status::KernelEntries;
 use serde::{Deserialize, Serialize};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -88,6 +88,7 @@ pub struct Limit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vnic {
     pub address: IpAddr,
+    pub ipv6: Option<Ipv6Addr>,
     pub mac: String,
     pub mediated: bool,
     pub steering: String,

@@ -106,10 +106,11 @@ impl Application {
             false => "direct".into(),
         };
         for vnic in &self.vnics {
+            let ipv6 = vnic.ipv6.map_or(String::new(), |ipv6| format!(", {ipv6}"));
             row!(
                 out,
                 "vnic",
-                "{}, {}, {}",
+                "{}{ipv6}, {}, {}",
                 vnic.address,
                 vnic.mac,
                 kind(vnic.mediated, vnic.refused)

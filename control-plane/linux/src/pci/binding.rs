@@ -13,7 +13,8 @@ impl System<'_> {
         each(&all, |one| {
             one.kind()?;
             one.check_group(&all)?;
-            one.check_unused()
+            one.check_unused()?;
+            one.check_unclaimed()
         })?;
         self.check_driver()?;
         each(&all, |one| {

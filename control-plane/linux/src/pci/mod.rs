@@ -12,6 +12,10 @@ use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
+/// The locked memory that a holder needs for a NIC function's first queue pair, and for a VSIC.
+pub const NIC_MEMORY: u64 = 7 << 20;
+pub const VSIC_MEMORY: u64 = 3 << 20;
+
 const INTEL: u32 = 0x8086;
 const NVME: u32 = 0x01_08_02;
 const VFIO: &str = "vfio-pci";

@@ -77,12 +77,12 @@ impl Function<'_> {
     }
 
     fn check_bound(&self) -> Result<()> {
+        if self.is_bound() {
+            return Ok(());
+        }
+        self.check_unused()?;
         let (address, driver) = (&self.address, self.driver().unwrap_or("no driver".into()));
-        ensure!(
-            self.is_bound(),
-            "it is bound to {driver}, and not {VFIO}; run `sudo arrakis bind {address}`"
-        );
-        Ok(())
+        bail!("it is bound to {driver}, and not {VFIO}; run `sudo arrakis bind {address}`")
     }
 
     fn check_access(&self) -> Result<()> {

@@ -76,15 +76,23 @@ impl Function<'_> {
         if let Some(other) = names(&system.path("sys/class/block")).into_iter().find(backs) {
             bail!("{other} is built on {path}; take that apart first");
         }
-        // Linux knows of more, such as mounts in other namespaces, and ZFS.
-        let claim =
-            File::options().read(true).custom_flags(libc::O_EXCL).open(system.path(&path[1..]));
-        match claim {
-            Ok(_) => Ok(()),
-            Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-                bail!("{path} is in use, perhaps by a container's mount; end that first")
+        Ok(())
+    }
+
+    /// Linux knows of more users than it shows, such as mounts in other namespaces, and ZFS.
+    pub(super) fn check_unclaimed(&self) -> Result<()> {
+        for name in self.block_devices() {
+            let path = self.system.path("dev").join(&name);
+            match File::options().read(true).custom_flags(libc::O_EXCL).open(path) {
+                Ok(_) => {}
+                Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
+                    bail!("/dev/{name} is in use, perhaps by a container's mount; end that first")
+                }
+                Err(error) => {
+                    bail!("cannot tell whether /dev/{name} is in use: {error}; run this as root")
+                }
             }
-            Err(error) => bail!("cannot tell whether {path} is in use: {error}; run this as root"),
         }
+        Ok(())
     }
 }

@@ -19,6 +19,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// How many direct VSICs a machine has.
@@ -52,7 +53,7 @@ impl Disks {
 
     pub fn create_ring(&self) -> Result<Ring> {
         let last = *self.images.namespaces().last().context("there are no disks")?;
-        self.check_direct(last)?;
+        check_direct(self.images.path(last.id)?, last.sector_size)?;
         Ring::new(self.lock.as_fd(), last.id)
     }
 
@@ -64,36 +65,11 @@ impl Disks {
         given.iter().map(|namespace| namespace.size).max().unwrap_or(0)
     }
 
-    fn open_direct(&self, namespace: u32) -> io::Result<File> {
-        File::options()
-            .read(true)
-            .write(true)
-            .custom_flags(libc::O_DIRECT)
-            .open(self.images.path(namespace)?)
-    }
-
-    fn check_direct(&self, namespace: vsa::Namespace) -> Result<()> {
-        const REMEDY: &str = "put --state on another, such as ext4 or XFS, or use --host kernel";
-        let file = match self.open_direct(namespace.id) {
-            Err(error) if error.kind() == ErrorKind::InvalidInput => {
-                bail!("the state folder's file system has no O_DIRECT; {REMEDY}")
-            }
-            opened => opened.context("cannot open its disks")?,
-        };
-        let found = statx(&file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)?;
-        let (needed, sector) = (found.stx_dio_offset_align, namespace.sector_size);
-        let is_told = StatxFlags::from_bits_retain(found.stx_mask).contains(StatxFlags::DIOALIGN);
-        ensure!(
-            !is_told || (1..=sector).contains(&needed),
-            "the state folder's file system has no O_DIRECT for sectors of {sector} bytes; {REMEDY}"
-        );
-        Ok(())
-    }
-
     /// Opens an image once nothing else can write to it. Linux holds a file, and so its lock, until the last
     /// command on it has ended.
     fn claim(&self, namespace: u32) -> io::Result<File> {
-        let (file, deadline) = (self.open_direct(namespace)?, Instant::now() + QUIET_TIME);
+        let (file, deadline) =
+            (open_direct(self.images.path(namespace)?)?, Instant::now() + QUIET_TIME);
         loop {
             match file.try_lock().map_err(io::Error::from) {
                 Err(error)
@@ -105,6 +81,27 @@ impl Disks {
             }
         }
     }
+}
+
+fn open_direct(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).custom_flags(libc::O_DIRECT).open(path)
+}
+
+pub fn check_direct(path: &Path, sector: u32) -> Result<()> {
+    const REMEDY: &str = "put --state on another, such as ext4 or XFS, or use --host kernel";
+    let file = match open_direct(path) {
+        Err(error) if error.kind() == ErrorKind::InvalidInput => {
+            bail!("the state folder's file system has no O_DIRECT; {REMEDY}")
+        }
+        opened => opened.context("cannot open its disks")?,
+    };
+    let found = statx(&file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)?;
+    let is_told = StatxFlags::from_bits_retain(found.stx_mask).contains(StatxFlags::DIOALIGN);
+    ensure!(
+        !is_told || (1..=sector).contains(&found.stx_dio_offset_align),
+        "the state folder's file system has no O_DIRECT for sectors of {sector} bytes; {REMEDY}"
+    );
+    Ok(())
 }
 
 impl Linux {
