@@ -60,12 +60,12 @@ impl Ring {
 impl Card for Ring {
     #[inline]
     fn has_frames(&self) -> bool {
-        self.receive.has_frames()
+        self.receive.sees_frames()
     }
 
     #[inline]
     fn receive(&mut self, pool: &mut Pool) -> Option<Arrival> {
-        if pool.idle() <= TRANSMIT_RESERVE || !self.receive.look() {
+        if pool.idle() <= TRANSMIT_RESERVE || !self.receive.watch() {
             return None;
         }
         let mut frame = pool.take()?;
@@ -85,13 +85,11 @@ impl Card for Ring {
 
     #[inline]
     fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>) {
-        let mut offset = 0;
+        let mut place = self.transmit.begin(len, Checksums::Good);
         for part in parts {
-            self.transmit.write(offset, &part);
-            offset += part.len();
+            place = self.transmit.write(place, &part);
             pool.give(part);
         }
-        self.transmit.commit(len, Checksums::Good);
     }
 
     #[inline]

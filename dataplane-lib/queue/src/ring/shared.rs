@@ -6,6 +6,8 @@ use crate::host::OwnedHandle;
 use crate::memory::{Mapper, Mapping};
 use alloc::sync::Arc;
 use arrakis_abi::{Error, Handle};
+use core::arch::asm;
+use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering, compiler_fence};
 
@@ -87,6 +89,23 @@ impl Shared {
     pub fn words<const N: usize>(&self) -> &[AtomicU64; N] {
         // SAFETY: as for `u32`; the base is aligned.
         unsafe { self.at(0, 8 * N).cast().as_ref() }
+    }
+
+    /// Starts to fetch a cache line. The offset may be anywhere.
+    #[inline]
+    pub fn prefetch(&self, offset: usize) {
+        // SAFETY: a prefetch changes nothing, and never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.base.as_ptr().wrapping_add(offset).cast()) };
+    }
+
+    /// Likewise, and takes the line out of other CPUs' caches, so that a store will not wait for that.
+    #[inline]
+    pub fn prefetch_to_write(&self, offset: usize) {
+        let line = self.base.as_ptr().wrapping_add(offset);
+        // SAFETY: as for `prefetch`.
+        unsafe {
+            asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        };
     }
 
     /// Fills `private`. If the other party writes meanwhile, it gets a mixture of old and new bytes.

@@ -10,6 +10,11 @@ use fastrand::Rng;
 
 #[test]
 fn frames_arrive_whole_and_in_order_through_restarts_of_either_end() {
+    carry_frames(Consumer::has_frames, Consumer::look);
+    carry_frames(Consumer::sees_frames, |consumer| consumer.watch() || consumer.watch());
+}
+
+fn carry_frames(has_frames: fn(&Consumer) -> bool, look: fn(&mut Consumer) -> bool) {
     let (memory, mut rng) = (Shared::leak(8192 + OVERHEAD), Rng::with_seed(1));
     let (mut producer, mut consumer) =
         (Producer::new(memory.clone()), Consumer::new(memory.clone()));
@@ -26,7 +31,7 @@ fn frames_arrive_whole_and_in_order_through_restarts_of_either_end() {
         }
         assert!(!producer.publish());
         for _ in 0..rng.usize(..8) {
-            assert_eq!(consumer.look(), !expected.is_empty());
+            assert_eq!([has_frames(&consumer), look(&mut consumer)], [!expected.is_empty(); 2]);
             let popped = consumer.pop(&mut buffer).map(Result::unwrap);
             let popped = popped.map(|(len, checksums)| (buffer[..len].to_vec(), checksums));
             assert_eq!(popped, expected.pop_front());
@@ -39,6 +44,32 @@ fn frames_arrive_whole_and_in_order_through_restarts_of_either_end() {
         }
     }
     assert!(refused > 0);
+}
+
+#[test]
+fn a_producer_that_dies_between_its_header_and_its_tail_leaves_a_sound_ring() {
+    for (burst, expected) in [(1, &[1, 2][..]), (3, &[2])] {
+        let (memory, mut buffer) = (Shared::leak(4096 + OVERHEAD), [0; MAX_FRAME]);
+        let (mut producer, mut consumer) =
+            (Producer::new(memory.clone()), Consumer::new(memory.clone()));
+        assert!(!consumer.watch());
+        (0..burst).for_each(|_| assert!(producer.push(&[1; 100], Checksums::Good)));
+        assert!(!producer.publish());
+        memory.u32(APART).store(0, Relaxed);
+
+        let mut seen = vec![];
+        let mut take = || {
+            while consumer.watch() {
+                consumer.pop(&mut buffer).unwrap().unwrap();
+                seen.push(buffer[0]);
+            }
+        };
+        take();
+        let mut producer = Producer::new(memory);
+        assert!(producer.push(&[2; 60], Checksums::Good) && !producer.publish());
+        take();
+        assert_eq!(seen, expected);
+    }
 }
 
 #[test]
