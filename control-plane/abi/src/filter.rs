@@ -42,6 +42,7 @@ impl Protocol {
     pub const IPV4: Self = Self::Ethernet(ether_type::IPV4);
 
     /// The protocol that an IP header's number stands for.
+    #[inline]
     pub fn over_ip(number: u8) -> Self {
         match number {
             6 => Self::Tcp,
@@ -51,6 +52,7 @@ impl Protocol {
     }
 
     /// Whether every packet of `other` is one of this.
+    #[inline]
     pub fn holds(self, other: Self) -> bool {
         self == other || self == Self::IPV4 && !matches!(other, Self::Ethernet(_))
     }
@@ -89,6 +91,7 @@ pub struct AddressRange {
 }
 
 impl AddressRange {
+    #[inline]
     pub fn contains(self, address: IpAddr) -> bool {
         (self.first..=self.last).contains(&address)
     }
@@ -110,6 +113,7 @@ pub struct PortRange {
 impl PortRange {
     pub const ALL: Self = Self { first: 0, last: u16::MAX };
 
+    #[inline]
     pub fn contains(self, port: u16) -> bool {
         (self.first..=self.last).contains(&port)
     }

@@ -109,6 +109,7 @@ pub struct Share {
 }
 
 impl Grant {
+    #[inline]
     pub fn allows_port(&self, protocol: Protocol, port: u16) -> bool {
         EPHEMERAL_PORTS.contains(port)
             || self

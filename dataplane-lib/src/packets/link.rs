@@ -1,10 +1,11 @@
 //! A NIC behind its filters.
 
 use super::filter::Filter;
+use crate::error::Error;
 use arrakis_abi::rules::{Direction, Rules};
 use arrakis_queue::Nic;
 use arrakis_queue::link::{Checksums, Link, MAX_FRAME};
-use arrakis_queue::nic::Frame;
+use arrakis_queue::nic::{self, Frame};
 
 #[derive(Debug)]
 pub struct FilteredNic {
@@ -27,7 +28,29 @@ impl FilteredNic {
         self.filters.push(filter.clone());
     }
 
-    pub fn may_send(&mut self, start: &[u8]) -> bool {
+    /// Why a frame of these parts cannot be sent now, if it cannot.
+    #[inline(always)]
+    pub fn admit(&mut self, parts: &[Frame]) -> Result<(), Error> {
+        if !nic::is_sendable(parts) {
+            Err(Error::BadPacket)
+        } else if !self.may_send(&parts[0]) {
+            Err(Error::Filtered)
+        } else if !self.nic.has_room(parts.len()) {
+            Err(Error::QueueFull)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn send_one(&mut self, frame: Frame) -> Result<(), Error> {
+        if let Err(error) = self.admit(std::slice::from_ref(&frame)) {
+            self.nic.recycle(frame);
+            return Err(error);
+        }
+        self.nic.send_one(frame).then_some(()).ok_or(Error::BadPacket)
+    }
+
+    fn may_send(&mut self, start: &[u8]) -> bool {
         let is_allowed = self.rules.allow(Direction::Transmit, start);
         self.filtered += u64::from(!is_allowed);
         is_allowed

@@ -38,6 +38,7 @@ impl Queue {
         Self { link: RefCell::new(link), parts, published: RefCell::default() }
     }
 
+    #[inline]
     fn receive(&self) -> Option<Packet<'_>> {
         let (frame, checksums) = self.link.borrow_mut().receive()?;
         Some(Packet { frame: Some(frame), verified: checksums == Checksums::Good, queue: self })
@@ -55,7 +56,18 @@ impl Queue {
     }
 
     /// Queues one frame without telling the card.
+    #[inline]
     fn enqueue<'a>(&self, parts: impl IntoIterator<Item = Packet<'a>>) -> Result<(), Error> {
+        let mut parts = parts.into_iter().fuse();
+        match (parts.next(), parts.next()) {
+            (Some(mut only), None) if ptr::eq(only.queue, self) => {
+                self.link.borrow_mut().send_one(only.frame.take().ok_or(Error::BadPacket)?)
+            }
+            (first, second) => self.gather(first.into_iter().chain(second).chain(parts)),
+        }
+    }
+
+    fn gather<'a>(&self, parts: impl Iterator<Item = Packet<'a>>) -> Result<(), Error> {
         let mut frames = self.parts.take();
         let mut foreign = false;
         for mut part in parts {
@@ -66,17 +78,8 @@ impl Queue {
             }
         }
         let link = &mut *self.link.borrow_mut();
-        let result = if foreign {
-            Err(Error::ForeignPacket)
-        } else if !nic::is_sendable(&frames) {
-            Err(Error::BadPacket)
-        } else if !link.may_send(&frames[0]) {
-            Err(Error::Filtered)
-        } else if link.nic.has_room(frames.len()) {
-            link.nic.send(&mut frames).then_some(()).ok_or(Error::BadPacket)
-        } else {
-            Err(Error::QueueFull)
-        };
+        let result = if foreign { Err(Error::ForeignPacket) } else { link.admit(&frames) }
+            .and_then(|()| link.nic.send(&mut frames).then_some(()).ok_or(Error::BadPacket));
         frames.drain(..).for_each(|frame| link.recycle(frame));
         self.parts.set(frames);
         result

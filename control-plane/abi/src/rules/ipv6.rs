@@ -1,6 +1,6 @@
 //! What the rules need to know of an IPv6 packet.
 
-use super::{End, Port};
+use super::{End, Macs, Parsed, Port};
 use crate::filter::Protocol;
 use core::net::{IpAddr, Ipv6Addr};
 
@@ -42,8 +42,7 @@ fn payload(packet: &[u8]) -> Option<Payload<'_>> {
     is_plain.then_some(Payload { protocol, start, len, is_fragment })
 }
 
-/// A packet's protocol, its source and its destination, given those of its frame.
-pub fn parse(packet: &[u8], [from, to]: [[u8; 6]; 2]) -> Option<(Protocol, End, End)> {
+pub fn parse(packet: &[u8], [from, to]: Macs) -> Option<Parsed> {
     let Payload { protocol, start, .. } = payload(packet)?;
     let protocol = Protocol::over_ip(protocol);
     let ports = match (protocol, start) {

@@ -30,6 +30,11 @@ pub struct Rules {
     transmit: Vec<Filter>,
 }
 
+/// A frame's source and destination.
+type Macs = [[u8; 6]; 2];
+/// A frame's innermost protocol, its source and its destination.
+type Parsed = (Protocol, End, End);
+
 #[derive(Clone, Copy)]
 struct End {
     mac: [u8; 6],
@@ -70,34 +75,70 @@ impl Rules {
 
     /// Whether the frame whose headers are in `start` may pass. ARP and IPv6's neighbour
     /// discovery pass wherever anything may.
-    #[inline]
+    #[inline(always)]
     pub fn allow(&self, direction: Direction, start: &[u8]) -> bool {
-        let Some((protocol, source, destination)) = parse(start) else { return false };
+        let Some((&to, rest)) = start.split_first_chunk() else { return false };
+        let Some((&from, rest)) = rest.split_first_chunk() else { return false };
+        let Some((&kind, packet)) = rest.split_first_chunk() else { return false };
+        match u16::from_be_bytes(kind) {
+            ether_type::IPV4 => match parse_ipv4(packet, [from, to]) {
+                Some(parsed) => self.judge(direction, parsed, packet),
+                None => false,
+            },
+            kind => self.allow_other(direction, kind, packet, [from, to]),
+        }
+    }
+
+    #[inline(never)]
+    fn allow_other(&self, direction: Direction, kind: u16, packet: &[u8], macs: Macs) -> bool {
+        let [source, destination] = macs.map(|mac| End { mac, address: None, port: Port::None });
+        let parsed = match kind {
+            ether_type::IPV6 => ipv6::parse(packet, macs),
+            _ => Some((Protocol::Ethernet(kind), source, destination)),
+        };
+        parsed.is_some_and(|parsed| self.judge(direction, parsed, packet))
+    }
+
+    /// IPv4 gets a copy of its own, in which all that concerns other packets folds away.
+    #[inline(always)]
+    fn judge(&self, direction: Direction, parsed: Parsed, packet: &[u8]) -> bool {
+        let (protocol, source, destination) = parsed;
         let (filters, peer, service) = match direction {
             Direction::Receive => (&self.receive, source, destination),
             Direction::Transmit => (&self.transmit, destination, source),
         };
-        let packet = &start[ETHERNET_HEADER..];
         let is_ipv6 = matches!(service.address, Some(IpAddr::V6(_)));
         let is_ours = match direction {
-            Direction::Receive => service.address.is_none_or(|to| self.hears(to)),
+            Direction::Receive => match service.address {
+                Some(to) => self.hears(to),
+                None => true,
+            },
             Direction::Transmit => self.is_sender(protocol, service, packet),
         };
         let is_granted = match service.port {
             Port::Number(port) => self.grant.allows_port(protocol, port),
             Port::None | Port::Elsewhere => true,
         };
-        let matches = |filter: &Filter| {
-            protocol == Protocol::Ethernet(ether_type::ARP)
-                || is_ipv6 && ipv6::is_discovery(packet)
-                || filter.protocol.is_none_or(|wanted| wanted.holds(protocol))
-                    && !(is_ipv6 && filter.protocol == Some(Protocol::IPV4))
-                    && peer.is_among(&filter.peers)
-                    && service.is_among(&filter.services)
-        };
-        is_ours && is_granted && filters.iter().any(matches)
+        if !(is_ours && is_granted) {
+            return false;
+        }
+        if protocol == Protocol::Ethernet(ether_type::ARP) || is_ipv6 && ipv6::is_discovery(packet)
+        {
+            return !filters.is_empty();
+        }
+        for filter in filters {
+            if filter.protocol.is_none_or(|wanted| wanted.holds(protocol))
+                && !(is_ipv6 && filter.protocol == Some(Protocol::IPV4))
+                && peer.is_among(&filter.peers)
+                && service.is_among(&filter.services)
+            {
+                return true;
+            }
+        }
+        false
     }
 
+    #[inline(always)]
     fn hears(&self, address: IpAddr) -> bool {
         let IpAddr::V4(address) = address else {
             return self
@@ -112,6 +153,7 @@ impl Rules {
             || address.is_multicast()
     }
 
+    #[inline(always)]
     fn is_sender(&self, protocol: Protocol, source: End, payload: &[u8]) -> bool {
         source.mac == self.mac
             && match protocol {
@@ -134,9 +176,10 @@ impl Rules {
 }
 
 impl End {
+    #[inline(always)]
     fn is_among(self, endpoints: &[Endpoint]) -> bool {
-        let matches = |endpoint: &Endpoint| {
-            endpoint.mac.is_none_or(|mac| mac == self.mac)
+        for endpoint in endpoints {
+            if endpoint.mac.is_none_or(|mac| mac == self.mac)
                 && (endpoint.addresses)
                     .is_none_or(|range| self.address.is_some_and(|ip| range.contains(ip)))
                 && endpoint.ports.is_none_or(|ports| match self.port {
@@ -144,25 +187,16 @@ impl End {
                     Port::None => false,
                     Port::Elsewhere => true,
                 })
-        };
-        endpoints.is_empty() || endpoints.iter().any(matches)
+            {
+                return true;
+            }
+        }
+        endpoints.is_empty()
     }
 }
 
-/// A frame's innermost protocol, its source and its destination.
-#[inline]
-fn parse(frame: &[u8]) -> Option<(Protocol, End, End)> {
-    let (&to, rest) = frame.split_first_chunk()?;
-    let (&from, rest) = rest.split_first_chunk()?;
-    let (&kind, packet) = rest.split_first_chunk()?;
-    let kind = u16::from_be_bytes(kind);
-    if kind == ether_type::IPV6 {
-        return ipv6::parse(packet, [from, to]);
-    }
-    if kind != ether_type::IPV4 {
-        let end = |mac| End { mac, address: None, port: Port::None };
-        return Some((Protocol::Ethernet(kind), end(from), end(to)));
-    }
+#[inline(always)]
+fn parse_ipv4(packet: &[u8], [from, to]: Macs) -> Option<Parsed> {
     let header = packet.first_chunk::<20>()?;
     let header_len = usize::from(header[0] & 0xf) * 4;
     if header[0] >> 4 != 4 || header_len < header.len() {

@@ -18,7 +18,7 @@ pub(super) struct Linked {
     switch: Switch,
     /// By port. The VNIC's own leads to the wire.
     links: Box<[Ring]>,
-    /// The link to receive from first, which moves on with each flush so that none is starved.
+    /// The link to receive from first, which also moves on with each flush so that none is starved.
     turn: usize,
 }
 
@@ -41,6 +41,11 @@ impl Linked {
         self.switch.own.into()
     }
 
+    #[inline]
+    fn pass_turn(&mut self) {
+        self.turn = if self.turn + 1 < self.links.len() { self.turn + 1 } else { 0 };
+    }
+
     #[cold]
     fn flood(&mut self, pool: &mut Pool, parts: impl Iterator<Item = Frame>) {
         let (mut frame, mut len) = ([0; MAX_FRAME], 0);
@@ -61,8 +66,13 @@ impl Card for Linked {
 
     #[inline]
     fn receive(&mut self, pool: &mut Pool) -> Option<Arrival> {
-        let (earlier, later) = self.links.split_at_mut(self.turn);
-        later.iter_mut().chain(earlier).find_map(|link| link.receive(pool))
+        for _ in 0..self.links.len() {
+            if let arrival @ Some(_) = self.links[self.turn].receive(pool) {
+                return arrival;
+            }
+            self.pass_turn();
+        }
+        None
     }
 
     /// Only the wire holds a sender back. A neighbour that does not keep up loses its own frames.
@@ -95,7 +105,7 @@ impl Card for Linked {
     #[inline]
     fn refill(&mut self, pool: &mut Pool) {
         self.links.iter_mut().for_each(|link| link.refill(pool));
-        self.turn = if self.turn + 1 < self.links.len() { self.turn + 1 } else { 0 };
+        self.pass_turn();
     }
 
     fn arm(&mut self) {
