@@ -12,6 +12,9 @@ use std::path::{Path, PathBuf};
 /// with others it would share their features, `std` among them.
 pub const BARE: [&str; 3] = ["arrakis-kernel", "arrakis-mediator", "arrakis-posix"];
 
+const HOSTED: [&str; 6] =
+    ["--release", "--lib", "-parrakis", "-parrakis-examples", "-parrakis-tests", "-pdataplane-c"];
+
 /// Returns the staged programs.
 pub fn bare() -> Result<Vec<PathBuf>> {
     let build = |package| stage(&["--profile=bare", "--features=bare", "-p", package], &[]);
@@ -26,8 +29,7 @@ pub fn all() -> Result<()> {
 
 /// Builds what runs on Linux, with a command that carries `parts`.
 pub fn hosted(parts: &[PathBuf]) -> Result<()> {
-    let packages = ["-parrakis", "-parrakis-examples", "-parrakis-tests", "-pdataplane-c"];
-    stage(&[&["--release", "--lib"], &packages[..]].concat(), parts)?;
+    stage(&HOSTED, parts)?;
     describe_c_library()
 }
 
@@ -44,8 +46,10 @@ fn describe_c_library() -> Result<()> {
     )?)
 }
 
+/// The system and the benchmarks, in one build so that they share their dependencies.
 pub fn benchmarks() -> Result<()> {
-    stage(&["--release", "-p", "arrakis-bench"], &[]).map(drop)
+    bare()?;
+    stage(&[&HOSTED[..], &["-parrakis-bench", "-pbench-guest"]].concat(), &[]).map(drop)
 }
 
 fn stage(selection: &[&str], parts: &[PathBuf]) -> Result<Vec<PathBuf>> {

@@ -36,7 +36,6 @@ pub fn bench(arguments: Vec<OsString>) -> Result<()> {
     let tools = Tools::set_up(&[])?;
     let is_native = arguments.first().is_some_and(|name| name == "native");
     bundle::ensure(&[if is_native { &bundle::DPDK } else { &bundle::LINUX }, &bundle::UTILITIES])?;
-    build::all()?;
     build::benchmarks()?;
     let mut bench = tools.equip(Command::new(paths::stage().join("arrakis-bench")));
     bench.env("ARRAKIS_LINUX", bundle::LINUX.root());

@@ -55,7 +55,7 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     };
     // Linux is at its best when both ends spin.
     let loopback =
-        || cores.on_linux("bench-guest link server spin", &guest("sockets spin 127.0.0.1"));
+        || cores.on_linux("bench-guest link server spin", &guest("sockets spin 60 1 127.0.0.1"));
     let packets = |len, window| {
         cores.on_arrakis("udp-echo", &guest(&format!("packets {len} {window} {SERVER}")))
     };
@@ -74,11 +74,11 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
                 }
             }
             Case::RoundTrip => {
-                let native = || packets(64, 1);
+                let native = || packets(60, 1);
                 let posix = || {
                     cores.on_arrakis(
                         "bench-guest link server sleep",
-                        &guest(&format!("sockets sleep {SERVER}")),
+                        &guest(&format!("sockets sleep 60 1 {SERVER}")),
                     )
                 };
                 for (api, ours, target) in

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 const PUBLISHED: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, PORT));
 
 pub fn start(testbed: &Testbed, options: &Options) -> Result<()> {
+    output(Command::new(env!("CARGO")).args(["xtask", "build"]))?;
     let mut time = Pair::default();
     for _ in 0..options.plan.rounds {
         testbed.erase(System::Arrakis)?;

@@ -2,7 +2,7 @@
 
 use crate::{each, repeated};
 use anyhow::{Result, ensure};
-use nix::fcntl::{PosixFadviseAdvice::POSIX_FADV_DONTNEED, posix_fadvise};
+use rustix::fs::{Advice, fadvise};
 use std::env;
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -44,7 +44,7 @@ pub fn write(mebibytes: usize) -> Result<Vec<f64>> {
 /// MiB a second out of that file, from the device.
 pub fn read(mebibytes: usize) -> Result<Vec<f64>> {
     let (mut file, mut chunk) = (File::open(LARGE)?, vec![0; MIB]);
-    posix_fadvise(&file, 0, 0, POSIX_FADV_DONTNEED)?;
+    fadvise(&file, 0, None, Advice::DontNeed)?;
     let micros = each(mebibytes, || {
         for index in 0..mebibytes {
             file.read_exact(&mut chunk)?;
@@ -81,7 +81,7 @@ pub fn directory(count: usize) -> Result<Vec<f64>> {
 pub fn populate(count: usize) -> Result<Vec<f64>> {
     fs::create_dir("/data/kept")?;
     (0..count).try_for_each(|index| fs::write(format!("/data/kept/{index}"), "kept"))?;
-    nix::unistd::syncfs(File::open("/data/kept")?)?;
+    rustix::fs::syncfs(File::open("/data/kept")?)?;
     Ok(vec![])
 }
 

@@ -3,16 +3,16 @@
 use crate::repeated;
 use anyhow::{Result, bail, ensure};
 use dataplane_lib::*;
+use rustix::thread::{CpuSet, sched_setaffinity};
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::sync::atomic::{AtomicU64, Ordering::*, compiler_fence};
 use std::time::{Duration, Instant};
 
 const PORT: u16 = 7;
 const CLIENT_PORT: u16 = 40_000;
 const HEADERS: usize = 42;
-/// With the headers, the shortest frame that Ethernet carries.
-const SMALL: usize = 64 - HEADERS;
 /// Reading the clock costs about as much as a call.
 const BATCH: usize = 1000;
 const WARM_UP: Duration = Duration::from_millis(200);
@@ -21,10 +21,13 @@ pub fn run(words: &[&str]) -> Result<()> {
     let time = |millis: &str| millis.parse().map(Duration::from_millis);
     let figure = match *words {
         ["server", waiting] => return serve(waiting == "spin"),
-        ["sockets", waiting, server, millis] => sockets(waiting == "spin", server, time(millis)?)?,
+        ["sockets", waiting, len, window, server, millis] => {
+            sockets(waiting == "spin", len.parse()?, window.parse()?, server, time(millis)?)?
+        }
         ["packets", len, window, server, millis] => {
             packets(len.parse()?, window.parse()?, server.parse()?, time(millis)?)?
         }
+        ["line", first, second, millis] => line([first.parse()?, second.parse()?], time(millis)?)?,
         ["getpid", millis] => {
             1e3 * each(time(millis)?, || Ok(_ = std::hint::black_box(std::process::id())))?
         }
@@ -40,9 +43,48 @@ pub fn run(words: &[&str]) -> Result<()> {
 
 /// Microseconds.
 fn each(duration: Duration, mut operation: impl FnMut() -> Result<()>) -> Result<f64> {
-    let mut batch = || (0..BATCH).try_for_each(|_| operation());
-    repeated(WARM_UP, &mut batch)?;
-    Ok(repeated(duration, batch)? / BATCH as f64)
+    typical(duration, || (0..BATCH).try_for_each(|_| operation()).and(Ok(BATCH)))
+}
+
+/// The microseconds for an operation in the median batch, of which `batch` says how many it did.
+fn typical(duration: Duration, mut batch: impl FnMut() -> Result<usize>) -> Result<f64> {
+    repeated(WARM_UP, || batch().map(drop))?;
+    let mut times = Vec::new();
+    repeated(duration, || {
+        let (start, count) = (Instant::now(), batch()?);
+        Ok(times.push(start.elapsed().as_secs_f64() * 1e6 / count as f64))
+    })?;
+    times.sort_by(f64::total_cmp);
+    Ok(times[times.len() / 2])
+}
+
+/// The microseconds for one word to go to another core and back, which no link can beat.
+fn line(cores: [usize; 2], duration: Duration) -> Result<f64> {
+    #[repr(align(128))]
+    struct Line(AtomicU64);
+    static THERE: Line = Line(AtomicU64::new(0));
+    static BACK: Line = Line(AtomicU64::new(0));
+    let move_to = |core| {
+        let mut only = CpuSet::new();
+        only.set(core);
+        sched_setaffinity(None, &only)
+    };
+    move_to(cores[0])?;
+    std::thread::spawn(|| {
+        loop {
+            BACK.0.store(THERE.0.load(Relaxed), Relaxed);
+        }
+    });
+    move_to(cores[1])?;
+    let mut number = 0;
+    each(duration, || {
+        number += 1;
+        THERE.0.store(number, Relaxed);
+        while BACK.0.load(Relaxed) != number {
+            compiler_fence(SeqCst);
+        }
+        Ok(())
+    })
 }
 
 fn patiently<T>(mut attempt: impl FnMut() -> std::io::Result<T>) -> Result<T> {
@@ -63,8 +105,8 @@ fn serve(spins: bool) -> Result<()> {
     }
 }
 
-/// The microseconds of a round trip.
-fn sockets(spins: bool, server: &str, duration: Duration) -> Result<f64> {
+/// Like [`packets`], through the calls of any Linux program.
+fn sockets(spins: bool, len: usize, window: u64, server: &str, duration: Duration) -> Result<f64> {
     let (socket, mut reply) = (UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?, [0; 2048]);
     socket.connect((server, PORT))?;
     socket.set_read_timeout(Some(WARM_UP))?;
@@ -72,14 +114,18 @@ fn sockets(spins: bool, server: &str, duration: Duration) -> Result<f64> {
     while socket.recv(&mut reply).is_ok() {}
     socket.set_read_timeout(None)?;
     socket.set_nonblocking(spins)?;
-    let mut number = 0u64;
+    let (mut request, mut sent) = (vec![0x5a; len - HEADERS], 0u64);
+    let mut send = || {
+        sent += 1;
+        request[..8].copy_from_slice(&sent.to_le_bytes());
+        socket.send(&request).and(Ok(sent))
+    };
+    (1..window).try_for_each(|_| send().map(drop))?;
     each(duration, || {
-        let mut request = [0; SMALL];
-        number += 1;
-        request[..8].copy_from_slice(&number.to_le_bytes());
-        socket.send(&request)?;
-        let len = patiently(|| socket.recv(&mut reply))?;
-        ensure!(reply[..len] == request, "a reply is wrong");
+        let oldest = send()? + 1 - window;
+        let got = patiently(|| socket.recv(&mut reply))?;
+        let is_whole = got == len - HEADERS && reply[got - 1] == 0x5a;
+        ensure!(is_whole && reply[..8] == oldest.to_le_bytes(), "a reply is wrong");
         Ok(())
     })
 }
@@ -117,23 +163,19 @@ fn packets(len: usize, window: usize, server: Ipv4Addr, duration: Duration) -> R
     }
     (0..window).try_for_each(|_| send(&frame))?;
 
-    let circulate = |duration: Duration| {
-        let (start, mut count) = (Instant::now(), 0);
-        while start.elapsed() < duration {
-            for _ in 0..BATCH {
-                ensure!(doorbell.wait(Some(Duration::from_secs(10))), "the frames are lost");
-                let mut are_whole = true;
-                let again = receive_packets(queue).map(|mut packet| {
-                    are_whole &= packet.len() == len && packet[len - 1] == 0x5a;
-                    packet[..HEADERS].copy_from_slice(&frame[..HEADERS]);
-                    [packet]
-                });
-                count += send_packets(queue, again);
-                ensure!(are_whole, "a reply is wrong");
-            }
+    typical(duration, || {
+        let mut count = 0;
+        for _ in 0..BATCH {
+            ensure!(doorbell.wait(Some(Duration::from_secs(10))), "the frames are lost");
+            let mut are_whole = true;
+            let again = receive_packets(queue).map(|mut packet| {
+                are_whole &= packet.len() == len && packet[len - 1] == 0x5a;
+                packet[..HEADERS].copy_from_slice(&frame[..HEADERS]);
+                [packet]
+            });
+            count += send_packets(queue, again);
+            ensure!(are_whole, "a reply is wrong");
         }
-        Ok(start.elapsed().as_secs_f64() * 1e6 / count as f64)
-    };
-    circulate(WARM_UP)?;
-    circulate(duration)
+        Ok(count)
+    })
 }
