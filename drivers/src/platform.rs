@@ -28,6 +28,8 @@ pub enum Error {
     Refused { opcode: u8, status: u16 },
     #[error("it has gone: its registers read as all ones")]
     Vanished,
+    #[error("it reports a fatal error of its own")]
+    Failed,
     #[error("there is no memory for it")]
     NoMemory,
 }

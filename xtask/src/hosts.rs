@@ -11,6 +11,7 @@ pub const KERNEL_ONLY: &[&str] = &[
     "protection::direct",
     "qemu",
     "a_cpu_without_x2apic",
+    "a_drive_that_holds_foreign_data",
     "a_machine_that_falls_short",
     "a_machine_with_no_iommu",
     "each_acknowledged_set_has_a_flush",

@@ -15,6 +15,7 @@ pub struct Machine {
     pub magic: [u8; 8],
     /// Whether to send the kernel's log.
     pub verbose: bool,
+    pub claim: Claim,
     /// The loader's ELF file.
     pub loader: Span,
     pub applications: Vec<Application>,
@@ -29,6 +30,17 @@ pub struct Application {
     pub restart: Restart,
     /// Whether it is there for the others: it starts before them, and is ended after them.
     pub service: bool,
+}
+
+/// What the control plane may do with a drive that has no VSA table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Claim {
+    /// It is a state folder's files, so only the table's own place need be blank.
+    Ours,
+    /// Use it if it is blank.
+    IfBlank,
+    /// Use it whatever it holds.
+    Overwrite,
 }
 
 /// Whether an application that ends by itself is started again.

@@ -204,8 +204,12 @@ pub struct VsicInfo {
     /// Offsets into the one page that [`MAP`](crate::call::MAP) can map of the handle.
     pub submission_doorbell: u32,
     pub completion_doorbell: u32,
+    /// The entries of each ring that are used: as many as were asked for, if the drive allows.
+    pub depth: u16,
     /// The most bytes that one command may move.
     pub max_transfer: u32,
+    /// The most that one may zero, or 0 if the drive has no such command.
+    pub max_zeroes: u32,
     /// For a mediated VSIC, which needs no start, the length of the ring that its handle maps.
     pub ring_len: Option<u64>,
     /// For a VSIC that turns out, once started, to be an io_uring. It has nothing to map.

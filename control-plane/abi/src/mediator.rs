@@ -100,6 +100,8 @@ pub struct Duties {
     /// For its own VNIC, whose MAC address all mediated ones have.
     pub address: Option<IpAddr>,
     pub has_storage: bool,
+    /// Where the one namespace that all extents name lies on the drive, if it has no others for us.
+    pub window: Option<Extent>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,11 +132,14 @@ pub struct Vsa {
     pub extents: Vec<Extent>,
 }
 
-/// Space to make durably zero, before it is handed out. Requests that were made under older descriptions
-/// must have finished first, since the space may have been theirs.
+/// Space to make durably zero before it is handed out, or a block of the VSA table to write durably.
+/// Requests that were made under older descriptions must have finished first, since the space may have
+/// been theirs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chore {
     pub id: u64,
     pub sector_size: u32,
     pub extents: Vec<Extent>,
+    /// What the extents are to hold: up to a page, or nothing for zeros.
+    pub bytes: Vec<u8>,
 }

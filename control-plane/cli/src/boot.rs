@@ -98,7 +98,7 @@ pub fn write(
 ) -> Result<Image> {
     let mediator =
         mediator.map(|(grant, path)| anyhow::Ok((grant, program(&path)?))).transpose()?;
-    let loader = program(loader)?;
+    let (loader, claim) = (program(loader)?, plan.claim()?);
     let mut images = Vec::new();
     for (place, (application, root)) in plan.applications.iter().zip(roots).enumerate() {
         // Labelled output passes through us, and so is no terminal.
@@ -142,6 +142,7 @@ pub fn write(
         postcard::to_allocvec(&Machine {
             magic: MAGIC,
             verbose: options.verbose,
+            claim,
             loader,
             applications,
         })

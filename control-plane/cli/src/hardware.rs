@@ -1,6 +1,7 @@
 //! The emulated hardware, in QEMU's words. The benchmarks boot their Linux guest on it too.
 
 use crate::options::Nic;
+use crate::state::{Drive, Layout};
 use std::fs::{self, File};
 
 pub const BOARD: [&str; 9] = [
@@ -18,7 +19,7 @@ pub const BOARD: [&str; 9] = [
 /// It must come before the devices that it guards.
 pub const IOMMU: &str = "intel-iommu,intremap=on";
 
-/// The virtual functions that the kernel finds on [`DEVICES`].
+/// The virtual functions that the kernel finds on [`SRIOV_DRIVE`].
 pub const STORAGE_FUNCTIONS: usize = 8;
 
 /// The most that it finds on a network card.
@@ -55,24 +56,36 @@ pub fn served_function(place: usize, socket: &str) -> String {
     device.to_string()
 }
 
-pub const DEVICES: [&str; 5] = [
+pub const DEVICES: [&str; 3] = [
     "isa-debug-exit,iobase=0xf4,iosize=4",
     "pcie-root-port,id=network-port,slot=1",
     "pcie-root-port,id=storage-port,slot=2",
+];
+
+/// The drive with SR-IOV, which comes after [`DEVICES`].
+pub const SRIOV_DRIVE: [&str; 2] = [
     "nvme-subsys,id=subsystem",
     "nvme,bus=storage-port,serial=arrakis,subsys=subsystem,sriov_max_vfs=8,\
      sriov_vq_flexible=16,sriov_vi_flexible=16,max_ioqpairs=20,msix_qsize=20",
 ];
 
-/// The options that make the image at `path` a namespace that no controller has yet.
-pub fn disk(driver: &str, name: &str, namespace: u32, path: &str) -> [String; 4] {
+/// The other kind, with as few queues and vectors as a drive can have.
+pub const PLAIN_DRIVE: &str = "nvme,bus=storage-port,serial=arrakis,max_ioqpairs=1,msix_qsize=1";
+
+/// The options that make the image at `path` a namespace. With SR-IOV, no controller has it yet.
+pub fn disk(driver: &str, name: &str, namespace: u32, path: &str, layout: Layout) -> [String; 4] {
+    let Layout { drive, sector_size } = layout;
+    let detached = if drive == Drive::Sriov { "on" } else { "off" };
     [
         "-blockdev".into(),
         format!(
             "{driver},node-name={name},discard=unmap,cache.no-flush=off,file.driver=file,file.filename={path}"
         ),
         "-device".into(),
-        format!("nvme-ns,drive={name},nsid={namespace},shared=off,detached=on"),
+        format!(
+            "nvme-ns,drive={name},nsid={namespace},shared=off,detached={detached},\
+             logical_block_size={sector_size},physical_block_size={sector_size}"
+        ),
     ]
 }
 

@@ -7,6 +7,7 @@ use crate::{state, vsa};
 use anyhow::Result;
 use arrakis_abi::grant::Grant;
 use arrakis_policy::placement::{self, Hardware, Placement, Refusal};
+use arrakis_policy::vsa::{Namespace, Table};
 
 /// The mediator's grant, if it is needed. It depends on the VSAs that the state folder already has.
 pub fn grant(plan: &Plan) -> Result<Option<Grant>> {
@@ -23,7 +24,11 @@ pub fn foresee(plan: &Plan) -> Result<Vec<Placement>> {
 }
 
 fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refusal>) -> Result<T> {
-    let (table, namespaces) = vsa::peek(&state::location(plan.state.as_deref())?);
+    let (table, namespaces) = match plan.passed.drive {
+        // Nothing is known of it but that it is plain.
+        Some(_) => (Table::default(), vec![Namespace { id: 1, size: u64::MAX, sector_size: 512 }]),
+        None => vsa::peek(&state::location(plan.state.as_deref())?, plan.drive),
+    };
     let hardware = match plan.host {
         Host::Linux => arrakis_linux::hardware(&namespaces, &table),
         Host::Kernel => Hardware {

@@ -29,6 +29,11 @@ pub struct Run {
     /// Where the disks live [default: ~/.local/state/arrakis/default]
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
+    #[command(flatten)]
+    pub drive: crate::state::Choice,
+    /// Erase a drive that holds data which is not Arrakis's
+    #[arg(long)]
+    pub overwrite: bool,
     /// Add a file or folder to the root directory
     #[arg(long, value_name = "PATH[:INSIDE]")]
     pub copy: Vec<Copied>,

@@ -48,7 +48,7 @@ pub fn start(info: BootInfo) -> ! {
     let loader = program(machine.loader, "loader");
 
     let grants: Vec<_> = machine.applications.iter().map(|app| &app.grant).collect();
-    let io = Io::new(&acpi, &grants);
+    let io = Io::new(&acpi, &grants, machine.claim);
     let cpus = smp::start(&acpi.apic_ids);
     make_room(&grants);
     log!("{cpus} CPUs at {} MHz, {} MiB free", clock::megahertz(), frames::free_bytes() >> 20);

@@ -52,6 +52,7 @@ impl Wire for Nic {
 pub trait Drive {
     fn reach(&mut self, namespace: u32) -> Result<(), Error>;
     fn max_transfer(&self) -> usize;
+    fn max_zeroes(&self) -> usize;
     fn allocate(&mut self, len: usize) -> Option<Run>;
     fn release(&mut self, run: Run);
     fn bytes(&mut self, run: Run) -> &mut [u8];

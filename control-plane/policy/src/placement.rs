@@ -43,6 +43,8 @@ pub enum Reason {
     SharedVsa,
     #[error("no free namespace can hold a new VSA")]
     NoNamespace,
+    #[error("the drive has no virtual functions with namespaces of their own")]
+    PlainDrive,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -131,10 +133,16 @@ fn explain(
         };
         Some(format!("the mediator serves the {what} of {list}: {reason}"))
     };
-    [Reason::NoIommu, Reason::NoFunction, Reason::SharedVsa, Reason::NoNamespace]
-        .into_iter()
-        .filter_map(line)
-        .collect()
+    [
+        Reason::NoIommu,
+        Reason::NoFunction,
+        Reason::SharedVsa,
+        Reason::NoNamespace,
+        Reason::PlainDrive,
+    ]
+    .into_iter()
+    .filter_map(line)
+    .collect()
 }
 
 fn slots(grants: &[&Grant], placements: &[Placement]) -> usize {
@@ -178,7 +186,7 @@ fn place_network(grant: &Grant, hardware: Hardware, functions: &mut usize) -> Op
 
 fn place_storage(
     grant: &Grant,
-    Hardware { table, confines_dma, .. }: Hardware,
+    Hardware { table, namespaces, confines_dma, .. }: Hardware,
     functions: &mut usize,
     free: &mut Vec<Namespace>,
 ) -> Option<Reason> {
@@ -192,6 +200,8 @@ fn place_storage(
         Some(Reason::Enforcement)
     } else if !confines_dma && !grant.vsas.is_empty() {
         Some(Reason::NoIommu)
+    } else if namespaces.len() == 1 && !grant.vsas.is_empty() {
+        Some(Reason::PlainDrive)
     } else if any(&|vsa| vsa.read_only) {
         Some(Reason::ReadOnly)
     } else if any(&|vsa| table.get(&vsa.name).is_some_and(|area| area.owned_namespace().is_none()))

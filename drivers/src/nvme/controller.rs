@@ -1,6 +1,7 @@
 //! What primary and secondary controllers have in common: starting one, and its admin queue.
 
 use super::queue::{COMMAND_SIZE, Command, Doorbells, QueuePair, Status};
+use super::quirks::Quirks;
 use crate::hal::{Clock, Dma, Mmio};
 use crate::platform::{Error, PAGE};
 use core::time::Duration;
@@ -9,16 +10,19 @@ use core::time::Duration;
 pub const DOORBELL_PAGE: usize = 0x1000;
 
 const CAPABILITIES: usize = 0x00;
+const VERSION: usize = 0x08;
 const CONFIGURATION: usize = 0x14;
 const STATUS: usize = 0x1c;
 const ADMIN_DEPTHS: usize = 0x24;
 const ADMIN_SUBMISSIONS: usize = 0x28;
 const ADMIN_COMPLETIONS: usize = 0x30;
 
-/// Enabled, with 4 KiB pages, 64-byte commands and 16-byte completions.
-const ENABLED: u32 = 1 | 6 << 16 | 4 << 20;
+/// 4 KiB pages, 64-byte commands and 16-byte completions.
+const SIZES: u32 = 6 << 16 | 4 << 20;
+const ENABLE: u32 = 1;
 const SHUT_DOWN: u32 = 1 << 14;
 const READY: u32 = 1;
+const FATAL: u32 = 1 << 1;
 const SHUTDOWN_STATE: u32 = 3 << 2;
 const SHUTDOWN_DONE: u32 = 2 << 2;
 
@@ -28,6 +32,8 @@ const SET_FEATURES: u8 = 0x09;
 const NUMBER_OF_QUEUES: u32 = 0x07;
 const CONTIGUOUS: u32 = 1 << 0;
 const INTERRUPTS: u32 = 1 << 1;
+/// Zero would be urgent, which some drives heed although they were not asked to weigh their queues.
+const MEDIUM_PRIORITY: u32 = 2 << 1;
 
 /// The one I/O queue pair that each controller is given.
 const IO_QUEUE: u32 = 1;
@@ -35,6 +41,11 @@ const IO_QUEUE: u32 = 1;
 const DEPTH: u16 = (PAGE / COMMAND_SIZE) as u16;
 /// Long enough for a flush behind a busy disk.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How often a silent controller's status is read.
+const CHECK_PERIOD: Duration = Duration::from_millis(100);
+const SLOW_DISABLE: Duration = Duration::from_millis(2300);
+
+const SILENT: Error = Error::Timeout("complete a command");
 
 /// The two rings of a queue pair.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +68,7 @@ impl<D: Dma> Rings<D> {
 #[derive(Debug)]
 pub(super) struct BlockingQueue<D, R> {
     pair: QueuePair<D, R>,
+    registers: R,
     next_id: u16,
     /// Commands were left outstanding, and may yet use their buffers.
     abandoned: bool,
@@ -69,12 +81,11 @@ impl<D: Mmio, R: Mmio> BlockingQueue<D, R> {
         clock: &impl Clock,
         commands: impl IntoIterator<Item = Command>,
     ) -> Result<(), Error> {
-        let silent = Error::Timeout("complete a command");
         let mut commands = commands.into_iter();
         let mut outcome = Ok(());
         while outcome.is_ok() {
             if self.abandoned {
-                return Err(silent);
+                return read_status(&self.registers).and(Err(SILENT));
             }
             let (mut count, mut opcode) = (0, 0);
             for command in commands.by_ref().take(self.pair.room()) {
@@ -88,7 +99,7 @@ impl<D: Mmio, R: Mmio> BlockingQueue<D, R> {
             self.pair.ring();
             self.abandoned = true;
             for _ in 0..count {
-                let status = clock.wait_for(PATIENCE, || self.pair.poll()).ok_or(silent)?.status;
+                let status = self.next_status(clock)?;
                 if status != Status::SUCCESS {
                     outcome = Err(Error::Refused { opcode, status: status.0 });
                 }
@@ -96,6 +107,18 @@ impl<D: Mmio, R: Mmio> BlockingQueue<D, R> {
             self.abandoned = false;
         }
         outcome
+    }
+
+    fn next_status(&mut self, clock: &impl Clock) -> Result<Status, Error> {
+        for _ in 0..PATIENCE.as_millis() / CHECK_PERIOD.as_millis() {
+            if let Some(completion) = clock.wait_for(CHECK_PERIOD, || self.pair.poll()) {
+                return Ok(completion.status);
+            }
+            if read_status(&self.registers)? & FATAL != 0 {
+                return Err(Error::Failed);
+            }
+        }
+        Err(SILENT)
     }
 }
 
@@ -110,27 +133,49 @@ pub struct Controller<D, R> {
 impl<D: Dma, R: Mmio + Clone> Controller<D, R> {
     /// Resets a controller and starts it with admin rings of a page each. `registers` reach to the end
     /// of the [`DOORBELL_PAGE`].
-    pub fn start(registers: R, admin: Rings<D>, clock: &impl Clock) -> Result<Self, Error> {
-        registers.write(CONFIGURATION, 0u32);
-        await_status(&registers, clock, READY, 0, "reset")?;
-        let capabilities: u64 = registers.read(CAPABILITIES);
+    pub fn start(
+        registers: R,
+        admin: Rings<D>,
+        clock: &impl Clock,
+        quirks: Quirks,
+    ) -> Result<Self, Error> {
+        if quirks.odd_queues {
+            return Err(Error::Lacks("standard queues"));
+        }
+        disable(&registers, clock, quirks)?;
+        registers.write(CONFIGURATION, SIZES);
+        // Some controllers take no access wider than 32 bits.
+        let half = |at| u64::from(registers.read::<u32>(CAPABILITIES + at));
+        let capabilities = half(0) | half(4) << 32;
         let (stride, least_page) = (capabilities >> 32 & 0xf, capabilities >> 48 & 0xf);
         if least_page != 0 || 4 * (4 << stride) > PAGE {
             return Err(Error::Lacks("4 KiB pages, with its doorbells in one"));
         }
         let addresses = admin.addresses();
         registers.write(ADMIN_DEPTHS, u32::from(DEPTH - 1) * 0x1_0001);
-        registers.write(ADMIN_SUBMISSIONS, addresses.submissions);
-        registers.write(ADMIN_COMPLETIONS, addresses.completions);
+        for (register, ring) in
+            [(ADMIN_SUBMISSIONS, addresses.submissions), (ADMIN_COMPLETIONS, addresses.completions)]
+        {
+            registers.write(register, ring as u32);
+            registers.write(register + 4, (ring >> 32) as u32);
+        }
         let admin = blocking_queue(&registers, capabilities, 0, admin, DEPTH);
-        registers.write(CONFIGURATION, ENABLED);
-        await_status(&registers, clock, READY, READY, "start")?;
+        enable(&registers, clock)?;
         Ok(Self { registers, capabilities, admin })
     }
 
     /// The most entries in an I/O ring.
     pub fn max_depth(&self) -> u16 {
-        (self.capabilities as u16).saturating_add(1)
+        match self.capabilities as u16 {
+            // Samsung's PM1725 can say so, though no queue has one entry.
+            0 => DEPTH,
+            most => most.saturating_add(1),
+        }
+    }
+
+    /// Whether it follows at least this version of the specification.
+    pub(super) fn is_at_least(&self, major: u32, minor: u32) -> bool {
+        self.registers.read::<u32>(VERSION) >= major << 16 | minor << 8
     }
 
     /// Makes the I/O queue pair, which interrupts on vector 0, without touching its rings. Returns where
@@ -145,7 +190,11 @@ impl<D: Dma, R: Mmio + Clone> Controller<D, R> {
         for (opcode, ring, dwords) in [
             (SET_FEATURES, 0, [NUMBER_OF_QUEUES, 0]),
             (CREATE_COMPLETION_QUEUE, rings.completions, [size, CONTIGUOUS | INTERRUPTS]),
-            (CREATE_SUBMISSION_QUEUE, rings.submissions, [size, CONTIGUOUS | IO_QUEUE << 16]),
+            (
+                CREATE_SUBMISSION_QUEUE,
+                rings.submissions,
+                [size, CONTIGUOUS | MEDIUM_PRIORITY | IO_QUEUE << 16],
+            ),
         ] {
             self.admin(clock, opcode, 0, ring, dwords)?;
         }
@@ -158,7 +207,7 @@ impl<D: Dma, R: Mmio + Clone> Controller<D, R> {
         clock: &impl Clock,
         rings: Rings<D>,
     ) -> Result<BlockingQueue<D, R>, Error> {
-        let (addresses, depth) = (rings.addresses(), DEPTH.min(self.max_depth()).max(2));
+        let (addresses, depth) = (rings.addresses(), DEPTH.min(self.max_depth()));
         let queue = blocking_queue(&self.registers, self.capabilities, IO_QUEUE, rings, depth);
         self.create_io_queue(clock, addresses, depth)?;
         Ok(queue)
@@ -178,9 +227,34 @@ impl<D: Dma, R: Mmio + Clone> Controller<D, R> {
 
     /// Has the drive write out its cache, before its power goes.
     pub(super) fn shut_down(&mut self, clock: &impl Clock) -> Result<(), Error> {
-        self.registers.write(CONFIGURATION, ENABLED | SHUT_DOWN);
-        await_status(&self.registers, clock, SHUTDOWN_STATE, SHUTDOWN_DONE, "shut down")
+        shut_down(&self.registers, clock)
     }
+}
+
+/// Ends all commands of a controller that has been started before, and leaves it ready to lose its power.
+/// It needs no memory for that.
+pub fn stop(registers: &impl Mmio, clock: &impl Clock, quirks: Quirks) -> Result<(), Error> {
+    disable(registers, clock, quirks)?;
+    enable(registers, clock)?;
+    shut_down(registers, clock)
+}
+
+fn disable(registers: &impl Mmio, clock: &impl Clock, quirks: Quirks) -> Result<(), Error> {
+    registers.write(CONFIGURATION, 0u32);
+    if quirks.slow_to_disable {
+        clock.wait_for(SLOW_DISABLE, || None::<()>);
+    }
+    await_status(registers, clock, READY, 0, "reset")
+}
+
+fn enable(registers: &impl Mmio, clock: &impl Clock) -> Result<(), Error> {
+    registers.write(CONFIGURATION, SIZES | ENABLE);
+    await_status(registers, clock, READY, READY, "start")
+}
+
+fn shut_down(registers: &impl Mmio, clock: &impl Clock) -> Result<(), Error> {
+    registers.write(CONFIGURATION, SIZES | ENABLE | SHUT_DOWN);
+    await_status(registers, clock, SHUTDOWN_STATE, SHUTDOWN_DONE, "shut down")
 }
 
 fn doorbells(capabilities: u64, queue: u32) -> Rings<usize> {
@@ -203,7 +277,7 @@ fn blocking_queue<D: Mmio, R: Mmio + Clone>(
         completion: DOORBELL_PAGE + offsets.completions,
     };
     let pair = QueuePair::new(rings.submissions, rings.completions, depth, doorbells);
-    BlockingQueue { pair, next_id: 0, abandoned: false }
+    BlockingQueue { pair, registers: registers.clone(), next_id: 0, abandoned: false }
 }
 
 fn await_status(
@@ -213,6 +287,12 @@ fn await_status(
     value: u32,
     what: &'static str,
 ) -> Result<(), Error> {
-    let done = || (registers.read::<u32>(STATUS) & mask == value).then_some(());
-    clock.wait_for(PATIENCE, done).ok_or(Error::Timeout(what))
+    // The controller says how long it may take, in half seconds.
+    let stated = Duration::from_millis(500) * (registers.read::<u32>(CAPABILITIES) >> 24);
+    let done = || read_status(registers).map(|status| (status & mask == value).then_some(()));
+    clock.wait_for(PATIENCE.max(stated), || done().transpose()).ok_or(Error::Timeout(what))?
+}
+
+fn read_status(registers: &impl Mmio) -> Result<u32, Error> {
+    Some(registers.read(STATUS)).filter(|&status| status != u32::MAX).ok_or(Error::Vanished)
 }

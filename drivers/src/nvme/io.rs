@@ -6,9 +6,6 @@ use crate::hal::Dma;
 /// The controller's memory page size, as the control plane configures it.
 pub const PAGE: usize = 4096;
 
-/// In one command.
-pub const MAX_BLOCKS: u64 = 1 << 16;
-
 const FLUSH: u8 = 0;
 const WRITE_ZEROES: u8 = 8;
 const DEALLOCATE: u32 = 1 << 25;

@@ -4,3 +4,4 @@ pub mod controller;
 pub mod io;
 pub mod primary;
 pub mod queue;
+pub mod quirks;

@@ -1,8 +1,9 @@
-//! The physical function's controller: it lends queues and namespaces to the VFs' secondary
-//! controllers, and does the little block I/O that the control plane needs for itself.
+//! The controller that the control plane runs. It does the little block I/O that the control plane needs
+//! for itself, and with SR-IOV lends queues and namespaces to the VFs' secondary controllers.
 
 use super::controller::{BlockingQueue, Controller, Rings};
-use super::io::{self, Blocks, Direction, MAX_BLOCKS};
+use super::io::{self, Blocks, Direction};
+use super::quirks::Quirks;
 use crate::hal::{Clock, Dma, Mmio};
 use crate::platform::{Error, PAGE};
 use alloc::{collections::BTreeMap, vec::Vec};
@@ -16,7 +17,9 @@ const NAMESPACE_ATTACHMENT: u8 = 0x15;
 const VIRTUALIZATION: u8 = 0x1c;
 
 // What to identify.
+const ACTIVE_NAMESPACE: u32 = 0x00;
 const CONTROLLER: u32 = 0x01;
+const COMMAND_SET: u32 = 0x06;
 const NAMESPACE_LIST: u32 = 0x10;
 const NAMESPACE: u32 = 0x11;
 const ATTACHED_CONTROLLERS: u32 = 0x12;
@@ -34,6 +37,10 @@ const ONLINE: u32 = 9;
 const QUEUES_PER_SECONDARY: u32 = 2;
 
 const HAS_WRITE_ZEROES: u16 = 1 << 3;
+/// Namespace management, and virtualization management.
+const CAN_BE_DIVIDED: u16 = 1 << 3 | 1 << 7;
+/// How many ids are tried for an active namespace.
+const MOST_NAMESPACES: u32 = 1024;
 /// What a command's 16-bit count can reach with the smallest sectors.
 const MAX_TRANSFER_SHIFT: u8 = 13;
 
@@ -63,32 +70,86 @@ pub struct Primary<D, R, C> {
     buffer: D,
     id: ControllerId,
     max_transfer: u32,
+    max_zeroes: u32,
+    last_namespace: u32,
+    can_be_divided: bool,
     /// A drive may not check a detach against the truth, so none is sent that this does not justify.
     attachments: BTreeMap<u32, ControllerId>,
 }
 
 impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
     /// Resets the controller, which takes every secondary offline.
-    pub fn start(registers: R, memory: Memory<D>, clock: C) -> Result<Self, Error> {
+    pub fn start(registers: R, memory: Memory<D>, clock: C, quirks: Quirks) -> Result<Self, Error> {
         let Memory { admin, io, buffer } = memory;
-        let mut controller = Controller::start(registers, admin, &clock)?;
+        let mut controller = Controller::start(registers, admin, &clock, quirks)?;
         controller.admin(&clock, IDENTIFY, 0, buffer.device_address(), [CONTROLLER, 0])?;
-        let (transfer_shift, id, commands): (u8, u16, u16) =
-            (buffer.read(77), buffer.read(78), buffer.read(520));
-        if commands & HAS_WRITE_ZEROES == 0 {
-            return Err(Error::Lacks("the Write Zeroes command"));
-        }
-        let limited = (1..MAX_TRANSFER_SHIFT).contains(&transfer_shift);
-        Ok(Self {
+        let limit = |shift| {
+            (PAGE as u32)
+                << if shift == 0 { MAX_TRANSFER_SHIFT } else { MAX_TRANSFER_SHIFT.min(shift) }
+        };
+        let max_transfer = limit(buffer.read(77));
+        let can_zero = buffer.read::<u16>(520) & HAS_WRITE_ZEROES != 0;
+        let mut this = Self {
+            id: ControllerId(buffer.read(78)),
+            // One page of data needs no list.
+            max_transfer: if quirks.fussy_lists { PAGE as u32 } else { max_transfer },
+            max_zeroes: 0,
+            last_namespace: buffer.read::<u32>(516).min(MOST_NAMESPACES),
+            can_be_divided: buffer.read::<u16>(256) & CAN_BE_DIVIDED == CAN_BE_DIVIDED,
             io: controller.open_io_queue(&clock, io)?,
             clock,
             controller,
             buffer,
-            id: ControllerId(id),
-            max_transfer: (PAGE as u32)
-                << if limited { transfer_shift } else { MAX_TRANSFER_SHIFT },
             attachments: BTreeMap::new(),
-        })
+        };
+        this.max_zeroes = if !can_zero || quirks.broken_write_zeroes {
+            0
+        } else if quirks.unlimited_write_zeroes {
+            limit(0)
+        } else if this.controller.is_at_least(1, 2) && this.try_identify(COMMAND_SET, 0)? {
+            Some(this.buffer.read(1)).filter(|&shift| shift != 0).map_or(max_transfer, limit)
+        } else {
+            max_transfer
+        };
+        Ok(this)
+    }
+
+    /// Whether it can lend queues and namespaces to secondaries.
+    pub fn can_be_divided(&self) -> bool {
+        self.can_be_divided
+    }
+
+    /// The most bytes that one command may zero. It is 0 if the drive cannot be trusted to, in any
+    /// namespace that has been listed.
+    pub fn max_zeroes(&self) -> u32 {
+        self.max_zeroes
+    }
+
+    /// The first that is attached and has plain sectors of 512 to 4,096 bytes. The oldest drives cannot
+    /// list them, so each id is tried.
+    pub fn first_namespace(&mut self) -> Result<Namespace, Error> {
+        for id in 1..=self.last_namespace {
+            if self.try_identify(ACTIVE_NAMESPACE, id)?
+                && let Some(namespace) = self.identified_namespace(id)
+            {
+                return Ok(namespace);
+            }
+        }
+        Err(Error::Lacks(
+            "an attached namespace with sectors of 512 to 4,096 bytes and no metadata",
+        ))
+    }
+
+    fn identified_namespace(&mut self, id: u32) -> Option<Namespace> {
+        let chosen: u8 = self.buffer.read(26);
+        let format = 128 + 4 * usize::from(chosen & 0xf | chosen >> 1 & 0x30);
+        let [0, 0, shift @ 9..=12, _] = self.buffer.read::<[u8; 4]>(format) else { return None };
+        let sectors = Some(self.buffer.read::<u64>(0).min(u64::MAX >> shift)).filter(|&n| n > 0)?;
+        // Zeroing deallocates, which must be known to leave zeros.
+        if self.buffer.read::<u8>(33) & 7 != 1 {
+            self.max_zeroes = 0;
+        }
+        Some(Namespace { id, sectors, sector_size: 1 << shift })
     }
 
     pub fn id(&self) -> ControllerId {
@@ -100,8 +161,8 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
         self.max_transfer
     }
 
-    /// Detaches every namespace from whoever has it, and lists those with plain sectors of 512 to
-    /// 4,096 bytes.
+    /// Lists the namespaces with plain sectors of 512 to 4,096 bytes, of a drive that can be divided.
+    /// Each is detached from every controller but this one.
     pub fn gather_namespaces(&mut self) -> Result<Vec<Namespace>, Error> {
         self.identify(NAMESPACE_LIST, 0)?;
         let ids = (0..PAGE).step_by(4).map(|at| self.buffer.read::<u32>(at));
@@ -110,16 +171,15 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
             self.identify(ATTACHED_CONTROLLERS, id)?;
             let holders = (2..PAGE).step_by(2).map(|at| ControllerId(self.buffer.read(at)));
             for holder in holders.take(self.buffer.read::<u16>(0).into()).collect::<Vec<_>>() {
-                self.change_attachment(DETACH, id, holder)?;
+                if holder == self.id {
+                    self.attachments.insert(id, holder);
+                } else {
+                    self.change_attachment(DETACH, id, holder)?;
+                }
             }
             self.identify(NAMESPACE, id)?;
-            let format = 128 + 4 * usize::from(self.buffer.read::<u8>(26) & 0xf);
-            if let [0, 0, shift @ 9..=12, _] = self.buffer.read::<[u8; 4]>(format) {
-                let sectors = self.buffer.read::<u64>(0).min(u64::MAX >> shift);
-                namespaces.push(Namespace { id, sectors, sector_size: 1 << shift });
-            }
+            namespaces.extend(self.identified_namespace(id));
         }
-        self.attachments.clear();
         Ok(namespaces)
     }
 
@@ -181,7 +241,7 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
         Ok(())
     }
 
-    /// Reads whole pages at a page-aligned offset. Like all I/O here, it needs the namespace attached.
+    /// Reads whole pages at an offset of whole sectors. Like all I/O here, it needs the namespace attached.
     pub fn read(&mut self, from: Namespace, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
         for (page, offset) in bytes.chunks_exact_mut(PAGE).zip((offset..).step_by(PAGE)) {
             self.transfer_page(Direction::Read, from, offset)?;
@@ -192,7 +252,7 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
         Ok(())
     }
 
-    /// Writes whole pages at a page-aligned offset.
+    /// Writes whole pages at an offset of whole sectors.
     pub fn write(&mut self, to: Namespace, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         for (page, offset) in bytes.chunks_exact(PAGE).zip((offset..).step_by(PAGE)) {
             for (index, word) in page.as_chunks().0.iter().enumerate() {
@@ -203,11 +263,15 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
         Ok(())
     }
 
-    /// Makes sectors read as zeros, and lets the drive reclaim them.
-    pub fn zero(&mut self, namespace: u32, sectors: Range<u64>) -> Result<(), Error> {
-        let commands = sectors.clone().step_by(MAX_BLOCKS as usize).map(|first| {
-            let count = MAX_BLOCKS.min(sectors.end - first) as u32;
-            io::zero(0, Blocks { namespace, first, count })
+    /// Makes whole sectors read as zeros, and lets the drive reclaim them.
+    pub fn zero(&mut self, on: Namespace, bytes: Range<u64>) -> Result<(), Error> {
+        let (sector, most) = (u64::from(on.sector_size), u64::from(self.max_zeroes));
+        if most == 0 {
+            return Err(Error::Lacks("the Write Zeroes command"));
+        }
+        let commands = bytes.clone().step_by(most as usize).map(|at| {
+            let count = (most.min(bytes.end - at) / sector) as u32;
+            io::zero(0, Blocks { namespace: on.id, first: at / sector, count })
         });
         self.io.run(&self.clock, commands)
     }
@@ -234,6 +298,14 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
 
     fn identify(&mut self, what: u32, namespace: u32) -> Result<(), Error> {
         self.admin(IDENTIFY, namespace, [what, 0])
+    }
+
+    /// Returns whether the drive knew what was meant.
+    fn try_identify(&mut self, what: u32, namespace: u32) -> Result<bool, Error> {
+        match self.identify(what, namespace) {
+            Err(Error::Refused { .. }) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     fn change_attachment(

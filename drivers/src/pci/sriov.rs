@@ -47,6 +47,10 @@ pub(super) fn probe<R: Mmio>(function: &Function<R>) -> (u16, Vec<Bar>) {
 }
 
 impl<R: Mmio> Endpoint<R> {
+    pub fn has_sriov(&self) -> bool {
+        !self.vf_bars.is_empty()
+    }
+
     /// Makes up to `most` virtual functions, and returns without waiting for them to settle.
     pub fn enable_vfs(
         &self,
@@ -72,6 +76,7 @@ impl<R: Mmio> Endpoint<R> {
                 function: Function::at(platform, ecam, Address(id)),
                 regions: regions(&self.vf_bars, nth),
                 settled_at: Duration::ZERO,
+                is_whole: false,
             })
         };
         let vfs: Option<Vec<_>> = (0..count).map(vf).collect();
@@ -100,6 +105,7 @@ pub struct VirtualFunction<R> {
     pub function: Function<R>,
     pub regions: Regions,
     settled_at: Duration,
+    is_whole: bool,
 }
 
 impl<R: Mmio> VirtualFunction<R> {
@@ -110,7 +116,14 @@ impl<R: Mmio> VirtualFunction<R> {
             regions: endpoint.regions(),
             function: endpoint.function,
             settled_at: Duration::ZERO,
+            is_whole: false,
         }
+    }
+
+    /// A whole device, lent as if it were one. Its driver resets it: a function-level reset is optional
+    /// there, erases its BARs, and hangs some drives.
+    pub fn whole(endpoint: Endpoint<R>) -> Self {
+        Self { is_whole: true, ..Self::ready_made(endpoint) }
     }
 
     /// Whether a read of its own has been refused since it was last reset.
@@ -134,6 +147,9 @@ impl<R: Mmio> VirtualFunction<R> {
     pub fn reset(&mut self, clock: &impl Clock) {
         let function = &self.function;
         function.disable();
+        if self.is_whole {
+            return;
+        }
         if let Some(express) = function.capability(EXPRESS) {
             // A function that never goes quiet is reset all the same.
             let status = || function.config.read::<u16>(express + DEVICE_STATUS);

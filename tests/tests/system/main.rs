@@ -6,6 +6,7 @@ mod command;
 mod compatibility;
 mod corners;
 mod devices;
+mod drives;
 mod entry;
 mod file_oracle;
 mod intel_82599;

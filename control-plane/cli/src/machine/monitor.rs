@@ -1,7 +1,7 @@
 //! QMP, through which QEMU says what its disks have been asked to do.
 
 use super::log::Log;
-use crate::{state, status::Disk};
+use crate::{state::Layout, status::Disk};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
@@ -29,8 +29,8 @@ impl Monitor {
         }
         let devices = self.execute("query-blockstats")?;
         let disk = |device: &Value| {
-            let image =
-                state::images("".as_ref()).find(|image| device["node-name"] == image.name)?;
+            let mut images = Layout::all().flat_map(|layout| layout.images("".as_ref()));
+            let image = images.find(|image| device["node-name"] == image.name)?;
             let count = |name: &str| device["stats"][name].as_u64();
             Some(Disk {
                 name: image.name,

@@ -8,7 +8,7 @@ use crate::hardware;
 use crate::options::{Nic, Run};
 use crate::plan::{Accelerator, Plan};
 use crate::size::MIB;
-use crate::state::State;
+use crate::state::{Drive, State};
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -142,6 +142,11 @@ impl Qemu {
     /// host error, such as a full disk, where other models would pause the machine.
     pub fn add_disks(&mut self, state: &State, options: &Run) -> Result<()> {
         self.inherit(state.disk_lock().try_clone()?);
+        let controller: &[_] = match state.layout().drive {
+            Drive::Sriov => &hardware::SRIOV_DRIVE,
+            Drive::Plain => &[hardware::PLAIN_DRIVE],
+        };
+        controller.iter().for_each(|device| _ = self.option("-device", device));
         for image in state.images() {
             let name = &image.name;
             let file = File::options().read(true).write(true).open(&image.path);
@@ -159,7 +164,13 @@ impl Qemu {
                     )
                 }
             };
-            self.command.args(hardware::disk(&format, name, image.namespace, &path));
+            self.command.args(hardware::disk(
+                &format,
+                name,
+                image.namespace,
+                &path,
+                state.layout(),
+            ));
         }
         Ok(())
     }

@@ -12,8 +12,9 @@ pub use values::{Accelerator, Copied, Publish, parse_scalar, parse_waiting, prot
 
 use crate::options::{Host, Run};
 use crate::size::{GIB, MIB, Size};
+use crate::state::{self, Drive};
 use anyhow::{Context, Result, bail, ensure};
-use arrakis_abi::boot::Restart;
+use arrakis_abi::boot::{Claim, Restart};
 use arrakis_abi::filter::{PortRange, Protocol};
 use arrakis_abi::grant::Grant;
 use arrakis_abi::root::Waiting;
@@ -47,6 +48,8 @@ pub struct Plan {
     pub accelerator: Option<Accelerator>,
     pub nic: crate::options::Nic,
     pub state: Option<PathBuf>,
+    pub drive: state::Choice,
+    overwrite: bool,
     pub tap: Option<String>,
     /// Real cards take the place of the wire, and a real drive that of the state folder's disks.
     pub passed: Passed,
@@ -112,6 +115,8 @@ impl Plan {
                 }
             }),
             nic: options.nic,
+            drive: options.drive,
+            overwrite: options.overwrite,
             accelerator: options.accel.or(machine.accel),
             state: options.state.clone().or(machine.state.map(|state| base.join(state))),
             tap: options.tap.clone().or(machine.tap.filter(|_| !is_tap_replaced)),
@@ -127,6 +132,19 @@ impl Plan {
         }
         check::plan(&plan)?;
         Ok(plan)
+    }
+
+    /// A plain drive is treated as a real one is.
+    pub fn claim(&self) -> Result<Claim> {
+        let is_plain = || {
+            let path = state::location(self.state.as_deref())?;
+            anyhow::Ok(state::layout(&path, self.drive).drive == Drive::Plain)
+        };
+        Ok(match self.overwrite {
+            true => Claim::Overwrite,
+            false if self.passed.drive.is_some() || is_plain()? => Claim::IfBlank,
+            false => Claim::Ours,
+        })
     }
 
     /// Gives each port to the one application that may serve it.

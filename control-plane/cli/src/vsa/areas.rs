@@ -2,18 +2,17 @@
 
 use super::contents::Contents;
 use super::store::Store;
-use super::volume::SECTOR;
 use crate::size::Size;
-use crate::state::{AREA_LEN, SHARED_LEN, State};
+use crate::state::{AREA_LEN, Choice, SHARED_LEN, State};
 use anyhow::{Result, bail, ensure};
 use arrakis_abi::extents;
 use arrakis_policy::vsa::{self, Area, Pool};
 use std::{io, path::Path};
 
-pub fn create(path: &Path, name: &str, size: Size, shared: bool) -> Result<()> {
+pub fn create(path: &Path, name: &str, size: Size, shared: bool, choice: Choice) -> Result<()> {
     ensure!(arrakis_policy::is_valid_name(name), vsa::Error::<io::Error>::Name);
-    let size = whole_sectors(size)?;
-    let Store { images, table, .. } = &mut Store::open(State::open_or_create(path)?)?;
+    let size = in_bytes(size)?;
+    let Store { images, table, .. } = &mut Store::open(State::open_as(path, choice)?)?;
     ensure!(table.get(name).is_none(), "it exists");
     let shared = shared || size > AREA_LEN || table.ownable(images.namespaces()).is_empty();
     table.create(images, name, shared)?;
@@ -25,8 +24,8 @@ pub fn create(path: &Path, name: &str, size: Size, shared: bool) -> Result<()> {
 }
 
 pub fn resize(store: &mut Store, name: &str, size: Size) -> Result<()> {
-    let size = whole_sectors(size)?;
     let area = store.area(name)?.clone();
+    let size = in_bytes(size)?.next_multiple_of(area.sector_size(store.images.namespaces()).into());
     let fits = size <= AREA_LEN || area.owned_namespace().is_none();
     ensure!(fits, "it owns a namespace, which holds at most {}", Size(AREA_LEN));
     if size < area.size() {
@@ -43,9 +42,9 @@ pub fn remove(store: &mut Store, name: &str, force: bool) -> Result<()> {
     Ok(store.table.delete(&mut store.images, name)?)
 }
 
-fn whole_sectors(Size(bytes): Size) -> Result<u64> {
+fn in_bytes(Size(bytes): Size) -> Result<u64> {
     ensure!(bytes <= SHARED_LEN, "a VSA holds at most {}", Size(SHARED_LEN));
-    Ok(bytes.next_multiple_of(SECTOR as u64))
+    Ok(bytes)
 }
 
 fn ensure_fits(store: &Store, area: &Area, size: u64) -> Result<()> {

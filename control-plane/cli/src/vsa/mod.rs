@@ -46,6 +46,8 @@ enum Action {
         /// Share a namespace even if one is free; only the mediator can then serve it
         #[arg(long)]
         shared: bool,
+        #[command(flatten)]
+        drive: state::Choice,
     },
     /// Grow a VSA, or shrink it as far as its contents allow
     Resize { name: String, size: Size },
@@ -91,8 +93,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     match &options.action {
         Action::List { name: None, .. } => print(&list::areas(&reading()?)?)?,
         Action::List { name: Some(name), path } => print(&list::files(&reading()?, name, path)?)?,
-        Action::Create { name, size, shared } => areas::create(&path, name, *size, *shared)
-            .with_context(|| format!("cannot create the VSA `{name}`"))?,
+        Action::Create { name, size, shared, drive } => {
+            areas::create(&path, name, *size, *shared, *drive)
+                .with_context(|| format!("cannot create the VSA `{name}`"))?
+        }
         Action::Resize { name, size } => areas::resize(&mut writing()?, name, *size)
             .with_context(|| format!("cannot resize the VSA `{name}` to {size}"))?,
         Action::Remove { name, force } => areas::remove(&mut writing()?, name, *force)

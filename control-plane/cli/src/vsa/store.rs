@@ -1,8 +1,8 @@
 //! A state folder's images as a storage pool, with its VSA table.
 
 use super::pieces::Pieces;
-use super::volume::{SECTOR, Volume};
-use crate::state::{self, State};
+use super::volume::Volume;
+use crate::state::{self, Choice, Layout, State};
 use anyhow::{Context, Result};
 use arrakis_abi::extents;
 use arrakis_linux::Images;
@@ -41,11 +41,11 @@ impl Store {
 
     /// The VSA as a device whose writes stay in memory.
     pub fn view(&self, area: &Area) -> Result<Volume> {
-        Ok(Volume::view(self.pieces(area)?))
+        Ok(Volume::view(self.pieces(area)?, self.state.layout().sector_size))
     }
 
     pub fn volume(&self, area: &Area) -> Result<Volume> {
-        Ok(Volume::writable(self.pieces(area)?))
+        Ok(Volume::writable(self.pieces(area)?, self.state.layout().sector_size))
     }
 
     fn pieces(&self, area: &Area) -> io::Result<Pieces> {
@@ -56,17 +56,22 @@ impl Store {
 
 /// The table of a state folder, and the namespaces, with no lock taken. A table that is missing or cannot
 /// be read counts as empty: whoever opens the folder will say why.
-pub fn peek(path: &Path) -> (Table, Vec<Namespace>) {
-    let mut images = images(path, false);
+pub fn peek(path: &Path, choice: Choice) -> (Table, Vec<Namespace>) {
+    let mut images = images_as(path, choice, false);
     (Table::read(&mut images).unwrap_or_default(), images.namespaces().into())
 }
 
 /// It takes no lock.
 pub fn images(path: &Path, writable: bool) -> Images {
+    images_as(path, Choice::default(), writable)
+}
+
+fn images_as(path: &Path, choice: Choice, writable: bool) -> Images {
+    let layout @ Layout { sector_size, .. } = state::layout(path, choice);
     let namespace = |image: state::Image| {
-        (Namespace { id: image.namespace, size: image.len, sector_size: SECTOR as u32 }, image.path)
+        (Namespace { id: image.namespace, size: image.len, sector_size }, image.path)
     };
-    Images::new(state::images(path).map(namespace), writable)
+    Images::new(layout.images(path).map(namespace), writable)
 }
 
 fn describe(state: &State) -> String {

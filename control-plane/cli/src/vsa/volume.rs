@@ -5,14 +5,15 @@ use caladan_log::device::{Busy, Completion, Device, DeviceError};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 
-/// That of the machine's NVMe namespaces.
-pub const SECTOR: usize = 512;
+/// The smallest that a drive has.
+const SECTOR: usize = 512;
 
 const MAX_TRANSFER: usize = 1 << 20;
 
 /// Each request is carried out as it is made.
 pub struct Volume {
     pieces: Pieces,
+    sector_size: u32,
     /// In a view, the sectors written, by offset: recovery may write, and the image must not change.
     overlay: Option<BTreeMap<u64, [u8; SECTOR]>>,
     done: VecDeque<(u64, Result<Vec<u8>, DeviceError>)>,
@@ -20,12 +21,12 @@ pub struct Volume {
 }
 
 impl Volume {
-    pub fn writable(pieces: Pieces) -> Self {
-        Self { pieces, overlay: None, done: VecDeque::new(), last_read: Vec::new() }
+    pub fn writable(pieces: Pieces, sector_size: u32) -> Self {
+        Self { pieces, sector_size, overlay: None, done: VecDeque::new(), last_read: Vec::new() }
     }
 
-    pub fn view(pieces: Pieces) -> Self {
-        Self { overlay: Some(BTreeMap::new()), ..Self::writable(pieces) }
+    pub fn view(pieces: Pieces, sector_size: u32) -> Self {
+        Self { overlay: Some(BTreeMap::new()), ..Self::writable(pieces, sector_size) }
     }
 
     /// Whether the images hold only zeros from `offset` to the volume's end.
@@ -35,7 +36,7 @@ impl Volume {
 
     fn check_range(&self, offset: u64, len: usize) -> Result<(), DeviceError> {
         let inside = offset.checked_add(len as u64).is_some_and(|end| end <= self.size());
-        let aligned = (offset | len as u64).is_multiple_of(SECTOR as u64);
+        let aligned = (offset | len as u64).is_multiple_of(self.sector_size.into());
         if inside && aligned { Ok(()) } else { Err(DeviceError::OutOfRange) }
     }
 
@@ -68,7 +69,7 @@ impl Volume {
 
 impl Device for Volume {
     fn sector_size(&self) -> usize {
-        SECTOR
+        self.sector_size as usize
     }
 
     fn size(&self) -> u64 {

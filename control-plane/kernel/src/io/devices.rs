@@ -7,7 +7,7 @@ use super::network::{self, Network};
 use super::storage::{self, Storage};
 use crate::acpi::Acpi;
 use alloc::{collections::BTreeSet, vec::Vec};
-use arrakis_abi::grant::Grant;
+use arrakis_abi::{boot::Claim, grant::Grant};
 use arrakis_drivers::hal::Window;
 use arrakis_drivers::nvme::primary;
 use arrakis_drivers::pci::{Bus, Endpoint, Function};
@@ -25,7 +25,7 @@ pub struct Devices {
 type Card = (Endpoint<Window>, u16);
 
 impl Devices {
-    pub fn start(acpi: &Acpi, grants: &[&Grant]) -> Self {
+    pub fn start(acpi: &Acpi, grants: &[&Grant], claim_drive: Claim) -> Self {
         let addresses: usize = grants.iter().map(|grant| grant.addresses.len()).sum();
         let vsas: usize = grants.iter().map(|grant| grant.vsas.len()).sum();
         if addresses + vsas == 0 {
@@ -52,8 +52,7 @@ impl Devices {
                 buses.iter_mut().find(|bus| bus.1 == segment).expect("it was found there");
             started(network::NAME, Network::new(&nic, bus, &mut iommu))
         });
-        let storage =
-            drive.map(|(drive, _)| started(storage::NAME, Storage::new(&drive, &mut iommu)));
+        let storage = drive.map(|(drive, _)| Storage::new(drive, &mut iommu, claim_drive));
 
         if let Some(network) = &network {
             crate::log!("{} has {} virtual functions", network::NAME, network.functions.count());

@@ -3,7 +3,6 @@
 //! No packet and no application's block passes through here. `docs/devices.md` has the whole picture.
 
 mod devices;
-mod drive;
 mod functions;
 mod iommu;
 mod machine;
@@ -14,6 +13,7 @@ mod storage;
 use crate::acpi::Acpi;
 use crate::memory::{Account, Pinned};
 use alloc::{string::String, vec::Vec};
+use arrakis_abi::boot::Claim;
 use arrakis_abi::grant::Grant;
 use arrakis_abi::status::Resources;
 use arrakis_abi::{Error, mediator};
@@ -43,15 +43,15 @@ struct Tenant {
 
 impl Io {
     /// The last grant may be the mediator's.
-    pub fn new(acpi: &Acpi, grants: &[&Grant]) -> Self {
+    pub fn new(acpi: &Acpi, grants: &[&Grant], claim: Claim) -> Self {
         let has_mediator = grants.last().is_some_and(|grant| grant.name == mediator::NAME);
         let clients = &grants[..grants.len() - usize::from(has_mediator)];
         if let Err(error) = arrakis_policy::grant::check(clients.iter().copied()) {
             crate::fail!("{error}")
         }
-        let devices = Devices::start(acpi, grants);
+        let mut devices = Devices::start(acpi, grants, claim);
         let placements =
-            Some(placement::place(&devices, clients, has_mediator)).filter(|_| has_mediator);
+            Some(placement::place(&mut devices, clients, has_mediator)).filter(|_| has_mediator);
         let tenant = |grant: &&Grant| Tenant { name: grant.name.clone(), faults: 0 };
         let tenants = grants.iter().map(tenant).collect();
         Self { devices, placements, tenants, stray_faults: 0 }
@@ -108,7 +108,7 @@ impl Io {
     pub fn shutdown(&mut self) {
         self.collect_faults();
         if let Some(storage) = &mut self.devices.storage {
-            storage.shut_down();
+            storage.drive.shut_down();
         }
     }
 

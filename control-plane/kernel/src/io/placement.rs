@@ -5,16 +5,17 @@ use crate::{fail, warn};
 use alloc::vec::Vec;
 use arrakis_abi::grant::Grant;
 use arrakis_policy::placement::{self, Hardware, Placement};
-use arrakis_policy::vsa::{Pool, Table};
+use arrakis_policy::vsa::Table;
 
 /// Also tells the operator of whatever is slower or weaker than a grant asked for.
-pub fn place(devices: &Devices, grants: &[&Grant], has_mediator: bool) -> Vec<Placement> {
+pub fn place(devices: &mut Devices, grants: &[&Grant], has_mediator: bool) -> Vec<Placement> {
+    let namespaces = devices.storage.as_mut().map(|it| it.drive.pool().namespaces().to_vec());
     let (storage, no_table) = (devices.storage.as_ref(), Table::default());
     let hardware = Hardware {
         nic_functions: devices.network.as_ref().map_or(0, |network| network.functions.count()),
         storage_functions: storage.map_or(0, |storage| storage.functions.count()),
         confines_dma: true,
-        namespaces: storage.map_or(&[], |storage| storage.drive.namespaces()),
+        namespaces: &namespaces.unwrap_or_default(),
         table: storage.map_or(&no_table, |storage| &storage.table),
     };
     let placed =

@@ -154,14 +154,17 @@ impl plane::Storage for Linux {
             handle: Handle(0),
             submission_doorbell: 0,
             completion_doorbell: 0,
+            depth: 0,
             max_transfer: MAX_TRANSFER,
+            max_zeroes: 32 << 20,
             ring_len: None,
             uring: Some(Uring { index: vsic.ring, ..self.ring_of(vsic).layout }),
         })
     }
 
     fn attach(&mut self, vsic: &mut Vsic, namespace: u32) -> Result<(), Error> {
-        if namespace == TABLE_NAMESPACE {
+        // If there is no other, only the mediator has a VSIC.
+        if namespace == TABLE_NAMESPACE && self.disks.images.namespaces().len() > 1 {
             return Err(Error::Denied);
         }
         if !vsic.namespaces.contains(&namespace) {

@@ -1,11 +1,11 @@
-//! Zeroing space that the control plane is about to hand out, a little at a time.
+//! The control plane's chores, a little at a time: zeroing space that it is about to hand out, and writing
+//! its table.
 
 use super::jobs::{Job, Jobs, Owner};
 use crate::edge::Drive;
 use alloc::vec::Vec;
 use arrakis_abi::extents;
 use arrakis_abi::mediator::Chore;
-use arrakis_drivers::nvme::io::MAX_BLOCKS;
 use arrakis_queue::disk::{Operation, Run};
 
 pub struct Zeroing {
@@ -41,11 +41,24 @@ impl Zeroing {
         if is_blocked || self.has_job || !jobs.has_room(1) {
             return;
         }
-        let Chore { sector_size, ref extents, .. } = self.chore;
-        let job = Job::new(Owner::Chore, None, Run::default());
-        match extents::locate(extents, self.done, MAX_BLOCKS * u64::from(sector_size)).next() {
+        let Chore { sector_size, ref extents, ref bytes, .. } = self.chore;
+        let (operation, most) = match jobs.drive.max_zeroes() {
+            most @ 1.. if bytes.is_empty() => (Operation::Zero, most),
+            _ => (Operation::Write, jobs.drive.max_transfer()),
+        };
+        let mut job = Job::new(Owner::Chore, None, Run::default());
+        match extents::locate(extents, self.done, most as u64).next() {
             Some(extent) => {
-                jobs.submit(job, Operation::Zero, sector_size, [extent].into_iter());
+                if operation == Operation::Write {
+                    let Some(data) = jobs.drive.allocate(extent.len as usize) else { return };
+                    let staged = &mut jobs.drive.bytes(data)[..extent.len as usize];
+                    match bytes.get(self.done as usize..self.done as usize + staged.len()) {
+                        Some(bytes) => staged.copy_from_slice(bytes),
+                        None => staged.fill(0),
+                    }
+                    job.data = data;
+                }
+                jobs.submit(job, operation, sector_size, [extent].into_iter());
                 self.done += extent.len;
             }
             None => {

@@ -116,6 +116,7 @@ pub type Sectors = BTreeMap<(u32, u64), Vec<u8>>;
 /// It does nothing until it is told to [`work`](Self::work).
 #[derive(Default)]
 pub struct Medium {
+    pub cannot_zero: bool,
     pub cached: Sectors,
     pub durable: Sectors,
     pub queued: VecDeque<(u16, Operation, Extent, usize)>,
@@ -171,6 +172,10 @@ impl Drive for Medium {
 
     fn max_transfer(&self) -> usize {
         32 << 10
+    }
+
+    fn max_zeroes(&self) -> usize {
+        if self.cannot_zero { 0 } else { 32 << 20 }
     }
 
     fn allocate(&mut self, len: usize) -> Option<Run> {

@@ -102,7 +102,7 @@ fn a_former_holders_write_lands_before_its_space_is_zeroed_or_written_again() {
     let mut next = rig.vsic(0, 0, vec![vsa(1, &[(2, 0, KIB)])]);
     next.submit(&rig, request(Write, 1, 0, 1024));
     let extents = vec![Extent { namespace: 2, offset: KIB, len: 40 << 20 }];
-    rig.plane().chore = Some(Chore { id: 1, sector_size: 512, extents });
+    rig.plane().chore = Some(Chore { id: 1, sector_size: 512, extents, bytes: vec![] });
     rig.post(Notice::Chore);
     rig.run();
     assert_eq!(rig.drive().queued.len(), 1);
@@ -111,6 +111,21 @@ fn a_former_holders_write_lands_before_its_space_is_zeroed_or_written_again() {
         rig.plane().chore.is_none() && next.ring.has_completion() && !former.ring.has_completion()
     );
     assert!(rig.drive().durable.values().eq([&[0; SECTOR]; 2]));
+}
+
+#[test]
+fn a_chore_is_written_out_durably_if_it_has_bytes_or_the_drive_cannot_zero() {
+    let mut rig = Rig::new();
+    rig.drive().cannot_zero = true;
+    for (id, len, bytes) in [(1, 100 * KIB, vec![]), (2, 4 * KIB, vec![9; 4096])] {
+        let extents = vec![Extent { namespace: 1, offset: KIB, len }];
+        rig.plane().chore = Some(Chore { id, sector_size: 512, extents, bytes });
+        rig.post(Notice::Chore);
+        rig.settle();
+        assert!(rig.plane().chore.is_none());
+    }
+    let durable: Vec<u8> = rig.drive().durable.values().flatten().copied().collect();
+    assert!(durable == [vec![9; 4096], vec![0; 96 << 10]].concat());
 }
 
 #[test]

@@ -151,7 +151,7 @@ pub struct Rings {
 
 pub trait Storage: Memories {
     type Vsic;
-    type Pool: Pool;
+    type Pool: Pool + ?Sized;
 
     /// `None` if the machine has no storage.
     fn store(&mut self) -> Option<(&mut Table, &mut Self::Pool)>;

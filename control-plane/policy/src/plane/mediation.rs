@@ -2,19 +2,26 @@
 
 use super::objects::{Object, of_kind};
 use super::seats::{Backing, FIRST_SEAT_LINE, Seats};
+use super::zeroing::MAX_ATTEMPTS;
 use super::{App, Event, Host, Line, Plane, Tenant};
 use crate::placement::Placement;
-use arrakis_abi::control::Reply;
+use crate::vsa::{Pool, TABLE_NAMESPACE};
+use arrakis_abi::control::{Extent, Reply};
 use arrakis_abi::filter::{Filter, PortRange, Protocol};
-use arrakis_abi::mediator::{Answer, Ask, Duties, NAME, Notice, Reach, Slot, Vic, board};
+use arrakis_abi::mediator::{Answer, Ask, Chore, Duties, NAME, Notice, Reach, Slot, Vic, board};
 use arrakis_abi::{Error, Handle};
 use core::sync::atomic::Ordering::*;
+
+/// The number of every chore that writes a block of the VSA table.
+const TABLE_CHORE: u64 = u64::MAX;
 
 pub struct Mediation<H: Host> {
     app: App,
     /// The board and the doorbell of the mediator that runs.
     post: Option<(H::Shared, Handle)>,
     chores_made: u64,
+    /// How many mediators have ended with the present block of the table unwritten.
+    table_attempts: u8,
 }
 
 /// The mediator's way to a VIC's rings.
@@ -47,7 +54,8 @@ impl<H: Host> Plane<H> {
                 (tenant.kept_functions, mediator.kept_functions) = (0, 1);
             }
         }
-        self.mediation = Some(Mediation { app: mediator.objects.app, post: None, chores_made: 0 });
+        let app = mediator.objects.app;
+        self.mediation = Some(Mediation { app, post: None, chores_made: 0, table_attempts: 0 });
     }
 
     /// Whether the mediator has yet to zero space for an application.
@@ -77,6 +85,24 @@ impl<H: Host> Plane<H> {
         {
             mediation.chores_made += 1;
             self.post(host, Notice::Chore);
+        }
+        if host.store().is_some_and(|(table, _)| table.relayed().is_some()) {
+            self.post(host, Notice::Chore);
+        }
+    }
+
+    fn finish_table_chore(&mut self, host: &mut H, succeeded: bool) {
+        self.mediation.iter_mut().for_each(|mediation| mediation.table_attempts = 0);
+        let Some(name) = host.store().and_then(|(table, _)| table.block_written(succeeded)) else {
+            return;
+        };
+        // Whoever asked may be gone, and space that the VSA gave up must not stay within reach.
+        for app in 0..self.tenants.len() as App {
+            let Tenant { grant, seats, .. } = self.tenant(app);
+            if grant.vsas.iter().any(|vsa| vsa.name == name) {
+                seats.list.iter_mut().for_each(|seat| seat.has_changed |= seat.taken.is_some());
+                self.announce(host, app);
+            }
         }
     }
 
@@ -110,6 +136,10 @@ impl<H: Host> Plane<H> {
         if let Some(mediation) = self.mediation.as_mut().filter(|mediation| mediation.app == app) {
             mediation.post = None;
             self.tenants.iter_mut().for_each(|tenant| tenant.note_mediators_end(host));
+            mediation.table_attempts += u8::from(table_chore(host).is_some());
+            if mediation.table_attempts == MAX_ATTEMPTS {
+                self.finish_table_chore(host, false);
+            }
         }
     }
 
@@ -132,7 +162,12 @@ impl<H: Host> Plane<H> {
             }
             Ask::NextChore => {
                 let chores = self.tenants.iter().flat_map(Tenant::chores);
-                Reply::Mediator(Answer::Chore(chores.min_by_key(|chore| chore.id)))
+                let chore = table_chore(host).or_else(|| chores.min_by_key(|chore| chore.id));
+                Reply::Mediator(Answer::Chore(chore))
+            }
+            Ask::FinishChore { id: TABLE_CHORE, succeeded } => {
+                self.finish_table_chore(host, succeeded);
+                Reply::Done
             }
             Ask::FinishChore { id, succeeded } => {
                 self.tenants.iter_mut().for_each(|tenant| tenant.finish_chore(host, id, succeeded));
@@ -154,7 +189,8 @@ impl<H: Host> Plane<H> {
         board.len.filter(|&len| len >= board::LEN as u64).ok_or(Error::Invalid)?;
         let post = Some((host.share(&board.pages)?, doorbell));
         let address = mediator.grant.addresses.first().map(|address| address.ip);
-        let duties = Duties { address, has_storage: mediator.kept_functions > 0 };
+        let window = host.store().and_then(|(_, pool)| pool.window());
+        let duties = Duties { address, has_storage: mediator.kept_functions > 0, window };
         self.mediation.as_mut().ok_or(Error::Denied)?.post = post;
         for holder in 0..app {
             for seat in &mut self.tenant(holder).seats.list {
@@ -199,6 +235,17 @@ impl<H: Host> Plane<H> {
             host.ring(*app, *handle, doorbell);
         }
     }
+}
+
+fn table_chore(host: &mut impl Host) -> Option<Chore> {
+    let (table, pool) = host.store()?;
+    let (offset, bytes) = table.next_block()?;
+    Some(Chore {
+        id: TABLE_CHORE,
+        sector_size: pool.namespaces().first()?.sector_size,
+        extents: [Extent { namespace: TABLE_NAMESPACE, offset, len: bytes.len() as u64 }].into(),
+        bytes: bytes.into(),
+    })
 }
 
 impl<Id> Backing<Id> {

@@ -60,7 +60,9 @@ impl<H: Host> Plane<H> {
             handle,
             submission_doorbell: 0,
             completion_doorbell: 0,
+            depth: 0,
             max_transfer,
+            max_zeroes: 0,
             ring_len,
             uring: None,
         })
@@ -107,6 +109,9 @@ impl<H: Host> Tenant<H> {
         let holds = |object: &Object<H>| matches!(object, Object::Vsa(vsa) if vsa.grant == grant);
         if self.objects.iter().any(|(_, object)| holds(object)) {
             return Err(Error::InUse.into());
+        }
+        if host.store().is_some_and(|(table, _)| table.relayed() == Some(name)) {
+            return Err(Setback::Later);
         }
         let room = self.objects.reserve(host, name.len())?;
         if find(host, name).is_none() && !grant.read_only {

@@ -26,13 +26,14 @@ pub struct Zeroing {
 }
 
 /// With their back-off, this many starts take about a minute.
-const MAX_ATTEMPTS: u8 = 10;
+pub(super) const MAX_ATTEMPTS: u8 = 10;
 
 impl Zeroing {
     /// What the mediator has yet to do for it.
     fn chore(&self) -> Option<Chore> {
         let id = self.chore.filter(|_| !self.dirty.is_empty() && !self.has_failed)?;
-        Some(Chore { id, sector_size: self.sector_size, extents: self.dirty.clone() })
+        let (sector_size, extents) = (self.sector_size, self.dirty.clone());
+        Some(Chore { id, sector_size, extents, bytes: Vec::new() })
     }
 }
 
@@ -58,6 +59,9 @@ impl<H: Host> Tenant<H> {
         name: &str,
         size: Option<u64>,
     ) -> Result<(), Setback> {
+        if host.store().is_some_and(|(table, _)| table.relayed().is_some()) {
+            return Err(Setback::Later);
+        }
         let is_mediated = self.has_mediated_storage();
         let is_this = |zeroing: &Zeroing| zeroing.name == name && zeroing.size == size;
         if !self.zeroings.iter().any(is_this) {
@@ -92,15 +96,21 @@ impl<H: Host> Tenant<H> {
                 (extent.offset, extent.len) = (extent.offset + done, extent.len - done);
                 zeroing.dirty.pop_if(|extent| extent.len == 0);
             }
-            zeroing.dirty.is_empty().then(|| table.commit(pool, name).map(drop)).transpose()
+            let commit = || match pool.window() {
+                Some(_) => table.relay(pool, name),
+                None => table.commit(pool, name).map(|_| false),
+            };
+            zeroing.dirty.is_empty().then(commit).transpose()
         });
         let outcome = match outcome {
-            Ok(None) if zeroing.has_failed => Err(Error::Device),
+            Ok(None) if zeroing.has_failed => Err(Error::Device.into()),
             Ok(None) => return Err(Setback::Later),
-            outcome => outcome.map(drop),
+            // Once the mediator has written it, the repeated request finds nothing left to change.
+            Ok(Some(true)) => Err(Setback::Later),
+            outcome => outcome.map(drop).map_err(Setback::from),
         };
         self.cancel_change(host, name);
-        Ok(outcome?)
+        outcome
     }
 
     pub(super) fn cancel_change(&mut self, host: &mut H, name: &str) {

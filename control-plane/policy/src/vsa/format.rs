@@ -96,7 +96,7 @@ pub fn encode(contents: &Contents) -> Vec<u8> {
 }
 
 /// Reads the copy at `offset`. One that is foreign or newer is an error, so that it is never mended.
-pub fn read<P: Pool>(pool: &mut P, offset: u64) -> Result<Found, Error<P::Error>> {
+pub fn read<P: Pool + ?Sized>(pool: &mut P, offset: u64) -> Result<Found, Error<P::Error>> {
     let mut bytes = vec![0; BLOCK];
     pool.read_table(offset, &mut bytes).map_err(Error::Pool)?;
     if bytes == [0; BLOCK] {

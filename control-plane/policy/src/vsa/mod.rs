@@ -4,10 +4,15 @@
 //! does the same to the other. A crash therefore tears at most one, and once a change is acknowledged no
 //! older table is left for damage to bring back. `docs/vsa.md` has the format.
 
+mod claim;
 mod format;
+mod plain;
+mod relay;
 mod space;
 mod table;
 
+pub use claim::{Holds, looks_blank, survey};
+pub use plain::{Disk, PARTITION_TYPE, Plain};
 pub use table::Table;
 
 use crate::MAX_NAME;
@@ -42,6 +47,22 @@ pub trait Pool {
     /// finishes the extent makes what came before durable too.
     fn zero_some(&mut self, extent: Extent) -> Result<u64, Self::Error> {
         self.zero(extent).map(|()| extent.len)
+    }
+
+    /// Where the pool's one namespace lies on a drive that goes whole to the mediator. Once applications
+    /// run, such a pool is asked for nothing but this and its namespaces.
+    fn window(&self) -> Option<Extent> {
+        None
+    }
+
+    /// Whether every namespace [looks blank](looks_blank). Files that we made need not look.
+    fn looks_unused(&mut self) -> Result<bool, Self::Error> {
+        Ok(true)
+    }
+
+    /// Erases what, outside the table's place, would make a drive seem to be its former owner's still.
+    fn erase_labels(&mut self) -> Result<(), Self::Error> {
+        Ok(())
     }
 }
 
@@ -98,6 +119,10 @@ pub enum Error<E> {
     Pool(E),
     #[error("the VSA table's place holds something that is not an Arrakis VSA table")]
     Foreign,
+    #[error("it holds data that is not Arrakis's, and was left untouched; --overwrite erases it")]
+    Occupied,
+    #[error("its partition table puts the VSAs outside the drive, or over the table itself")]
+    Partition,
     #[error("the VSA table is truncated: it needs {TABLE_SIZE} bytes")]
     Truncated,
     #[error("namespace {0} is missing or truncated: the VSA table puts data past its end")]

@@ -4,6 +4,7 @@
 //! is committed. A control plane takes them apart, so that nobody waits while it zeroes.
 
 use super::format::{self, Contents, Found};
+use super::relay::Relay;
 use super::space::{self, Space};
 use super::{
     Area, BLOCK, Error, Kind, MAX_AREAS, Namespace, Pool, TABLE_NAMESPACE, TABLE_SIZE, find,
@@ -12,12 +13,13 @@ use crate::is_valid_name;
 use alloc::{collections::BTreeSet, vec, vec::Vec};
 use arrakis_abi::{control::Extent, extents};
 
-const COPIES: [u64; 2] = [0, TABLE_SIZE / 2];
+pub(super) const COPIES: [u64; 2] = [0, TABLE_SIZE / 2];
 
 /// The table of one pool, which every call must be given. The default is an empty one.
 #[derive(Debug, Default)]
 pub struct Table {
-    contents: Contents,
+    pub(super) contents: Contents,
+    pub(super) relay: Option<Relay>,
     /// Areas as they will be once committed.
     reserved: Vec<Area>,
     /// Namespaces that have been shared since the table was read. The mediator may still reach them.
@@ -27,12 +29,12 @@ pub struct Table {
     /// Both copies are known to be durable.
     mended: bool,
     /// A write failed, so what the copies hold is unknown.
-    stale: bool,
+    pub(super) stale: bool,
 }
 
 impl Table {
     /// Reads the table and writes nothing. A namespace of zeros is an empty table.
-    pub fn read<P: Pool>(pool: &mut P) -> Result<Self, Error<P::Error>> {
+    pub fn read<P: Pool + ?Sized>(pool: &mut P) -> Result<Self, Error<P::Error>> {
         if find(pool.namespaces(), TABLE_NAMESPACE).is_none_or(|table| table.size < TABLE_SIZE) {
             return Err(Error::Truncated);
         }
@@ -59,12 +61,12 @@ impl Table {
             }
         }
         let current = found.map(|copy| copy.sound() == Some(&contents));
-        Ok(Self { contents, reserved: Vec::new(), shared, current, mended: false, stale: false })
+        Ok(Self { contents, shared, current, ..Self::default() })
     }
 
     /// Reads the table, and rewrites any copy that is blank, damaged or behind. Whoever will act on
     /// the table opens it so.
-    pub fn open<P: Pool>(pool: &mut P) -> Result<Self, Error<P::Error>> {
+    pub fn open<P: Pool + ?Sized>(pool: &mut P) -> Result<Self, Error<P::Error>> {
         let mut table = Self::read(pool)?;
         table.mend(pool)?;
         Ok(table)
@@ -90,7 +92,11 @@ impl Table {
     }
 
     /// Finds a VSA, or durably makes it with size 0, as the owner of a namespace.
-    pub fn acquire<P: Pool>(&mut self, pool: &mut P, name: &str) -> Result<&Area, Error<P::Error>> {
+    pub fn acquire<P: Pool + ?Sized>(
+        &mut self,
+        pool: &mut P,
+        name: &str,
+    ) -> Result<&Area, Error<P::Error>> {
         self.mend(pool)?;
         if let Ok(index) = self.position::<P::Error>(name) {
             return Ok(&self.list()[index]);
@@ -99,7 +105,7 @@ impl Table {
     }
 
     /// Durably makes a VSA of size 0, which must be new.
-    pub fn create<P: Pool>(
+    pub fn create<P: Pool + ?Sized>(
         &mut self,
         pool: &mut P,
         name: &str,
@@ -110,7 +116,7 @@ impl Table {
     }
 
     /// Durably sets a VSA's size, rounded up to whole sectors. New space reads as zeros.
-    pub fn resize<P: Pool>(
+    pub fn resize<P: Pool + ?Sized>(
         &mut self,
         pool: &mut P,
         name: &str,
@@ -121,7 +127,7 @@ impl Table {
     }
 
     /// Begins a [`create`](Self::create), and returns what must be zeroed before the commit.
-    pub fn reserve_new<P: Pool>(
+    pub fn reserve_new<P: Pool + ?Sized>(
         &mut self,
         pool: &mut P,
         name: &str,
@@ -151,7 +157,7 @@ impl Table {
     }
 
     /// Begins a [`resize`](Self::resize), and returns what must be zeroed before the commit.
-    pub fn reserve_size<P: Pool>(
+    pub fn reserve_size<P: Pool + ?Sized>(
         &mut self,
         pool: &mut P,
         name: &str,
@@ -179,15 +185,30 @@ impl Table {
     }
 
     /// Durably records what was reserved for a VSA, which the caller has durably zeroed.
-    pub fn commit<P: Pool>(&mut self, pool: &mut P, name: &str) -> Result<&Area, Error<P::Error>> {
+    pub fn commit<P: Pool + ?Sized>(
+        &mut self,
+        pool: &mut P,
+        name: &str,
+    ) -> Result<&Area, Error<P::Error>> {
+        if let Some(next) = self.with_reserved(pool, name)? {
+            self.adopt(pool, next)?;
+        }
+        self.get(name).ok_or(Error::NotFound)
+    }
+
+    /// Takes what was reserved for a VSA, and returns the table that records it, unless this one does.
+    pub(super) fn with_reserved<P: Pool + ?Sized>(
+        &mut self,
+        pool: &mut P,
+        name: &str,
+    ) -> Result<Option<Contents>, Error<P::Error>> {
         let area = self.cancel(name).ok_or(Error::NotFound)?;
         self.mend(pool)?;
         match self.position::<P::Error>(name) {
-            Ok(index) if self.list()[index] == area => {}
-            Ok(index) => self.change(pool, |areas| areas[index] = area)?,
-            Err(_) => self.change(pool, |areas| areas.push(area))?,
+            Ok(index) if self.list()[index] == area => Ok(None),
+            Ok(index) => self.edited(|areas| areas[index] = area).map(Some),
+            Err(_) => self.edited(|areas| areas.push(area)).map(Some),
         }
-        self.get(name).ok_or(Error::NotFound)
     }
 
     /// Gives up what was reserved for a VSA.
@@ -197,7 +218,11 @@ impl Table {
     }
 
     /// Durably forgets a VSA, and then erases what it held.
-    pub fn delete<P: Pool>(&mut self, pool: &mut P, name: &str) -> Result<(), Error<P::Error>> {
+    pub fn delete<P: Pool + ?Sized>(
+        &mut self,
+        pool: &mut P,
+        name: &str,
+    ) -> Result<(), Error<P::Error>> {
         self.mend(pool)?;
         let index = self.position(name)?;
         let area = &self.list()[index];
@@ -205,7 +230,7 @@ impl Table {
             Some(owned) => vec![Extent { len: owned.size, ..area.extents[0] }],
             None => area.extents.clone(),
         };
-        self.change(pool, |areas| drop(areas.remove(index)))?;
+        self.adopt(pool, self.edited(|areas| drop(areas.remove(index)))?)?;
         zero(pool, held)
     }
 
@@ -217,7 +242,7 @@ impl Table {
         self.list().iter().position(|area| area.name == name).ok_or(Error::NotFound)
     }
 
-    fn zero_and_commit<P: Pool>(
+    fn zero_and_commit<P: Pool + ?Sized>(
         &mut self,
         pool: &mut P,
         name: &str,
@@ -227,20 +252,24 @@ impl Table {
         self.commit(pool, name)
     }
 
-    fn change<P: Pool>(
-        &mut self,
-        pool: &mut P,
-        edit: impl FnOnce(&mut Vec<Area>),
-    ) -> Result<(), Error<P::Error>> {
+    fn edited<E>(&self, edit: impl FnOnce(&mut Vec<Area>)) -> Result<Contents, Error<E>> {
         let mut next = self.contents.clone();
         next.sequence = next.sequence.checked_add(1).ok_or(Error::Damaged)?;
         edit(&mut next.areas);
+        Ok(next)
+    }
+
+    fn adopt<P: Pool + ?Sized>(
+        &mut self,
+        pool: &mut P,
+        next: Contents,
+    ) -> Result<(), Error<P::Error>> {
         self.write(pool, &format::encode(&next), [false; 2])?;
         self.contents = next;
         Ok(())
     }
 
-    fn mend<P: Pool>(&mut self, pool: &mut P) -> Result<(), Error<P::Error>> {
+    fn mend<P: Pool + ?Sized>(&mut self, pool: &mut P) -> Result<(), Error<P::Error>> {
         if self.stale {
             return Err(Error::Stale);
         }
@@ -253,7 +282,7 @@ impl Table {
         Ok(())
     }
 
-    fn write<P: Pool>(
+    fn write<P: Pool + ?Sized>(
         &mut self,
         pool: &mut P,
         copy: &[u8],
@@ -270,11 +299,11 @@ impl Table {
     }
 }
 
-fn zero<P: Pool>(pool: &mut P, extents: Vec<Extent>) -> Result<(), Error<P::Error>> {
+fn zero<P: Pool + ?Sized>(pool: &mut P, extents: Vec<Extent>) -> Result<(), Error<P::Error>> {
     extents.into_iter().try_for_each(|extent| pool.zero(extent)).map_err(Error::Pool)
 }
 
-fn is_blank<P: Pool>(pool: &mut P) -> Result<bool, Error<P::Error>> {
+fn is_blank<P: Pool + ?Sized>(pool: &mut P) -> Result<bool, Error<P::Error>> {
     let mut blocks = vec![0; 16 * BLOCK];
     for offset in (0..TABLE_SIZE).step_by(blocks.len()) {
         pool.read_table(offset, &mut blocks).map_err(Error::Pool)?;

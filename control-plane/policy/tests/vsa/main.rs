@@ -1,5 +1,6 @@
 //! The VSA table on a simulated pool that can lose power at any write.
 
+mod plain;
 mod sharing;
 
 use arrakis_abi::control::Extent;

@@ -49,7 +49,7 @@ impl Nvme {
             completion: info.completion_doorbell as usize,
         };
         let drive = Self {
-            queue: QueuePair::new(submissions, completions, DEPTH, doorbells),
+            queue: QueuePair::new(submissions, completions, info.depth, doorbells),
             list: PrpList::new(&list, staging.device_address),
             _function: function,
             _rings: rings,

@@ -38,7 +38,9 @@ fn connect() -> (Disk<ManualClock>, Controller) {
         handle: Handle(0),
         submission_doorbell,
         completion_doorbell,
+        depth: super::nvme::DEPTH,
         max_transfer,
+        max_zeroes: 0,
         ring_len: None,
         uring: None,
     };

@@ -25,6 +25,7 @@ const MAX_TRANSFER: usize = 256 << 10;
 pub struct Vsic {
     handle: Handle,
     max_transfer: usize,
+    max_zeroes: usize,
     /// `None` where the rate is another's to enforce.
     pub(super) throttle: Option<Throttle>,
     // In the order of teardown: the drive stops before its memory goes.
@@ -69,7 +70,16 @@ impl Vsic {
         staging: Staging,
     ) -> Self {
         let max_transfer = (info.max_transfer as usize).min(MAX_TRANSFER) / PAGE_SIZE * PAGE_SIZE;
-        Self { handle: info.handle, max_transfer, throttle: None, doorbell, drive, staging }
+        let max_zeroes = info.max_zeroes as usize / PAGE_SIZE * PAGE_SIZE;
+        Self {
+            handle: info.handle,
+            max_transfer,
+            max_zeroes,
+            throttle: None,
+            doorbell,
+            drive,
+            staging,
+        }
     }
 
     pub fn handle(&self) -> Handle {
@@ -107,6 +117,11 @@ impl Vsic {
     /// The most bytes in one command: whole pages.
     pub fn max_transfer(&self) -> usize {
         self.max_transfer
+    }
+
+    /// The most bytes in one that zeroes: whole pages, and none if the drive cannot.
+    pub fn max_zeroes(&self) -> usize {
+        self.max_zeroes
     }
 
     /// Some of the staging area, for the bytes of commands.

@@ -28,12 +28,17 @@ pub fn command(testbed: &Testbed, program: &Path, args: &[&str]) -> Result<Comma
     let mut qemu = tethered(tool("ARRAKIS_QEMU")?);
     qemu.args(hardware::BOARD).args(["-m", &format!("{MEMORY}M")]);
     qemu.args(["-accel", if hardware::kvm_works() { "kvm" } else { "tcg" }]);
-    for device in [hardware::IOMMU].into_iter().chain(hardware::DEVICES).chain([hardware::IGB]) {
+    for device in [hardware::IOMMU]
+        .into_iter()
+        .chain(hardware::DEVICES)
+        .chain(hardware::SRIOV_DRIVE)
+        .chain([hardware::IGB])
+    {
         qemu.args(["-device", device]);
     }
     qemu.args(["-netdev", "tap,id=wire,ifname=linux,script=no,downscript=no"]);
     qemu.current_dir(testbed.state(System::Linux));
-    qemu.args(hardware::disk("driver=raw", "data", 1, DISK));
+    qemu.args(hardware::disk("driver=raw", "data", 1, DISK, arrakis::state::Layout::USUAL));
     qemu.args(guest.finish(&script, &format!("{TUNING} address={}", System::Linux.address()))?);
     Ok(qemu)
 }

@@ -53,31 +53,39 @@ impl Control for Plane {
 }
 
 /// A direct VSIC, which reaches whole namespaces.
-pub struct Direct(pub Vsic);
+pub struct Direct {
+    pub vsic: Vsic,
+    /// See [`Duties`](arrakis_abi::mediator::Duties).
+    pub window: Option<Extent>,
+}
 
 impl Drive for Direct {
     fn reach(&mut self, namespace: u32) -> Result<(), Error> {
-        ask(Ask::Reach { vsic: self.0.handle(), namespace }).map(drop)
+        ask(Ask::Reach { vsic: self.vsic.handle(), namespace }).map(drop)
     }
 
     fn max_transfer(&self) -> usize {
-        self.0.max_transfer()
+        self.vsic.max_transfer()
+    }
+
+    fn max_zeroes(&self) -> usize {
+        self.vsic.max_zeroes()
     }
 
     fn allocate(&mut self, len: usize) -> Option<Run> {
-        self.0.allocate(len)
+        self.vsic.allocate(len)
     }
 
     fn release(&mut self, run: Run) {
-        self.0.release(run);
+        self.vsic.release(run);
     }
 
     fn bytes(&mut self, run: Run) -> &mut [u8] {
-        self.0.bytes(run)
+        self.vsic.bytes(run)
     }
 
     fn room(&self) -> usize {
-        self.0.room()
+        self.vsic.room()
     }
 
     fn submit(
@@ -88,14 +96,19 @@ impl Drive for Direct {
         extent: Extent,
         staged: usize,
     ) {
-        self.0.submit(Command { id, operation, vsa: Handle(0), sector_size, extent, staged });
+        let extent = self.window.map_or(extent, |Extent { namespace, offset, .. }| Extent {
+            namespace,
+            offset: offset + extent.offset,
+            len: extent.len,
+        });
+        self.vsic.submit(Command { id, operation, vsa: Handle(0), sector_size, extent, staged });
     }
 
     fn start(&mut self) {
-        self.0.start();
+        self.vsic.start();
     }
 
     fn poll(&mut self) -> Option<(u16, Result<(), DeviceError>)> {
-        self.0.poll()
+        self.vsic.poll()
     }
 }

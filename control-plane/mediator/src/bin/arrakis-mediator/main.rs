@@ -39,7 +39,8 @@ fn run() -> Result<Infallible, Failure> {
         host::add_source(doorbell, Source::Queue { vic, queue: 0 })?;
     }
 
-    let mut mediator = Mediator::new(Plane, board, nic, vsic.map(Direct), now());
+    let drive = vsic.map(|vsic| Direct { vsic, window: duties.window });
+    let mut mediator = Mediator::new(Plane, board, nic, drive, now());
     let (mut busy_at, mut is_armed) = (0, false);
     loop {
         let now = now();
@@ -53,7 +54,7 @@ fn run() -> Result<Infallible, Failure> {
             Next::At(_) => {
                 mediator.rest();
                 mediator.wire().into_iter().for_each(Nic::arm);
-                mediator.drive().into_iter().for_each(|drive| drive.0.arm());
+                mediator.drive().into_iter().for_each(|drive| drive.vsic.arm());
                 is_armed = true;
                 continue;
             }

@@ -60,6 +60,10 @@ impl Books {
         }
     }
 
+    pub fn make_drive_plain(&mut self) {
+        self.drive.namespaces = vec![Namespace { id: 1, size: 4 * TABLE_SIZE, sector_size: 512 }];
+    }
+
     /// How many charges, pins and functions are out.
     pub fn outstanding(&self) -> [usize; 3] {
         [Rc::strong_count(&self.charges) - 1, self.pins.len(), self.functions.len()]
@@ -208,7 +212,9 @@ impl Storage for Books {
             handle,
             submission_doorbell: 8,
             completion_doorbell: 12,
+            depth: 2,
             max_transfer: 4096,
+            max_zeroes: 0,
             ring_len: None,
             uring: None,
         })
@@ -238,6 +244,11 @@ impl Pool for Drive {
 
     fn namespaces(&self) -> &[Namespace] {
         &self.namespaces
+    }
+
+    fn window(&self) -> Option<Extent> {
+        let [Namespace { size, .. }] = self.namespaces[..] else { return None };
+        Some(Extent { namespace: 1, offset: 0, len: size })
     }
 
     fn read_table(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), ()> {

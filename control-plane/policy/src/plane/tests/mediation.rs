@@ -131,6 +131,50 @@ fn a_vsa_grows_only_once_the_mediator_has_zeroed_the_space() {
 }
 
 #[test]
+fn on_a_plain_drive_a_change_waits_for_the_mediator_to_write_the_table() {
+    let mut it = Mediated::new();
+    it.machine.host.make_drive_plain();
+    let is_done = |it: &mut Mediated, request: &Request| {
+        let batch = Batch::new(postcard::to_allocvec(request).unwrap()).unwrap();
+        let Machine { plane, host } = &mut it.machine;
+        matches!(plane.serve(host, SERVER, batch).unwrap(), Progress::Done(_))
+    };
+    let do_chores = |it: &mut Mediated| {
+        let next = || match it.ask(Ask::NextChore) {
+            Reply::Mediator(Answer::Chore(Some(chore))) => {
+                it.ask(Ask::FinishChore { id: chore.id, succeeded: true });
+                Some((chore.extents[0].offset >> 10, chore.bytes.len()))
+            }
+            _ => None,
+        };
+        core::iter::from_fn(next).collect::<Vec<_>>()
+    };
+    let both_copies = [(0, 4096), (512, 4096)];
+    let acquire = Request::AcquireVsa { name: "server".into() };
+    assert!(!is_done(&mut it, &acquire) && !is_done(&mut it, &acquire) && it.took(Notice::Chore));
+    it.machine.end(MEDIATOR);
+    it = Mediated::start(it.machine);
+    assert_eq!(do_chores(&mut it), both_copies);
+    let (vsa, vsic) =
+        (it.machine.make(SERVER, acquire), it.machine.make(SERVER, Request::CreateVsic));
+    it.machine.call(SERVER, Request::AssignVsa { vsic, vsa }).unwrap();
+
+    let grow = Request::ResizeVsa { vsa, size: 8192 };
+    for chores in [&[(1024, 0)][..], &both_copies] {
+        assert!(!is_done(&mut it, &grow));
+        assert_eq!(do_chores(&mut it), chores);
+    }
+    assert!(is_done(&mut it, &grow) && it.took(Notice::Change(VSIC)));
+
+    // Nobody comes back for this one.
+    assert!(!is_done(&mut it, &Request::ResizeVsa { vsa, size: 0 }));
+    assert!(do_chores(&mut it) == both_copies && it.took(Notice::Change(VSIC)));
+    assert!(
+        matches!(it.describe(VSIC).unwrap().reach, Reach::Storage(vsas) if vsas[0].extents.is_empty())
+    );
+}
+
+#[test]
 fn what_the_mediator_cannot_do_or_hold_is_refused() {
     let Mediated { mut machine, .. } = Mediated::new();
     assert_eq!(machine.refusal(SERVER, Request::Mediator(Ask::NextChore)), Error::Denied);

@@ -3,6 +3,10 @@
 //! The file `format` vouches for the rest. It is written first, as `format.new`, and renamed last,
 //! so a folder is whole, or plainly unfinished, or someone else's.
 
+mod layout;
+
+pub use layout::{Choice, Drive, Layout, sector_sizes};
+
 use crate::size::{GIB, MIB};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
@@ -41,6 +45,7 @@ pub struct Image {
 #[derive(Debug)]
 pub struct State {
     path: PathBuf,
+    layout: Layout,
     /// Locked by a command, so that a second is refused at once.
     folder: File,
     /// Locked by a command and its QEMU, so that a successor waits until both are gone.
@@ -60,32 +65,31 @@ pub fn location(named: Option<&Path>) -> Result<PathBuf> {
     Ok(home.join("arrakis/default"))
 }
 
-/// The images of the state folder at `path`, by namespace.
-pub fn images(path: &Path) -> impl Iterator<Item = Image> {
-    (0..=AREAS + 1).map(move |area| {
-        let (name, len) = match area {
-            0 => ("table".into(), TABLE_LEN),
-            1..=AREAS => (format!("area-{area}"), AREA_LEN),
-            _ => ("shared".into(), SHARED_LEN),
-        };
-        Image {
-            namespace: TABLE_NAMESPACE + area,
-            path: path.join(format!("{name}.img")),
-            name,
-            len,
-        }
-    })
+/// The layout that the folder at `path` has, or else would be given. It takes no lock.
+pub fn layout(path: &Path, choice: Choice) -> Layout {
+    let own = File::open(path.join(FORMAT)).ok().and_then(|file| read_format(&file).ok());
+    own.unwrap_or(choice.or(Layout::USUAL))
 }
 
 impl State {
     /// Opens a state folder that exists, and changes nothing in it.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::acquire(path, false).with_context(|| format!("state folder {}", path.display()))
+        Self::acquire(path, None).with_context(|| format!("state folder {}", path.display()))
     }
 
     /// Opens a state folder, and first makes it if `path` is missing or empty.
     pub fn open_or_create(path: &Path) -> Result<Self> {
-        Self::acquire(path, true).with_context(|| format!("state folder {}", path.display()))
+        Self::open_as(path, Choice::default())
+    }
+
+    /// Likewise, and refuses one that was made for another drive.
+    pub fn open_as(path: &Path, choice: Choice) -> Result<Self> {
+        Self::acquire(path, Some(choice))
+            .with_context(|| format!("state folder {}", path.display()))
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
     }
 
     pub fn path(&self) -> &Path {
@@ -93,7 +97,7 @@ impl State {
     }
 
     pub fn images(&self) -> impl Iterator<Item = Image> {
-        images(&self.path)
+        self.layout.images(&self.path)
     }
 
     pub(crate) fn folder(&self) -> &File {
@@ -105,7 +109,8 @@ impl State {
         &self.disks
     }
 
-    fn acquire(path: &Path, may_create: bool) -> Result<Self> {
+    fn acquire(path: &Path, new: Option<Choice>) -> Result<Self> {
+        let (may_create, choice) = (new.is_some(), new.unwrap_or_default());
         ensure!(path.is_dir() || !path.exists(), "it is not a folder");
         if may_create {
             fs::DirBuilder::new()
@@ -120,19 +125,20 @@ impl State {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 ensure!(may_create, "it is not an Arrakis state folder: it has no file `{FORMAT}`");
                 ensure_unused(path)?;
-                create(path, &folder).context("cannot make its disks")?;
+                create(path, &folder, choice.or(Layout::USUAL)).context("cannot make its disks")?;
                 File::open(path.join(FORMAT))?
             }
             opened => opened?,
         };
-        check_format(&disks)?;
-        images(path).try_for_each(|image| check_image(&image))?;
+        let layout = read_format(&disks)?;
+        choice.check(layout)?;
+        layout.images(path).try_for_each(|image| check_image(&image))?;
         let deadline = Instant::now() + RELEASE_TIME;
         while !try_lock(&disks)? {
             ensure!(Instant::now() < deadline, "it is in use by a machine that has not yet ended");
             std::thread::sleep(Duration::from_millis(5));
         }
-        Ok(Self { path: path.into(), folder, disks })
+        Ok(Self { path: path.into(), layout, folder, disks })
     }
 }
 
@@ -149,8 +155,9 @@ fn ensure_unused(path: &Path) -> Result<()> {
     let is_unfinished = path.join(UNFINISHED).exists();
     for entry in fs::read_dir(path)? {
         let entry = entry?;
+        let mut images = Layout::all().flat_map(|layout| layout.images(path));
         let is_ours =
-            entry.file_name() == UNFINISHED || images(path).any(|image| image.path == entry.path());
+            entry.file_name() == UNFINISHED || images.any(|image| image.path == entry.path());
         if !(is_unfinished && is_ours || entry.file_name() == "lost+found") {
             let name = entry.file_name();
             bail!(
@@ -162,17 +169,17 @@ fn ensure_unused(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn create(path: &Path, folder: &File) -> std::io::Result<()> {
+fn create(path: &Path, folder: &File, layout: Layout) -> std::io::Result<()> {
     let open = |path: &Path| {
         File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
     };
     let mut format = open(&path.join(UNFINISHED))?;
     format.set_len(0)?;
-    format.write_all(format!("{SIGNATURE}{VERSION}\n").as_bytes())?;
+    format.write_all(format!("{SIGNATURE}{VERSION}\n{layout}\n").as_bytes())?;
     format.sync_all()?;
     folder.sync_all()?;
     // Sizing them all before the first sync lets the host commit them together.
-    let sized = images(path).map(|image| {
+    let sized = layout.images(path).map(|image| {
         let file = open(&image.path)?;
         file.set_len(image.len).map(|()| file)
     });
@@ -189,15 +196,19 @@ fn create(path: &Path, folder: &File) -> std::io::Result<()> {
     })
 }
 
-fn check_format(file: &File) -> Result<()> {
+fn read_format(file: &File) -> Result<Layout> {
     let mut bytes = Vec::new();
     file.take(256).read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);
     let version =
         text.lines().next().and_then(|line| line.strip_prefix(SIGNATURE)?.parse::<u32>().ok());
-    match version {
-        Some(VERSION) => Ok(()),
-        Some(newer) if newer > VERSION => {
+    let layout = match text.lines().nth(1) {
+        Some(line) => Layout::all().find(|layout| layout.to_string() == line),
+        None => Some(Layout::USUAL),
+    };
+    match (version, layout) {
+        (Some(VERSION), Some(layout)) => Ok(layout),
+        (Some(newer), _) if newer > VERSION => {
             bail!("it has the newer format {newer}, and this arrakis reads format {VERSION}")
         }
         _ => bail!("it is not an Arrakis state folder: its file `{FORMAT}` is foreign or damaged"),
@@ -222,7 +233,8 @@ mod tests {
         for made in 0..=AREAS as usize + 2 {
             let folder = tempfile::tempdir().unwrap();
             fs::write(folder.path().join(UNFINISHED), &SIGNATURE[..made]).unwrap();
-            images(folder.path()).take(made).for_each(|image| fs::write(image.path, "").unwrap());
+            let images = Layout::USUAL.images(folder.path());
+            images.take(made).for_each(|image| fs::write(image.path, "").unwrap());
             assert!(State::open(folder.path()).is_err());
             for image in State::open_or_create(folder.path()).unwrap().images() {
                 let metadata = fs::metadata(image.path).unwrap();

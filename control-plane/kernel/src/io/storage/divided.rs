@@ -1,0 +1,181 @@
+//! An NVMe drive with SR-IOV and several namespaces, whose virtual functions are lent one by one.
+
+use super::nvme::{DOORBELLS, Failure, Primary, Starter, in_bytes};
+use super::{Drive, NAME, Storage};
+use crate::clock;
+use crate::io::{functions::Functions, machine::Machine, report};
+use alloc::{boxed::Box, vec::Vec};
+use arrakis_abi::boot::Claim;
+use arrakis_abi::control::{Extent, VsicInfo};
+use arrakis_drivers::hal::Window;
+use arrakis_drivers::nvme::primary::{self, ControllerId};
+use arrakis_drivers::pci::Endpoint;
+use arrakis_drivers::platform::Error;
+use arrakis_policy::plane;
+use arrakis_policy::vsa::{Namespace, Pool, TABLE_NAMESPACE, Table, looks_blank};
+
+const MAX_VFS: u16 = 64;
+
+/// Zeroing lets go of the kernel's lock after the step in which this many nanoseconds have passed.
+const ZEROING_TIME: u64 = 1_000_000;
+const ZEROING_STEP: u64 = 256 << 20;
+
+pub struct Divided {
+    primary: Primary,
+    starter: Starter,
+    /// The table's is first.
+    found: Vec<primary::Namespace>,
+    namespaces: Vec<Namespace>,
+    secondaries: Vec<ControllerId>,
+}
+
+impl Divided {
+    pub fn suits(primary: &Primary, namespaces: &[primary::Namespace]) -> bool {
+        namespaces.len() > 1 && namespaces[0].id == TABLE_NAMESPACE && primary.max_zeroes() > 0
+    }
+
+    pub fn new(
+        mut primary: Primary,
+        starter: Starter,
+        found: Vec<primary::Namespace>,
+    ) -> Result<Self, Error> {
+        primary.attach(TABLE_NAMESPACE, Some(primary.id()))?;
+        let namespaces = found.iter().copied().map(in_bytes).collect();
+        Ok(Self { primary, starter, found, namespaces, secondaries: Vec::new() })
+    }
+
+    pub fn adopt(
+        mut self: Box<Self>,
+        endpoint: &Endpoint<Window>,
+        claim: Claim,
+    ) -> Result<Storage, Failure> {
+        // They settle while the table is read.
+        let functions = self.make_functions(endpoint).map_err(Failure::Pool)?;
+        let table = Table::claim(&mut *self, claim)?;
+        for namespace in &self.found[1..] {
+            self.primary.attach(namespace.id, None).map_err(Failure::Pool)?;
+        }
+        Ok(Storage { drive: self, table, functions })
+    }
+
+    fn make_functions(&mut self, endpoint: &Endpoint<Window>) -> Result<Functions, Error> {
+        let capacity = self.primary.secondary_capacity()?.min(MAX_VFS);
+        let vfs = endpoint.enable_vfs(&Machine::KERNEL, capacity)?;
+        self.secondaries = self.primary.secondaries(vfs.len())?;
+        Functions::new(vfs, DOORBELLS)
+    }
+
+    /// Returns how many bytes it zeroed. A namespace has one controller at a time, so this borrows it
+    /// from any VSIC that has it.
+    fn zero_until(
+        &mut self,
+        Extent { namespace, offset, len }: Extent,
+        deadline: u64,
+    ) -> Result<u64, Error> {
+        let space = self.found.iter().find(|space| space.id == namespace);
+        let space = *space.expect("it is in the pool");
+        let (primary, mut done) = (&mut self.primary, 0);
+        let holder = primary.holder(namespace);
+        let outcome = primary.attach(namespace, Some(primary.id())).and_then(|()| {
+            while done < len {
+                let end = len.min(done + ZEROING_STEP);
+                primary.zero(space, offset + done..offset + end)?;
+                done = end;
+                if done < len && clock::now() >= deadline {
+                    return Ok(());
+                }
+            }
+            primary.flush(namespace)
+        });
+        outcome.and(primary.attach(namespace, holder)).map(|()| done)
+    }
+}
+
+impl Drive for Divided {
+    fn pool(&mut self) -> &mut super::Pool {
+        self
+    }
+
+    fn start(
+        &mut self,
+        index: usize,
+        registers: Window,
+        rings: plane::Rings,
+    ) -> Result<VsicInfo, arrakis_abi::Error> {
+        self.primary.bring_online(self.secondaries[index]).map_err(report(NAME))?;
+        self.starter.start(&self.primary, registers, rings)
+    }
+
+    fn stop(&mut self, index: usize, _: Window) {
+        insist(self.primary.take_offline(self.secondaries[index]));
+    }
+
+    fn attach(&mut self, index: usize, namespace: u32) -> Result<(), arrakis_abi::Error> {
+        let secondary = self.secondaries[index];
+        if self.primary.holder(namespace).is_some_and(|holder| holder != secondary) {
+            return Err(arrakis_abi::Error::InUse);
+        }
+        self.primary.attach(namespace, Some(secondary)).map_err(report(NAME))
+    }
+
+    fn detach(&mut self, _: usize, namespace: u32) {
+        insist(self.primary.attach(namespace, None));
+    }
+
+    fn shut_down(&mut self) {
+        insist(self.primary.shut_down());
+    }
+}
+
+/// What the drive will not take back might reach the function's next holder. One that has gone has none.
+fn insist(outcome: Result<(), Error>) {
+    match outcome {
+        Ok(()) => {}
+        Err(error @ Error::Vanished) => crate::warn!("{NAME} failed: {error}"),
+        Err(error) => crate::fail!("{NAME} failed: {error}"),
+    }
+}
+
+impl Pool for Divided {
+    type Error = Error;
+
+    fn namespaces(&self) -> &[Namespace] {
+        &self.namespaces
+    }
+
+    fn read_table(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        self.primary.read(self.found[0], offset, buffer)
+    }
+
+    fn write_table(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        self.primary.write(self.found[0], offset, bytes)
+    }
+
+    fn flush_table(&mut self) -> Result<(), Error> {
+        self.primary.flush(TABLE_NAMESPACE)
+    }
+
+    fn zero(&mut self, extent: Extent) -> Result<(), Error> {
+        self.zero_until(extent, u64::MAX).map(drop)
+    }
+
+    fn zero_some(&mut self, extent: Extent) -> Result<u64, Error> {
+        self.zero_until(extent, clock::now() + ZEROING_TIME)
+    }
+
+    fn looks_unused(&mut self) -> Result<bool, Error> {
+        for &namespace in &self.found {
+            let (primary, id) = (&mut self.primary, namespace.id);
+            let holder = primary.holder(id);
+            primary.attach(id, Some(primary.id()))?;
+            let size = in_bytes(namespace).size;
+            let is_blank =
+                looks_blank(size, |offset, block| primary.read(namespace, offset, block));
+            primary.attach(id, holder)?;
+            if !is_blank? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,138 @@
+//! VSICs, which are the drive's functions, and the VSAs that they may reach.
+
+mod divided;
+mod nvme;
+mod plain;
+
+use super::functions::{Functions, Lease, Lent};
+use super::iommu::{Iommu, Reach};
+use super::report;
+use crate::kernel::Kernel;
+use alloc::boxed::Box;
+use arrakis_abi::Error;
+use arrakis_abi::boot::Claim;
+use arrakis_abi::control::VsicInfo;
+use arrakis_drivers::hal::Window;
+use arrakis_drivers::nvme::queue::Status;
+use arrakis_drivers::pci::Endpoint;
+use arrakis_drivers::platform;
+use arrakis_policy::plane::{self, App, Setback};
+use arrakis_policy::vsa::{self, Table};
+
+pub const NAME: &str = "the drive";
+
+pub type Pool = dyn vsa::Pool<Error = platform::Error>;
+
+pub struct Storage {
+    pub drive: Box<dyn Drive>,
+    pub table: Table,
+    pub functions: Functions,
+}
+
+/// A kind of drive. Its functions go by their index, and `registers` are all of one's BAR 0.
+pub trait Drive {
+    fn pool(&mut self) -> &mut Pool;
+
+    /// Gives a function its queue. Meanwhile it reaches the kernel's pages, and not yet the rings.
+    fn start(
+        &mut self,
+        index: usize,
+        registers: Window,
+        rings: plane::Rings,
+    ) -> Result<VsicInfo, Error>;
+
+    /// Returns once none of a function's commands is running.
+    fn stop(&mut self, index: usize, registers: Window);
+
+    fn attach(&mut self, _index: usize, _namespace: u32) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn detach(&mut self, _index: usize, _namespace: u32) {}
+
+    /// The power is about to go, and every function has been stopped.
+    fn shut_down(&mut self) {}
+}
+
+impl Storage {
+    pub fn new(endpoint: Endpoint<Window>, iommu: &mut Iommu, claim: Claim) -> Self {
+        let address = endpoint.function.address();
+        let adopted = nvme::Candidate::new(endpoint, iommu).and_then(|it| it.adopt(iommu, claim));
+        adopted.unwrap_or_else(|error| crate::fail!("{NAME} at {address} cannot be used: {error}"))
+    }
+}
+
+impl Kernel {
+    /// Only a grant with a VSA leads here, and the boot found these for it.
+    fn storage(&mut self) -> (&mut Storage, &mut Iommu) {
+        let devices = &mut self.io.devices;
+        devices.storage.as_mut().zip(devices.iommu.as_mut()).expect("started at boot")
+    }
+}
+
+impl plane::Storage for Kernel {
+    type Vsic = usize;
+    type Pool = Pool;
+
+    fn store(&mut self) -> Option<(&mut Table, &mut Pool)> {
+        self.io.devices.storage.as_mut().map(|storage| (&mut storage.table, storage.drive.pool()))
+    }
+
+    fn explain(&mut self, error: vsa::Error<platform::Error>) -> Error {
+        match error {
+            vsa::Error::Pool(platform::Error::Refused { status, .. })
+                if Status(status) == Status::CAPACITY_EXCEEDED =>
+            {
+                Error::NoSpace
+            }
+            vsa::Error::Pool(error) => report(NAME)(error),
+            error => {
+                crate::warn!("{error}");
+                Error::Device
+            }
+        }
+    }
+
+    fn storage_functions(&self) -> usize {
+        self.io.devices.storage.as_ref().map_or(0, |storage| storage.functions.count())
+    }
+
+    fn create_vsic(&mut self, app: App) -> Result<Lent, Setback> {
+        let (storage, iommu) = self.storage();
+        storage.functions.lend(iommu, app, 1)
+    }
+
+    /// A VF's admin queue can take any namespace, and its doorbell shares a page with the I/O queue's.
+    /// So the function is set up inside the kernel's domain and only then moved to the application's,
+    /// where ringing that doorbell can only fault.
+    fn start_vsic(
+        &mut self,
+        &mut index: &mut usize,
+        rings: plane::Rings,
+    ) -> Result<VsicInfo, Error> {
+        let (storage, iommu) = self.storage();
+        let &Lease { app, device, .. } = storage.functions.lease(index);
+        let (drive, registers) = (&mut storage.drive, storage.functions.registers(index));
+        iommu.attach(device, Reach::Kernel);
+        let started =
+            drive.start(index, registers, rings).inspect_err(|_| drive.stop(index, registers));
+        iommu
+            .attach(device, if started.is_ok() { Reach::Application(app) } else { Reach::Nothing });
+        started
+    }
+
+    fn attach(&mut self, &mut index: &mut usize, namespace: u32) -> Result<(), Error> {
+        self.storage().0.drive.attach(index, namespace)
+    }
+
+    fn detach(&mut self, &mut index: &mut usize, namespace: u32) {
+        self.storage().0.drive.detach(index, namespace);
+    }
+
+    fn destroy_vsic(&mut self, index: usize) {
+        self.io.collect_faults();
+        let (storage, iommu) = self.storage();
+        storage.drive.stop(index, storage.functions.registers(index));
+        storage.functions.take_back(iommu, index);
+    }
+}

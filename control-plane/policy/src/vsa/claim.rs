@@ -1,0 +1,79 @@
+//! The rule that a drive which holds anything but our own format is never written unasked.
+
+use super::format::{self, Found};
+use super::table::COPIES;
+use super::{BLOCK, Error, Pool, TABLE_SIZE, Table};
+use alloc::vec;
+use arrakis_abi::boot::Claim;
+
+/// How many blocks, spread over a drive, are read besides its two ends.
+const SAMPLES: u64 = 256;
+
+/// What a drive holds, from the most welcome to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holds {
+    /// A VSA table, even one that is damaged or newer.
+    Ours,
+    Nothing,
+    Foreign,
+}
+
+/// Writes nothing.
+pub fn survey<P: Pool + ?Sized>(pool: &mut P) -> Result<Holds, Error<P::Error>> {
+    match Table::read(pool) {
+        Ok(table) if table.sound_copies() > 0 => Ok(Holds::Ours),
+        Ok(_) if pool.looks_unused().map_err(Error::Pool)? => Ok(Holds::Nothing),
+        Ok(_) | Err(Error::Foreign) => Ok(Holds::Foreign),
+        Err(error @ (Error::Pool(_) | Error::Truncated)) => Err(error),
+        Err(_) => Ok(Holds::Ours),
+    }
+}
+
+impl Table {
+    /// [Opens](Self::open) the table of a drive that may be someone else's. Even an overwrite spares
+    /// each copy that is ours, so an image that always asks for one never loses its own VSAs.
+    pub fn claim<P: Pool + ?Sized>(pool: &mut P, claim: Claim) -> Result<Self, Error<P::Error>> {
+        if claim != Claim::Ours && survey(pool)? == Holds::Foreign {
+            if claim != Claim::Overwrite {
+                return Err(Error::Occupied);
+            }
+            let mut is_new = true;
+            for offset in COPIES {
+                match format::read(pool, offset) {
+                    Ok(Found::Blank) | Err(Error::Foreign) => {
+                        let zeros = vec![0; BLOCK];
+                        let mut blocks = (offset..offset + TABLE_SIZE / 2).step_by(BLOCK);
+                        blocks
+                            .try_for_each(|at| pool.write_table(at, &zeros))
+                            .map_err(Error::Pool)?;
+                    }
+                    Err(error @ Error::Pool(_)) => return Err(error),
+                    _ => is_new = false,
+                }
+            }
+            if is_new {
+                pool.erase_labels().map_err(Error::Pool)?;
+            }
+        }
+        Self::open(pool)
+    }
+}
+
+/// Whether `size` bytes seem never to have been used. Reading them all could take hours, so this reads
+/// the first and last MiB, where partition tables, file systems and RAID sets put their labels, and
+/// samples the rest.
+pub fn looks_blank<E>(
+    size: u64,
+    mut read: impl FnMut(u64, &mut [u8]) -> Result<(), E>,
+) -> Result<bool, E> {
+    let (blocks, end) = (size / BLOCK as u64, TABLE_SIZE / BLOCK as u64);
+    let ends = (0..end.min(blocks)).chain(blocks.saturating_sub(end)..blocks);
+    let mut bytes = vec![0; BLOCK];
+    for block in ends.chain((0..blocks).step_by((blocks / SAMPLES).max(1) as usize)) {
+        read(block * BLOCK as u64, &mut bytes)?;
+        if bytes != [0; BLOCK] {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
