@@ -1,14 +1,21 @@
-//! Arrakis away from its checkout: installed, unpacked, and as a dependency. Each builds from nothing, so
-//! only `cargo xtask test --long` runs them.
+//! Arrakis away from its checkout: installed, unpacked, and as a dependency.
 
 use arrakis_tests::redis::Client;
-use arrakis_tests::{Launch, Sandbox, Signal, workspace};
+use arrakis_tests::{Launch, Sandbox, Signal, is_long, workspace};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
 const BUILD_TIME: Duration = Duration::from_secs(3600);
+/// Saves minutes, unless `--long` asks for the very build that a user gets.
+const LESS_EFFORT: [(&str, &str); 5] = [
+    ("CARGO_PROFILE_DEV_DEBUG", "false"),
+    ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"),
+    ("CARGO_PROFILE_BARE_OPT_LEVEL", "1"),
+    ("CARGO_PROFILE_BARE_LTO", "off"),
+    ("CARGO_PROFILE_BARE_CODEGEN_UNITS", "16"),
+];
 
 /// A git repository of the working tree as it is, and a home for cargo that shares only its registry.
 struct Origin(tempfile::TempDir);
@@ -43,6 +50,7 @@ impl Origin {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(arguments).current_dir(folder);
         cargo.env("CARGO_HOME", self.path("cargo")).env_remove("CARGO_TARGET_DIR");
+        cargo.envs(LESS_EFFORT.into_iter().filter(|_| !is_long()));
         cargo.start().finish_within(BUILD_TIME).succeeded();
     }
 }
@@ -87,9 +95,9 @@ fn cargo_install_gives_a_command_that_needs_no_checkout() {
 }
 
 #[test]
-fn the_archive_holds_a_whole_prefix() {
+fn the_archive_installs_a_whole_prefix() {
     let sandbox = Sandbox::new();
-    let archive = env::var_os("ARRAKIS_ARCHIVE").expect("`cargo xtask test --long` names it");
+    let archive = env::var_os("ARRAKIS_ARCHIVE").expect("`cargo xtask test` names it");
     let mut tar = Command::new("tar");
     tar.args(["--strip-components=1", "--force-local", "-xf"]).arg(archive);
     tar.current_dir(sandbox.path("")).finish().succeeded();
@@ -106,7 +114,7 @@ fn the_archive_holds_a_whole_prefix() {
 }
 
 #[test]
-fn a_project_elsewhere_depends_on_the_library_by_url() {
+fn a_project_elsewhere_installs_the_library_by_url() {
     let (origin, sandbox) = (Origin::new(), Sandbox::new());
     let url = origin.url();
     let package = "[package]\nname = 'outside'\nedition = '2024'\n[workspace]\n[dependencies]\n";

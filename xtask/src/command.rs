@@ -62,3 +62,12 @@ pub fn cargo(subcommand: &str) -> Command {
     command.env("CARGO_TARGET_DIR", crate::paths::target());
     command
 }
+
+/// Announces `work`, and times it.
+pub fn step<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    eprintln!("xtask: {name}");
+    let start = std::time::Instant::now();
+    let outcome = work().context(name.to_owned())?;
+    eprintln!("xtask: {name}: done in {:.0?}", start.elapsed());
+    Ok(outcome)
+}

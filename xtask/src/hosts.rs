@@ -1,4 +1,4 @@
-//! Which whole-system tests run a second time, with Linux as the host.
+//! Which whole-system tests run a second time, on another host or card.
 
 /// The tests whose names hold any of these run only with the kernel.
 pub const KERNEL_ONLY: &[&str] = &[
@@ -21,3 +21,6 @@ pub const KERNEL_ONLY: &[&str] = &[
     "running_past_the_grant",
     "the_end_of_the_grant",
 ];
+
+/// With `--long`, these run again on each of the other cards.
+pub const OTHER_CARDS: &[(&str, &[&str])] = &[("82599", &["redis::", "protection::"])];

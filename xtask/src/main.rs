@@ -4,6 +4,7 @@ mod build;
 mod command;
 mod dist;
 mod hosts;
+mod lint;
 mod paths;
 mod run;
 mod setup;
@@ -50,12 +51,13 @@ fn dispatch(mut arguments: Arguments) -> Result<()> {
             dist::archive().map(|archive| println!("{}", archive.display()))
         }
         Some("build") => no_more(arguments).and_then(|()| build::all()),
-        Some("lint") => no_more(arguments).and_then(|()| test::lint()),
+        Some("lint") => no_more(arguments).and_then(|()| lint::lint()),
         Some("test") => {
-            let (long, system) = (arguments.contains("--long"), arguments.contains("--system"));
+            let (long, system_only) =
+                (arguments.contains("--long"), arguments.contains("--system"));
             let filter: Option<String> = arguments.opt_free_from_str()?;
             no_more(arguments)?;
-            test::test(long, system, filter.as_deref())
+            test::test(test::Selection { long, system_only, filter })
         }
         Some(other) => bail!("there is no command `{other}`; try --help"),
         None => bail!("name a command\n\n{USAGE}"),

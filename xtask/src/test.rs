@@ -1,13 +1,11 @@
-//! Every check, the quickest first.
+//! Every test. Steps run in pairs, since each leaves a core idle for much of its time.
 
-use crate::command::{Run, cargo};
+use crate::command::{cargo, step};
 use crate::setup::{Tools, bundle};
-use crate::{build, dist, paths};
-use anyhow::{Context, Result};
-use std::ffi::OsStr;
+use crate::{build, dist, hosts, lint, paths};
+use anyhow::{Result, ensure};
 use std::process::Command;
-use std::time::Instant;
-use walkdir::WalkDir;
+use std::{panic, thread};
 
 /// What the tests run.
 const PROGRAMS: &[&str] = &[
@@ -24,106 +22,111 @@ const PROGRAMS: &[&str] = &[
     "sqlite3",
     "wrk",
 ];
-/// The filter that names the tests of installing.
-const INSTALLS: &str = "installs";
 
-/// With a filter, runs only the tests whose names hold it, and no lints.
-pub fn test(long: bool, system_only: bool, filter: Option<&str>) -> Result<()> {
-    let tools = Tools::set_up(PROGRAMS)?.with_pkg_config()?.with_82599()?;
-    if filter.is_none() && !system_only {
-        lint()?;
-    }
-    let tests_with = |variables: &[(&str, &OsStr)], selection: &[&str], names: &[&str]| {
-        let mut test = tools.equip(cargo("test"));
-        test.env("ARRAKIS_HOST", "kernel");
-        test.env("ARRAKIS_STAGE", paths::stage()).envs(long.then_some(("ARRAKIS_LONG", "1")));
-        test.envs(variables.iter().copied());
-        let status = test
-            .arg("--no-fail-fast")
-            .args(selection)
-            .args(filter)
-            .arg("--")
-            .args(names)
-            .status()?;
-        anyhow::ensure!(status.success(), "some failed");
-        Ok(())
+pub struct Selection {
+    pub long: bool,
+    pub system_only: bool,
+    /// Only the tests whose names hold this run, and no lints.
+    pub filter: Option<String>,
+}
+
+struct Suite {
+    selection: Selection,
+    tools: Tools,
+}
+
+pub fn test(selection: Selection) -> Result<()> {
+    let is_whole = selection.filter.is_none() && !selection.system_only;
+    let installs = is_whole || selection.filter.as_deref() == Some("install");
+    let prepare = || {
+        let fetch = || {
+            let tools = Tools::set_up(PROGRAMS)?.with_pkg_config()?.with_82599()?;
+            bundle::ensure(&[&bundle::LINUX, &bundle::UTILITIES]).and(Ok(tools))
+        };
+        let ((), tools) = together(|| if is_whole { lint::lint() } else { Ok(()) }, fetch)?;
+        let suite = Suite { selection, tools };
+        if !suite.selection.system_only {
+            let mut tests = suite.cargo_test();
+            suite.run("host tests", tests.args(["--workspace", "--exclude=arrakis-tests"]), &[])?;
+        }
+        Ok(suite)
     };
-    let tests = |selection: &[&str]| tests_with(&[], selection, &[]);
-    if !system_only {
-        step("host tests", || tests(&["--workspace", "--exclude=arrakis-tests"]))?;
-    }
-    step("build", build::all)?;
-    let system = ["--package=arrakis-tests", "--test=system"];
-    let skipped: Vec<_> =
-        crate::hosts::KERNEL_ONLY.iter().flat_map(|name| ["--skip", name]).collect();
-    step("whole-system tests on Linux", || {
-        tests_with(&[("ARRAKIS_HOST", "linux".as_ref())], &system, &skipped)
-    })?;
-    step("whole-system tests", || tests(&system))?;
-    step("Linux guests", || {
-        let guest = [("ARRAKIS_LINUX", &bundle::LINUX), ("ARRAKIS_UTILITIES", &bundle::UTILITIES)];
-        bundle::ensure(&guest.map(|(_, bundle)| bundle))?;
-        let roots = guest.map(|(name, bundle)| (name, bundle.root()));
-        let variables = roots.each_ref().map(|(name, root)| (*name, root.as_os_str()));
-        let skipped: &[_] = if long { &[] } else { &["--skip", "long::"] };
-        tests_with(&variables, &["--package=arrakis-tests", "--test=guests"], skipped)
-    })?;
-    if long && filter.is_none() {
-        let short_on_82599 = [("ARRAKIS_NIC", "82599".as_ref()), ("ARRAKIS_LONG", "0".as_ref())];
-        step("Redis and protection on the 82599", || {
-            tests_with(&short_on_82599, &system, &["redis::", "protection::", "--skip", "linux::"])
-        })?;
-    }
-    if long && filter.is_none_or(|filter| filter == INSTALLS) {
-        step(INSTALLS, || {
-            let mut test = tools.equip(cargo("test"));
-            test.env("ARRAKIS_STAGE", paths::stage()).env("ARRAKIS_ARCHIVE", dist::archive()?);
-            test.args(["--package=arrakis-tests", "--test=install"]).run()
-        })?;
+    // The archive's build is staged like any other, so the tests need no second one.
+    let build = || if installs { dist::archive().map(Some) } else { build::all().and(Ok(None)) };
+    let (suite, archive) = together(prepare, || step("build", build))?;
+    let elsewhere = || {
+        if let Some(archive) = archive {
+            suite.run("installs", suite.binary("install").env("ARRAKIS_ARCHIVE", archive), &[])?;
+        }
+        suite.in_guests()
+    };
+    together(|| suite.on_both_hosts(), elsewhere)?;
+    if suite.selection.long && suite.selection.filter.is_none() {
+        suite.on_other_cards()?;
     }
     Ok(())
 }
 
-pub fn lint() -> Result<()> {
-    step("rustfmt", || cargo("fmt").args(["--all", "--check"]).run())?;
-    step("C warnings", c_warnings)?;
-    step("clippy", clippy)?;
-    step("rustdoc", || {
-        let mut doc = cargo("doc");
-        doc.args(["--workspace", "--no-deps"]).env("RUSTDOCFLAGS", "-Dwarnings").run()
+fn together<A, B: Send>(
+    first: impl FnOnce() -> Result<A>,
+    second: impl FnOnce() -> Result<B> + Send,
+) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let second = scope.spawn(second);
+        Ok((first()?, second.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?))
     })
 }
 
-fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    eprintln!("xtask: {name}");
-    let start = Instant::now();
-    work().context(name.to_owned())?;
-    eprintln!("xtask: {name}: done in {:.0?}", start.elapsed());
-    Ok(())
-}
-
-fn clippy() -> Result<()> {
-    let clippy =
-        |selection: &[&str]| cargo("clippy").args(selection).args(["--", "-Dwarnings"]).run();
-    let [kernel, mediator, loader] = build::BARE;
-    let hosted = ["--workspace", "--exclude", kernel, "--exclude", mediator, "--exclude", loader];
-    clippy(&[&hosted[..], &["--all-targets", "--all-features"]].concat())?;
-    clippy(&["-p", kernel, "-p", mediator, "-p", loader, "--all-targets"])?;
-    build::BARE.into_iter().try_for_each(|package| clippy(&["-p", package, "--all-features"]))
-}
-
-fn c_warnings() -> Result<()> {
-    for folder in ["examples", "tests", "xtask"] {
-        for entry in WalkDir::new(paths::workspace().join(folder)) {
-            let path = entry?.into_path();
-            if path.extension().is_some_and(|end| end == "c") {
-                Command::new("cc")
-                    .args(["-Wall", "-Werror", "-D_GNU_SOURCE=", "-fsyntax-only", "-I"])
-                    .arg(paths::workspace().join("dataplane-lib/c/include"))
-                    .arg(path)
-                    .run()?;
-            }
-        }
+impl Suite {
+    fn on_both_hosts(&self) -> Result<()> {
+        let skipped: Vec<_> = hosts::KERNEL_ONLY.iter().flat_map(|name| ["--skip", name]).collect();
+        let mut on_linux = self.binary("system");
+        self.run("whole-system tests on Linux", on_linux.env("ARRAKIS_HOST", "linux"), &skipped)?;
+        self.run("whole-system tests", &mut self.binary("system"), &[])
     }
-    Ok(())
+
+    fn in_guests(&self) -> Result<()> {
+        let mut tests = self.binary("guests");
+        tests.env("ARRAKIS_LINUX", bundle::LINUX.root());
+        tests.env("ARRAKIS_UTILITIES", bundle::UTILITIES.root());
+        let skipped: &[_] = if self.selection.long { &[] } else { &["--skip", "long::"] };
+        self.run("Linux guests", &mut tests, skipped)
+    }
+
+    fn on_other_cards(&self) -> Result<()> {
+        for &(card, names) in hosts::OTHER_CARDS {
+            let mut tests = self.binary("system");
+            tests.env("ARRAKIS_NIC", card).env("ARRAKIS_LONG", "0");
+            self.run(
+                &format!("--nic {card}"),
+                &mut tests,
+                &[names, &["--skip", "linux::"][..]].concat(),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn cargo_test(&self) -> Command {
+        let mut test = self.tools.equip(cargo("test"));
+        test.arg("--no-fail-fast")
+            .env("ARRAKIS_HOST", "kernel")
+            .env("ARRAKIS_STAGE", paths::stage());
+        test.envs(self.selection.long.then_some(("ARRAKIS_LONG", "1")));
+        test
+    }
+
+    /// One of the programs in `tests/tests`.
+    fn binary(&self, name: &str) -> Command {
+        let mut test = self.cargo_test();
+        test.args(["--package=arrakis-tests", "--test", name]);
+        test
+    }
+
+    fn run(&self, title: &str, tests: &mut Command, names: &[&str]) -> Result<()> {
+        step(title, || {
+            let status = tests.args(&self.selection.filter).arg("--").args(names).status()?;
+            ensure!(status.success(), "some failed");
+            Ok(())
+        })
+    }
 }
