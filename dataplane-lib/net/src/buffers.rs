@@ -33,6 +33,8 @@ pub const RECEIVE_BUFFER: usize = 8 * CHUNK;
 
 /// How long memory stays unused before it is given back.
 pub const IDLE: Nanos = SECOND;
+/// Each costs a kernel call, so frames get their turn between bursts.
+const FREED_AT_ONCE: usize = 16;
 
 const _: () = assert!(size_of::<SocketStorage>() + align_of::<SocketStorage>() <= INBOX);
 
@@ -244,7 +246,10 @@ impl<M: Memory> Pool<M> {
     }
 
     pub fn expire(&mut self, now: Nanos) {
-        while let Some((region, _)) = self.spare.pop_front_if(|(_, time)| *time <= now) {
+        for _ in 0..FREED_AT_ONCE {
+            let Some((region, _)) = self.spare.pop_front_if(|(_, time)| *time <= now) else {
+                break;
+            };
             self.free(region);
         }
     }
@@ -257,6 +262,8 @@ impl<M: Memory> Pool<M> {
 
 impl<M: Memory> Drop for Pool<M> {
     fn drop(&mut self) {
-        self.expire(NEVER);
+        while !self.spare.is_empty() {
+            self.expire(NEVER);
+        }
     }
 }
