@@ -4,9 +4,10 @@ use super::session::Session;
 use crate::edge::arena::{application, has_room};
 use crate::edge::channel::Channel;
 use crate::edge::host::{self, Signals};
-use crate::edge::lock::Lock;
+use crate::edge::{lock::Lock, machine};
 use crate::errno::Result;
 use crate::process;
+use crate::time::MILLISECOND;
 use alloc::{vec, vec::Vec};
 use arrakis_abi::call::FOREVER;
 use arrakis_abi::channel::Name;
@@ -15,6 +16,9 @@ use arrakis_abi::root::Shared;
 use arrakis_fs::remote::{CHANNEL_LEN, MAX_DATA};
 use arrakis_queue::host::{OwnedHandle, accept, create_doorbell, listen};
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+
+/// A new channel rings as a request does. Asking for one is a control call, so it is done only this often.
+const ACCEPT_EVERY: u64 = MILLISECOND;
 
 #[derive(Default)]
 pub struct Server {
@@ -39,19 +43,22 @@ impl Export {
         Ok(Self { shared, listener, doorbell, sessions: Vec::new() })
     }
 
-    /// Takes one new channel and one request from each importer, and says whether there were any.
-    fn serve(&mut self, buffer: &mut [u8]) -> bool {
-        let accepted = accept(self.listener.handle());
-        let mut busy = accepted.is_ok();
-        if let Ok((object, info)) = accepted {
-            self.sessions.retain(|session| session.peer != info.peer);
-            if info.len == CHANNEL_LEN as u64
-                && let Ok(channel) = has_room().and_then(|()| Channel::new(object, info.len))
-            {
-                let writable = info.writable && self.shared.writable;
-                self.sessions.push(Session::new(info.peer, channel, writable));
-            }
+    /// Takes one new channel, and says whether there was one.
+    fn accept(&mut self) -> bool {
+        let Ok((object, info)) = accept(self.listener.handle()) else { return false };
+        self.sessions.retain(|session| session.peer != info.peer);
+        if info.len == CHANNEL_LEN as u64
+            && let Ok(channel) = has_room().and_then(|()| Channel::new(object, info.len))
+        {
+            let writable = info.writable && self.shared.writable;
+            self.sessions.push(Session::new(info.peer, channel, writable));
         }
+        true
+    }
+
+    /// Takes one request from each importer, and says whether there were any.
+    fn serve(&mut self, buffer: &mut [u8]) -> bool {
+        let mut busy = false;
         self.sessions.retain_mut(|session| {
             session.serve(&self.shared.path, buffer).map(|served| busy |= served).is_ok()
         });
@@ -89,17 +96,24 @@ fn run() -> ! {
     let mut buffer = vec![0; MAX_DATA];
     let doorbells: Vec<_> =
         server.exports.lock().iter().map(|export| export.doorbell.handle()).collect();
-    let sleep = |doorbells: &[_]| {
+    let sleep = |doorbells: &[_], deadline: u64| {
         application().network.flush();
-        host::wait(doorbells, &AtomicU32::new(0), 0, FOREVER.into(), Signals::Wait)
+        host::wait(doorbells, &AtomicU32::new(0), 0, deadline.into(), Signals::Wait)
     };
+    let mut next_accept = 0;
     while !server.stopping.load(SeqCst) {
-        let served = |busy, export: &mut Export| export.serve(&mut buffer) | busy;
-        if !server.exports.lock().iter_mut().fold(false, served) {
-            sleep(&doorbells);
+        let (now, mut exports) = (machine::now(), server.exports.lock());
+        let accepts = now >= next_accept;
+        if accepts && !exports.iter_mut().fold(false, |any, export| export.accept() | any) {
+            next_accept = now + ACCEPT_EVERY;
+        }
+        let busy = exports.iter_mut().fold(false, |busy, export| export.serve(&mut buffer) | busy);
+        drop(exports);
+        if !busy && now < next_accept {
+            sleep(&doorbells, if accepts { FOREVER } else { next_accept });
         }
     }
     loop {
-        sleep(&[]);
+        sleep(&[], FOREVER);
     }
 }
