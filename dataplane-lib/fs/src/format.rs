@@ -277,6 +277,7 @@ impl Kind {
             Self::Directory => 2,
             Self::Symlink => 3,
             Self::Socket => 4,
+            Self::Fifo => 5,
         }
     }
 
@@ -286,6 +287,7 @@ impl Kind {
             2 => Ok(Self::Directory),
             3 => Ok(Self::Symlink),
             4 => Ok(Self::Socket),
+            5 => Ok(Self::Fifo),
             _ => Err(Error::Damaged),
         }
     }

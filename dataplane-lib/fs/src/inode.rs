@@ -99,7 +99,7 @@ impl<D: Device> FileSystem<D> {
         let inode = self.inode(ino)?;
         match inode.kind {
             Kind::Directory => Err(Error::IsDirectory),
-            Kind::Symlink | Kind::Socket => Err(Error::Invalid),
+            Kind::Symlink | Kind::Socket | Kind::Fifo => Err(Error::Invalid),
             Kind::File if inode.trim.is_empty() => Ok(inode),
             Kind::File => {
                 if self.chores.front() != Some(&ino) {

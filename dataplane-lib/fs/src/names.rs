@@ -38,6 +38,7 @@ impl<D: Device> FileSystem<D> {
             New::File => (Kind::File, Vec::new()),
             New::Directory => (Kind::Directory, Vec::new()),
             New::Socket => (Kind::Socket, Vec::new()),
+            New::Fifo => (Kind::Fifo, Vec::new()),
             New::Symlink([]) => return Err(Error::NotFound),
             New::Symlink(target) if target.len() > MAX_SYMLINK => return Err(Error::NameTooLong),
             New::Symlink(target) => (Kind::Symlink, target.to_vec()),

@@ -33,6 +33,8 @@ pub enum Kind {
     Symlink,
     /// The name of a Unix socket. It holds nothing.
     Socket,
+    /// The name of a pipe. It holds nothing.
+    Fifo,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +62,7 @@ pub enum New<'a> {
     Directory,
     Symlink(&'a [u8]),
     Socket,
+    Fifo,
 }
 
 /// The permissions and owner of a new inode.

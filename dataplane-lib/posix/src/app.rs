@@ -1,6 +1,6 @@
 //! What an application's processes share.
 
-use crate::edge::{channel, devices::Devices, lock::Lock};
+use crate::edge::{channel, devices::Devices, lock::Lock, stacks};
 use crate::file::{console::Input, doorbell::Doorbells, signals};
 use crate::memory::segments::Segments;
 use crate::network::Network;
@@ -23,6 +23,7 @@ pub struct Application {
     pub processes: Lock<Processes>,
     pub devices: Devices,
     pub channels: channel::Slots,
+    pub stacks: stacks::Slots,
     pub doorbells: Doorbells,
     pub segments: Segments,
     pub signal_readers: signals::Readers,
@@ -54,6 +55,7 @@ impl Application {
             processes: Lock::default(),
             devices: Devices::default(),
             channels: channel::Slots::default(),
+            stacks: stacks::Slots::default(),
             doorbells: Doorbells::default(),
             segments: Segments::default(),
             signal_readers: signals::Readers::default(),

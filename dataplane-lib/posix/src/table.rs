@@ -81,6 +81,8 @@ crate::table! {
         __NR_flock => vfs::locks::flock;
         __NR_mkdir => vfs::calls::mkdir;
         __NR_mkdirat => vfs::calls::mkdirat;
+        __NR_mknod => vfs::calls::mknod, but "no device nodes";
+        __NR_mknodat => vfs::calls::mknodat, but "no device nodes";
         __NR_rmdir => vfs::calls::rmdir;
         __NR_link => vfs::calls::link;
         __NR_linkat => vfs::calls::linkat, but "no `AT_EMPTY_PATH`";
@@ -150,14 +152,14 @@ crate::table! {
         __NR_getpid => process::identity::getpid;
         __NR_getppid => process::identity::getppid;
         __NR_gettid => process::identity::gettid;
-        __NR_getpgrp => process::identity::getpgrp;
-        __NR_getpgid => process::identity::getpgid;
-        __NR_setpgid => process::identity::setpgid;
-        __NR_getsid => process::identity::getsid;
-        __NR_setsid => process::identity::setsid;
-        __NR_getrlimit => process::identity::getrlimit;
-        __NR_setrlimit => process::identity::setrlimit;
-        __NR_prlimit64 => process::identity::prlimit64;
+        __NR_getpgrp => process::groups::getpgrp;
+        __NR_getpgid => process::groups::getpgid;
+        __NR_setpgid => process::groups::setpgid;
+        __NR_getsid => process::groups::getsid;
+        __NR_setsid => process::groups::setsid;
+        __NR_getrlimit => process::limits::getrlimit;
+        __NR_setrlimit => process::limits::setrlimit, but "`RLIMIT_AS` and `RLIMIT_DATA` cannot be lowered";
+        __NR_prlimit64 => process::limits::prlimit64, but "`RLIMIT_AS` and `RLIMIT_DATA` cannot be lowered";
         __NR_umask => process::identity::umask;
         __NR_uname => process::identity::uname;
         __NR_prctl => process::identity::prctl;
@@ -213,20 +215,22 @@ crate::table! {
         __NR_time => time::time;
         __NR_times => time::times;
         __NR_alarm => time::alarm;
+        __NR_getitimer => time::interval::getitimer;
+        __NR_setitimer => time::interval::setitimer, but "`ITIMER_VIRTUAL` counts system time too";
         __NR_timer_create => time::interval::timer_create,
-            but "not on a thread's CPU clock; overruns count only lateness";
+            but "overruns count only lateness";
         __NR_timer_settime => time::interval::timer_settime;
         __NR_timer_gettime => time::interval::timer_gettime;
         __NR_timer_getoverrun => time::interval::timer_getoverrun;
         __NR_timer_delete => time::interval::timer_delete;
         __NR_nanosleep => time::nanosleep;
-        __NR_clock_nanosleep => time::clock_nanosleep;
+        __NR_clock_nanosleep => time::clock_nanosleep, but "on the kernel host, not on a CPU clock";
         __NR_futex => time::futex, but "no priority inheritance";
     }
     // The host's own, which touch nothing that the library keeps.
     forwarded {
         __NR_getcpu __NR_getrandom __NR_sysinfo __NR_sched_yield __NR_sched_getaffinity;
-        __NR_set_tid_address __NR_set_robust_list __NR_getitimer __NR_setitimer;
+        __NR_set_tid_address __NR_set_robust_list;
         __NR_getrusage, but "on the kernel host all time is user time";
     }
     // Linux may say the same, and programs have a way round it, so the log is silent.
@@ -277,9 +281,9 @@ crate::table! {
             __NR_lookup_dcookie __NR_epoll_ctl_old __NR_epoll_wait_old __NR_vserver __NR_getdents
             __NR_restart_syscall;
         "Not written":
-            __NR_setfsuid __NR_setfsgid __NR_mknod __NR_personality __NR_sched_rr_get_interval
+            __NR_setfsuid __NR_setfsgid __NR_personality __NR_sched_rr_get_interval
             __NR_mlock __NR_munlock __NR_mlockall __NR_munlockall __NR_ioprio_set __NR_ioprio_get
-            __NR_mknodat __NR_tee __NR_vmsplice __NR_sched_setattr __NR_sched_getattr __NR_execveat
+            __NR_tee __NR_vmsplice __NR_sched_setattr __NR_sched_getattr __NR_execveat
             __NR_membarrier __NR_mlock2 __NR_pidfd_send_signal __NR_pidfd_open __NR_openat2
             __NR_pidfd_getfd __NR_futex_waitv __NR_fchmodat2 __NR_futex_wake __NR_futex_wait
             __NR_futex_requeue __NR_setxattrat __NR_getxattrat __NR_listxattrat __NR_removexattrat

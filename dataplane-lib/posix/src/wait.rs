@@ -65,14 +65,28 @@ pub struct Watchers(pub Lock<Vec<Watcher>>);
 
 impl Watchers {
     pub fn notify(&self, events: u32) {
+        self.notify_threads(events);
+    }
+
+    /// The same, and returns whether a thread was among them.
+    pub fn notify_threads(&self, events: u32) -> bool {
+        // Of the exclusive interests, the first that has a thread waiting takes the event.
+        let (mut has_woken, mut is_taken) = (false, false);
         for watcher in self.0.lock().iter() {
             match watcher {
-                Watcher::Thread(waiter, wanted) if (wanted | ALWAYS) & events != 0 => waiter.wake(),
+                Watcher::Thread(waiter, wanted) if (wanted | ALWAYS) & events != 0 => {
+                    waiter.wake();
+                    has_woken = true;
+                }
                 Watcher::Thread(..) => {}
-                Watcher::Epoll(interest) => interest.notify(events),
+                Watcher::Epoll(interest) if !interest.is_exclusive() || events & ALWAYS != 0 => {
+                    interest.notify(events);
+                }
+                Watcher::Epoll(interest) => is_taken = is_taken || interest.notify(events),
                 Watcher::Signal(owner) => signal::calls::announce_io(*owner),
             }
         }
+        has_woken
     }
 
     /// Wakes the calling thread on any of `events`, until the result is dropped.

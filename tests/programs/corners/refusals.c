@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const char *outcome(int failed) { return failed ? strerrorname_np(errno) : "done"; }
@@ -47,10 +48,22 @@ static void a_mapping_over_a_stub(void) {
     printf(", then %x, pid %ld\n", *site, own_getpid(&site));
 }
 
+// The first of the library's stacks is the keeper's, whose address space this process shares.
+static void a_guard_page(void) {
+    char *guard = (char *)0x611000000000;
+    int status[2];
+    for (int page = 0; page < 2; page++) {
+        if (fork() == 0) _exit(*(volatile char *)(guard + 4096 * page));
+        wait(&status[page]);
+    }
+    printf("below a stack: signal %d, within: %d\n", WTERMSIG(status[0]), WTERMSIG(status[1]));
+}
+
 int main(void) {
     setvbuf(stdout, NULL, _IONBF, 0);
     copied_mappings();
     epolls_nested_from_the_top();
     a_mapping_over_a_stub();
+    a_guard_page();
     printf("signals to the keeper: %d\n", kill(1, SIGALRM) + kill(1, SIGTSTP) + tgkill(1, 1, SIGPIPE));
 }

@@ -1,21 +1,20 @@
 // Looks up each name, connects to the port that follows it at every address, and prints what is said
-// there. A child of its own says "hello" on port 7.
+// there. A child of its own says "hello" on port 7, and a thread on port 40000.
 #include "show.h"
 #include <netdb.h>
 
-static pid_t start_greeter(void) {
-    struct sockaddr_in6 any = {AF_INET6, htons(7)};
+static long listen_on(int port) {
+    struct sockaddr_in6 any = {AF_INET6, htons(port)};
     int listener = MUST(socket(AF_INET6, SOCK_STREAM, 0));
     MUST(bind(listener, ADDRESS(any)));
     MUST(listen(listener, 1));
-    pid_t child = MUST(fork());
-    while (child == 0) {
-        int client = MUST(accept(listener, NULL, NULL));
+    return listener;
+}
+
+static void *greet(void *listener) {
+    for (int client; (client = accept((long)listener, NULL, NULL)) != -1; close(client))
         MUST(write(client, "hello", 5));
-        close(client);
-    }
-    close(listener);
-    return child;
+    exit(1);
 }
 
 static void call(struct addrinfo *to) {
@@ -36,7 +35,10 @@ static void call(struct addrinfo *to) {
 }
 
 int main(int count, char **words) {
-    pid_t greeter = start_greeter();
+    void *listener = (void *)listen_on(7);
+    pid_t greeter = MUST(fork());
+    if (greeter == 0) greet(listener);
+    pthread_create(&(pthread_t){0}, NULL, greet, (void *)listen_on(40000));
     for (int i = 1; i < count; i += 2) {
         struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
         int failure = getaddrinfo(words[i], words[i + 1], &hints, &found);

@@ -1,6 +1,7 @@
-// Pipes: capacity, atomic writes, and what each end sees when the other has gone.
+// Pipes and FIFOs: capacity, atomic writes, and what each end sees when the other has gone.
 #include "show.h"
 #include <limits.h>
+#include <sys/stat.h>
 
 static int ends[2];
 
@@ -63,10 +64,49 @@ static void several_writers(void) {
     SHOW(reap() | reap() | reap());
 }
 
+static void fifos(void) {
+    struct stat by_name, by_descriptor;
+    SHOW(mkfifo("fifo", 0640));
+    SHOW(mkfifo("fifo", 0640));
+    SHOW(mknod("plain", 0600, 0));
+    SHOW(open("fifo", O_WRONLY | O_NONBLOCK));
+    int reader = MUST(open("fifo", O_RDONLY | O_NONBLOCK));
+    SHOW(ready(reader, 0));
+    SHOW(read(reader, buffer, 9));
+    int first = MUST(open("fifo", O_WRONLY | O_TRUNC)), second = MUST(open("fifo", O_WRONLY));
+    SHOW(read(reader, buffer, 9));
+    SHOW(write(first, "ab", 2) + write(second, "c", 1));
+    stat("fifo", &by_name), fstat(first, &by_descriptor);
+    printf("%o %ld %d\n", by_name.st_mode & ~077, by_name.st_size, by_name.st_ino == by_descriptor.st_ino);
+    close(first);
+    SHOW(ready(reader, 0));
+    close(second);
+    SHOW(ready(reader, 0));
+    SHOW(read(reader, buffer, 1));
+    close(reader);
+
+    // The unread bytes went with the last end.
+    int both = MUST(open("fifo", O_RDWR));
+    SHOW(ready(both, 0));
+    SHOW(write(both, "x", 1));
+    SHOW(ready(both, 0));
+    close(both);
+
+    // Whichever comes first waits for the other.
+    if (later() == 0) _exit(write(open("fifo", O_WRONLY), "late", 4));
+    SHOW(read(reader = open("fifo", O_RDONLY), buffer, 9));
+    SHOW(reap());
+    close(reader);
+    if (later() == 0) _exit(read(open("fifo", O_RDONLY), buffer, 9));
+    SHOW(write(open("fifo", O_WRONLY), "early", 5));
+    SHOW(reap());
+}
+
 int main(void) {
     RUN(filling);
     RUN(losing_the_writer);
     RUN(losing_the_reader);
     RUN(streaming);
     RUN(several_writers);
+    RUN(fifos);
 }

@@ -69,6 +69,43 @@ static void one_shot(void) {
     SHOW(next(0));
 }
 
+static void last_words(void) {
+    start(EPOLLRDHUP | EPOLLET);
+    SHOW(write(near, "last", 4) + close(near));
+    SHOW(next(-1));
+    SHOW(read(far, buffer, 9));
+    SHOW(read(far, buffer, 9));
+}
+
+// Each worker has an epoll of its own, and every client finds one of them.
+static void exclusive(void) {
+    struct sockaddr_in address;
+    int listener = bound(SOCK_STREAM | SOCK_NONBLOCK, &address), served = 0;
+    MUST(listen(listener, 8));
+    epoll = MUST(epoll_create1(0));
+    SHOW(watch(EPOLL_CTL_ADD, listener, EPOLLIN | EPOLLEXCLUSIVE | EPOLLONESHOT));
+    SHOW(watch(EPOLL_CTL_ADD, epoll_create1(0), EPOLLIN | EPOLLEXCLUSIVE));
+    SHOW(watch(EPOLL_CTL_ADD, listener, EPOLLIN | EPOLLEXCLUSIVE));
+    SHOW(watch(EPOLL_CTL_MOD, listener, EPOLLIN));
+    for (int worker = 0; worker < 3; worker++) {
+        if (later() != 0) continue;
+        epoll = MUST(epoll_create1(0));
+        MUST(watch(EPOLL_CTL_ADD, listener, EPOLLIN | EPOLLEXCLUSIVE));
+        for (int left = 4; left > 0 && next(-1);)
+            if ((far = accept(listener, NULL, NULL)) != -1) {
+                if (--left == 0) close(epoll);
+                MUST(write(far, "x", 1));
+            }
+        _exit(0);
+    }
+    for (int client = 0; client < 12; client++) {
+        MUST(connect(near = socket(AF_INET, SOCK_STREAM, 0), ADDRESS(address)));
+        served += read(near, buffer, 1);
+    }
+    SHOW(served);
+    SHOW(reap() | reap() | reap());
+}
+
 static void duplicates(void) {
     start(EPOLLIN);
     int copy = dup(far);
@@ -172,6 +209,8 @@ int main(void) {
     RUN(levels);
     RUN(edges);
     RUN(one_shot);
+    RUN(last_words);
+    RUN(exclusive);
     RUN(duplicates);
     RUN(nesting);
     RUN(a_mix);

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
+#include <sys/time.h>
 #include <sys/timerfd.h>
 #include <time.h>
 
@@ -84,6 +85,49 @@ static void intervals(void) {
     SHOW((end.tv_sec - start.tv_sec) * 1000 + (end.tv_nsec - start.tv_nsec) / MILLISECOND >= 99);
 }
 
+static long milliseconds(clockid_t clock) {
+    struct timespec time;
+    MUST(clock_gettime(clock, &time));
+    return time.tv_sec * 1000 + time.tv_nsec / MILLISECOND;
+}
+
+static int spin_until_caught(void) {
+    int signal;
+    while ((signal = sigtimedwait(&caught, NULL, &(struct timespec){0})) == -1)
+        for (volatile int i = 0; i < 100000; i++) {}
+    return signal;
+}
+
+static void *spin(void *unused) {
+    while (milliseconds(CLOCK_THREAD_CPUTIME_ID) < 100) {}
+    return NULL;
+}
+
+static void cpu_clocks(void) {
+    timer_t timer;
+    clockid_t own;
+    pthread_t other;
+    struct sigevent event = {.sigev_signo = SIGUSR1};
+    pthread_getcpuclockid(pthread_self(), &own);
+    long start = milliseconds(own);
+    SHOW(timer_create(own, &event, &timer));
+    SHOW(timer_settime(timer, 0, IN(80 * MILLISECOND, 0), NULL));
+    pthread_create(&other, NULL, spin, NULL), pthread_join(other, NULL);
+    SHOW((timer_gettime(timer, &left), left.it_value.tv_nsec > 0));
+    SHOW(spin_until_caught());
+    SHOW(milliseconds(own) - start >= 79);
+    SHOW(timer_delete(timer));
+    SHOW(timer_delete(timer));
+
+    for (int which = ITIMER_VIRTUAL; which <= ITIMER_PROF; which++) {
+        struct itimerval old;
+        SHOW(setitimer(which, &(struct itimerval){{100, 0}, {0, 20000}}, NULL));
+        SHOW(spin_until_caught());
+        SHOW((setitimer(which, &(struct itimerval){0}, &old), old.it_interval.tv_sec));
+        SHOW((getitimer(which, &old), old.it_value.tv_sec));
+    }
+}
+
 // Another process makes each kind of descriptor ready in turn.
 static void mixture(void) {
     int near, far, tube[2], local[2], set = epoll_create1(0);
@@ -115,9 +159,11 @@ static void mixture(void) {
 int main(void) {
     sigemptyset(&caught);
     sigaddset(&caught, SIGUSR1), sigaddset(&caught, SIGRTMIN), sigaddset(&caught, SIGCHLD);
+    sigaddset(&caught, SIGVTALRM), sigaddset(&caught, SIGPROF);
     sigprocmask(SIG_BLOCK, &caught, NULL);
     RUN(descriptors);
     RUN(signals);
     RUN(intervals);
+    RUN(cpu_clocks);
     RUN(mixture);
 }

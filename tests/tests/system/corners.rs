@@ -22,6 +22,7 @@ fn what_cannot_be_done_is_refused() {
         still: a\n\
         nested 5: ELOOP\n\
         site: e9, then f, pid 2\n\
+        below a stack: signal 11, within: 0\n\
         signals to the keeper: 0\n";
     assert_eq!(sandbox.run(&["--", &program]).finish().succeeded(), expected);
 }

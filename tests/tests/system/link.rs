@@ -178,17 +178,22 @@ fn a_program_finds_hosts_by_name_and_calls_them() {
 
         let sandbox = Sandbox::new();
         let caller = sandbox.compile("network/caller", &[]);
-        let calls = "linux.test 17 linux.test 18 nobody.test 17 guest 7 localhost 7";
+        let calls = "linux.test 17 linux.test 18 nobody.test 17 guest 7 localhost 7 \
+                     guest 40000 localhost 40000";
         let command: Vec<_> = [&*caller].into_iter().chain(calls.split(' ')).collect();
         let output = start(&sandbox, &command, "").finish().succeeded();
         let mut lines: Vec<_> = output.lines().collect();
         lines.sort();
         let expected = [
             "10.0.2.15: hello, then 0",
+            "10.0.2.15: hello, then 0",
             "10.0.2.2: ECONNREFUSED, then 0",
             "10.0.2.2: Linux, then 0",
             "127.0.0.1: hello, then 0",
+            "127.0.0.1: hello, then 0",
             "::1: hello, then 0",
+            "::1: hello, then 0",
+            "fd00::15: hello, then 0",
             "fd00::15: hello, then 0",
             "fd00::2: ECONNREFUSED, then 0",
             "fd00::2: Linux, then 0",

@@ -50,6 +50,7 @@ fn copy(files: &mut Files, stat: Stat, target: &Path, depth: usize) -> Result<()
             return Ok(symlink(OsStr::from_bytes(&link), target)?);
         }
         Kind::Socket => return Ok(mknodat(CWD, target, FileType::Socket, mode.into(), 0)?),
+        Kind::Fifo => return Ok(mknodat(CWD, target, FileType::Fifo, mode.into(), 0)?),
         Kind::File => {
             let file = File::options().write(true).create_new(true).mode(mode).open(target)?;
             copy_bytes(files, stat, &file)?;

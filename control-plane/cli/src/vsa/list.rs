@@ -47,6 +47,7 @@ pub fn files(store: &Store, name: &str, path: &Path) -> Result<String> {
             Kind::File => (stat.size.to_string(), String::new()),
             Kind::Directory => ("-".into(), "/".into()),
             Kind::Socket => ("-".into(), "=".into()),
+            Kind::Fifo => ("-".into(), "|".into()),
             Kind::Symlink => {
                 let target = files.fs.blocking(|fs| fs.readlink(stat.ino))?;
                 ("-".into(), format!(" -> {}", printable(&target)))

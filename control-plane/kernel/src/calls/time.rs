@@ -64,7 +64,8 @@ impl Kernel {
         let named = |own| if number == 0 { own } else { id.sibling(number) };
         let process = self.threads[id].process;
         if clock & OF_THREAD != 0 {
-            self.threads.get(named(id)).filter(|thread| thread.process == process)?;
+            // Unlike Linux, it serves other processes too: the keeper runs their timers.
+            self.threads.get(named(id))?;
             Some(self.thread_usage(named(id)).time)
         } else {
             self.processes.get(named(process))?;

@@ -17,6 +17,7 @@ const ALLOWED: &[c_long] = &[
     SYS_rt_sigsuspend, SYS_rt_sigtimedwait, SYS_kill, SYS_tgkill, SYS_rt_sigqueueinfo,
     SYS_rt_tgsigqueueinfo, SYS_restart_syscall,
     SYS_clock_gettime, SYS_clock_nanosleep, SYS_setitimer, SYS_getitimer,
+    SYS_timer_create, SYS_timer_settime, SYS_timer_gettime, SYS_timer_getoverrun, SYS_timer_delete,
     SYS_sched_yield, SYS_sched_getaffinity, SYS_getcpu, SYS_getrusage, SYS_getrandom, SYS_sysinfo,
     SYS_sendmsg, SYS_recvmsg, SYS_close, SYS_execveat, SYS_io_uring_enter,
 ];

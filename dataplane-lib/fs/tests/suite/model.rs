@@ -36,7 +36,7 @@ impl State {
             let Stat { kind, mode, .. } = fs.blocking(|fs| fs.stat(ino))?;
             let mut target = Vec::new();
             match kind {
-                Kind::Socket => {}
+                Kind::Socket | Kind::Fifo => {}
                 Kind::File => _ = data.insert(ino, Rc::new(fs.contents(ino)?)),
                 Kind::Symlink => target = fs.blocking(|fs| fs.readlink(ino))?,
                 Kind::Directory => {

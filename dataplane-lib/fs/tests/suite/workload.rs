@@ -115,6 +115,7 @@ impl Workload {
                 let new = match node.kind {
                     Kind::File => New::File,
                     Kind::Socket => New::Socket,
+                    Kind::Fifo => New::Fifo,
                     Kind::Directory => New::Directory,
                     Kind::Symlink => New::Symlink(&node.target),
                 };

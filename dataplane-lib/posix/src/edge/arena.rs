@@ -1,7 +1,8 @@
 //! The arena: one memory object, shared by all of an application's processes at one address.
 //!
 //! It is the library's heap, so a `Box` or an `Arc` means the same in every process. Its upper half is
-//! handed out as [`Region`]s of whole pages. Pages are reserved before use, so only their page tables can
+//! handed out as [`Region`]s of whole pages, and as [stacks](super::stacks).
+//! Pages are reserved before use, so only their page tables can
 //! be missing. Nothing in it may point at a static that changes, since each process has its own; the
 //! default `Arc` of a slice or a `str` does.
 //!
@@ -9,7 +10,7 @@
 //! the heap and for page tables, and while any of it is spent [`has_room`] refuses further growth.
 
 use super::host::{self, linux};
-use super::layout::{ARENA, PAGE};
+use super::layout::{ARENA, PAGE, STACKS};
 use super::lock::Lock;
 use super::pages::{self, Backing, READ_WRITE};
 use crate::app::Application;
@@ -25,7 +26,7 @@ use talc::base::{Talc, binning::DefaultBinning};
 use talc::source::Manual;
 
 pub const LEN: u64 = ARENA.end - ARENA.start;
-const REGIONS: u64 = ARENA.start + LEN / 2;
+const REGIONS: u64 = ARENA.start.midpoint(STACKS.start);
 const HEAP_STEP: u64 = 256 << 10;
 /// Reserved pages beyond the heap's end.
 const MARGIN: u64 = 1 << 20;
@@ -84,7 +85,7 @@ pub(super) unsafe fn create(object: Handle, build: impl FnOnce() -> Application)
             free: Lock::default(),
             application: MaybeUninit::uninit(),
         });
-        (*HEADER).free.lock().insert(REGIONS, ARENA.end - REGIONS);
+        (*HEADER).free.lock().insert(REGIONS, STACKS.start - REGIONS);
         (&raw mut (*HEADER).application).write(MaybeUninit::new(build()));
     }
     Ok(())
@@ -115,7 +116,7 @@ pub fn check_affordable(len: u64) -> Result<()> {
 ///
 /// # Safety
 /// As for [`discard`].
-unsafe fn reserve_unused(start: u64, len: u64) -> Result<()> {
+pub(super) unsafe fn reserve_unused(start: u64, len: u64) -> Result<()> {
     // SAFETY: passed on to the caller.
     reserve(start, len).inspect_err(|_| unsafe { discard(start, len, 0) })
 }
@@ -131,7 +132,7 @@ fn reserve(start: u64, len: u64) -> Result<()> {
 
 /// # Safety
 /// Nothing may depend on the pages' contents.
-unsafe fn discard(start: u64, len: u64, reserved: u64) {
+pub(super) unsafe fn discard(start: u64, len: u64, reserved: u64) {
     // SAFETY: passed on to the caller.
     _ = unsafe { linux(__NR_madvise, [start, len, MADV_REMOVE.into()]) };
     header!(resident).fetch_sub(reserved, Relaxed);
@@ -141,8 +142,12 @@ unsafe fn discard(start: u64, len: u64, reserved: u64) {
 /// error for one call.
 #[inline]
 pub fn has_room() -> Result<()> {
-    let is_stocked = header!(has_margin).load(Relaxed) && header!(has_ballast).load(Relaxed);
-    if is_stocked { Ok(()) } else { restock() }
+    if is_stocked() { Ok(()) } else { restock() }
+}
+
+#[inline]
+pub(super) fn is_stocked() -> bool {
+    header!(has_margin).load(Relaxed) && header!(has_ballast).load(Relaxed)
 }
 
 #[cold]
@@ -275,10 +280,6 @@ impl Region {
         // SAFETY: the range is still unused.
         unsafe { reserve_unused(start, len) }.inspect_err(|_| return_range(start, len))?;
         Ok(Self { start, len })
-    }
-
-    pub fn start(&self) -> u64 {
-        self.start
     }
 
     pub fn len(&self) -> u64 {

@@ -5,9 +5,9 @@
 //! restores everything but `rax`, `rcx` and `r11`. The library is built for SSE2 and does no floating
 //! point, so `xmm0` to `xmm15` are all the vector state that it can disturb.
 
-use super::arena::Region;
 use super::host::{self, linux};
 use super::layout;
+use super::stacks::{SIGNAL_STACK, Stacks};
 use crate::errno::{Errno, Result};
 use crate::process::Thread;
 use alloc::boxed::Box;
@@ -18,10 +18,6 @@ use core::mem::offset_of;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 use linux_raw_sys::general::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-const STACK: u64 = 96 << 10;
-/// Holds three of the host's signal frames at their largest, and the handler's own.
-const SIGNAL_STACK: u64 = 32 << 10;
 
 /// The general registers, in the order of Linux's `sigcontext`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -62,8 +58,7 @@ pub struct Block {
     pub tid: AtomicU32,
     /// The thread has ended and will not touch this block again.
     retired: AtomicBool,
-    /// The signal stack is above the library stack.
-    stacks: Region,
+    stacks: Stacks,
     pub thread: Thread,
 }
 
@@ -79,13 +74,13 @@ unsafe impl Send for Owner {}
 impl Owner {
     /// A block that will enter the program with `registers`.
     pub fn new(thread: Thread, registers: Registers) -> Result<Self> {
-        let stacks = Region::new(STACK + SIGNAL_STACK)?;
+        let stacks = Stacks::new()?;
         let block = Box::new(Block {
             vectors: Cell::default(),
             registers: Cell::new(registers),
             this: Cell::new(core::ptr::null()),
             entry: arrakis_entry as *const () as u64,
-            stack_top: stacks.start() + STACK,
+            stack_top: stacks.top(),
             attention: AtomicBool::new(false),
             bounced: Cell::new(false),
             tid: AtomicU32::new(0),
@@ -157,6 +152,7 @@ impl Launcher {
 fn install(block: &Block) {
     const ARCH_SET_GS: u64 = 0x1001;
     block.this.set(block);
+    block.stacks.guard();
     block.tid.store(host::gettid(), Release);
     let signal_stack = [block.stack_top, 0, SIGNAL_STACK];
     // SAFETY: both are this thread's for its life.

@@ -218,12 +218,20 @@ pub fn take_signal(set: u64) -> Option<SignalInfo> {
     taken.ok().map(|(_, info)| info)
 }
 
-/// A process's CPU time, in nanoseconds.
-pub fn cpu_time(pid: u32) -> Result {
+/// The CPU time of a process or of a thread, in nanoseconds.
+pub fn cpu_time(id: u32, is_thread: bool) -> Result {
     const SCHEDULED: i64 = 2;
-    let clock = (!i64::from(pid) << 3 | SCHEDULED) as u64;
+    let clock = (!i64::from(id) << 3 | i64::from(is_thread) << 2 | SCHEDULED) as u64;
     let (_, [seconds, nanos]) = query::<[u64; 2], 2>(__NR_clock_gettime, |answer| [clock, answer])?;
     Ok(seconds * crate::time::SECOND + nanos)
+}
+
+/// Linux's `timer_create`, for the start of a `sigevent`. The kernel has none.
+pub fn create_timer(clock: u32, start: [u32; 5]) -> Result {
+    let mut event = [0; 16];
+    event[..start.len()].copy_from_slice(&start);
+    let made = query::<u32, 3>(__NR_timer_create, |id| [clock.into(), address_of(&event), id]);
+    made.map(|(_, id)| id.into())
 }
 
 /// The CPUs that the thread may run on, a bit for each.

@@ -16,7 +16,9 @@ pub const REPORT: u64 = MACHINE_PAGE + 0x10_0000;
 pub const CHANNELS: Range<u64> = 0x6000_2000_0000..0x6000_4000_0000;
 // On Linux, `arrakis_queue::host::linux` takes 8 MiB from 0x6000_1800_0000.
 pub const ROOT_IMAGE: u64 = 0x6001_0000_0000;
-pub const ARENA: Range<u64> = 0x6100_0000_0000..0x6110_0000_0000;
+pub const ARENA: Range<u64> = 0x6100_0000_0000..0x6112_0000_0000;
+/// The end of the arena.
+pub const STACKS: Range<u64> = 0x6110_0000_0000..ARENA.end;
 /// Registers and DMA memory.
 pub const DEVICES: Range<u64> = 0x6200_0000_0000..0x6300_0000_0000;
 

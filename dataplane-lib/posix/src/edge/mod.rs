@@ -15,6 +15,7 @@ pub mod linux;
 pub mod lock;
 pub mod machine;
 pub mod pages;
+pub mod stacks;
 pub mod start;
 pub mod user;
 pub mod vdso;

@@ -18,6 +18,7 @@ core::arch::global_asm!(
     local_clocks = const crate::time::WALL_CLOCKS | crate::time::MONOTONIC_CLOCKS,
     wall_clocks = const crate::time::WALL_CLOCKS,
     clock_gettime = const __NR_clock_gettime,
+    entry = const super::entry::ENTRY_OFFSET,
 );
 
 unsafe extern "C" {

@@ -104,9 +104,11 @@ arrakis_vdso:
     mov [rsi + 8], rcx
     xor eax, eax
     ret
+# The CPU clocks, by the way that a rewritten site takes.
 3:  mov eax, {clock_gettime}
-    syscall
-    ret
+    lea rcx, [rip + 4f]
+    jmp qword ptr gs:[{entry}]
+4:  ret
 
 .p2align 4
 .Lgettimeofday:

@@ -43,6 +43,11 @@ impl Buffers {
         self.remaining
     }
 
+    /// Leaves out all but the next `len` bytes.
+    pub fn truncate(&mut self, len: u64) {
+        self.remaining = self.remaining.min(len as usize);
+    }
+
     /// Calls `step` with the address, the offset so far and the length of each run, up to `limit` bytes,
     /// and advances by what it returns. A short count stops, and an error after progress is a short count.
     #[inline]

@@ -47,15 +47,21 @@ pub struct Interest {
 }
 
 impl Interest {
+    /// Returns whether a thread is waiting to hear of it.
     #[inline]
-    pub fn notify(self: &Arc<Self>, events: u32) {
+    pub fn notify(self: &Arc<Self>, events: u32) -> bool {
         if self.events.load(Relaxed) & events != 0
             && !self.queued.swap(true, AcqRel)
             && let Some(epoll) = self.epoll.upgrade()
         {
             epoll.queue.lock().push_back(self.clone());
-            epoll.watchers.notify(READABLE);
+            return epoll.watchers.notify_threads(READABLE);
         }
+        false
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.events.load(Relaxed) & EPOLLEXCLUSIVE != 0
     }
 
     /// Leaves its epoll, as its file closes.
@@ -197,12 +203,17 @@ pub fn epoll_ctl(own: i32, operation: u32, descriptor: i32, event: u64) -> Resul
         return Ok(0);
     }
     let event: Event = user::read(event)?;
+    if event.events & EPOLLEXCLUSIVE != 0 {
+        const SHARABLE: u32 = EPOLLEXCLUSIVE | EPOLLIN | EPOLLOUT | ALWAYS | EPOLLWAKEUP | EPOLLET;
+        require(operation == EPOLL_CTL_ADD && event.events & !SHARABLE == 0, EINVAL)?;
+        require(!matches!(file.object, Object::Epoll(_)), EINVAL)?;
+    }
     let interest = match operation {
-        EPOLL_CTL_MOD if event.events & EPOLLEXCLUSIVE != 0 => return Err(EINVAL),
         EPOLL_CTL_ADD => add(epoll, &file, key)?,
         EPOLL_CTL_MOD => epoll.interests.lock().get(&key).cloned().ok_or(ENOENT)?,
         _ => return Err(EINVAL),
     };
+    require(!interest.is_exclusive(), EINVAL)?;
     interest.data.store(event.data, Relaxed);
     interest.events.swap(event.events | ALWAYS, SeqCst);
     interest.notify(file.readiness());

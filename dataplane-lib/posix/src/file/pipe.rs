@@ -1,88 +1,166 @@
-//! Pipes.
+//! Pipes, with or without a name.
 
 use super::buffers::Buffers;
 use super::{File, Object, READABLE, WRITABLE, table};
 use crate::edge::arena::{self, application};
 use crate::edge::{lock::Lock, user};
-use crate::errno::{EAGAIN, EINVAL, ENOMEM, EPIPE, Result, require};
+use crate::errno::{EAGAIN, EINVAL, ENOMEM, ENXIO, EPIPE, Result, require};
+use crate::vfs::Inode;
 use crate::wait::Watchers;
-use alloc::{collections::VecDeque, sync::Arc};
-use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use alloc::collections::VecDeque;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use arrakis_abi::call::FOREVER;
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use linux_raw_sys::general::*;
 
 pub const CAPACITY: usize = 64 << 10;
 /// A write of up to this many bytes is never split.
 const ATOMIC: usize = PIPE_BUF as usize;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Writer {
+    #[default]
     Program,
     /// Writes only when a reader has found the pipe empty.
     Keeper,
 }
 
+#[derive(Default)]
 struct Pipe {
     bytes: Lock<VecDeque<u8>>,
-    /// Each has the reading end first.
-    watchers: [Arc<Watchers>; 2],
-    closed: [AtomicBool; 2],
+    readers: Side,
+    writers: Side,
     writer: Writer,
     starved: AtomicBool,
 }
 
-const READER: usize = 0;
-const WRITER: usize = 1;
+/// The ends that read, or those that write.
+#[derive(Default)]
+struct Side {
+    watchers: Lock<Vec<Arc<Watchers>>>,
+    open: AtomicU32,
+    /// How many have ever been opened.
+    arrivals: AtomicU32,
+}
+
+impl Side {
+    fn is_closed(&self) -> bool {
+        self.open.load(SeqCst) == 0
+    }
+
+    fn notify(&self, events: u32) {
+        self.watchers.lock().iter().for_each(|watchers| watchers.notify(events));
+    }
+
+    fn join(&self, watchers: &Arc<Watchers>) {
+        self.watchers.lock().push(watchers.clone());
+        self.open.fetch_add(1, SeqCst);
+        self.arrivals.fetch_add(1, SeqCst);
+    }
+
+    /// Returns whether it was the last.
+    fn leave(&self, watchers: &Arc<Watchers>) -> bool {
+        self.watchers.lock().retain(|other| !Arc::ptr_eq(other, watchers));
+        self.open.fetch_sub(1, SeqCst) == 1
+    }
+
+    /// `arrivals`, if nobody is here now.
+    fn vacancy(&self) -> Option<u32> {
+        let arrivals = self.arrivals.load(SeqCst);
+        self.is_closed().then_some(arrivals)
+    }
+
+    fn has_been_filled(&self, vacancy: Option<u32>) -> bool {
+        vacancy != Some(self.arrivals.load(SeqCst))
+    }
+}
 
 pub struct End {
     pipe: Arc<Pipe>,
-    side: usize,
+    reads: bool,
+    writes: bool,
+    watchers: Arc<Watchers>,
+    /// A reader that has come before any writer sees no hang-up until one has come and gone.
+    writer_vacancy: Option<u32>,
+    /// A FIFO's.
+    pub inode: Option<Arc<Inode>>,
+}
+
+fn open_end(pipe: &Arc<Pipe>, flags: u32, inode: Option<Arc<Inode>>) -> Arc<File> {
+    let (reads, writes) = (flags & O_ACCMODE != O_WRONLY, flags & O_ACCMODE != O_RDONLY);
+    let (watchers, writer_vacancy) = (Arc::<Watchers>::default(), pipe.writers.vacancy());
+    if reads {
+        pipe.readers.join(&watchers);
+    }
+    if writes {
+        pipe.writers.join(&watchers);
+    }
+    let end = End {
+        pipe: pipe.clone(),
+        reads,
+        writes,
+        watchers: watchers.clone(),
+        writer_vacancy,
+        inode,
+    };
+    File::new(Object::Pipe(end), flags, watchers)
 }
 
 /// The reading end and the writing end.
 pub fn new(flags: u32, writer: Writer) -> [Arc<File>; 2] {
-    let pipe = Arc::new(Pipe {
-        bytes: Lock::default(),
-        watchers: Default::default(),
-        closed: Default::default(),
-        writer,
-        starved: AtomicBool::new(false),
-    });
-    [(READER, O_RDONLY), (WRITER, O_WRONLY)].map(|(side, mode)| {
-        File::new(
-            Object::Pipe(End { pipe: pipe.clone(), side }),
-            flags | mode,
-            pipe.watchers[side].clone(),
-        )
-    })
+    let pipe = Arc::new(Pipe { writer, ..Pipe::default() });
+    [O_RDONLY, O_WRONLY].map(|mode| open_end(&pipe, flags | mode, None))
+}
+
+/// The pipe of a FIFO, which lasts while any end is open.
+#[derive(Default)]
+pub struct Fifo {
+    pipe: Lock<Weak<Pipe>>,
+    /// Those who wait for the other side to be opened.
+    openers: Watchers,
+}
+
+pub fn open_fifo(inode: Arc<Inode>, flags: u32) -> Result<Arc<File>> {
+    let (fifo, mode) = (&inode.fifo, flags & O_ACCMODE);
+    require(mode != O_ACCMODE, EINVAL)?;
+    let mut current = fifo.pipe.lock();
+    let pipe = current.upgrade().unwrap_or_default();
+    *current = Arc::downgrade(&pipe);
+    let partners = if mode == O_WRONLY { &pipe.readers } else { &pipe.writers };
+    let (vacancy, waits) = (partners.vacancy(), flags & O_NONBLOCK == 0);
+    require(waits || mode != O_WRONLY || vacancy.is_none(), ENXIO)?;
+    let file = open_end(&pipe, flags, Some(inode.clone()));
+    drop(current);
+    fifo.openers.notify(READABLE);
+    if waits {
+        let _watch = fifo.openers.watch(READABLE);
+        let meet = || require(partners.has_been_filled(vacancy), EAGAIN);
+        crate::wait::until(FOREVER, || false, meet).map_err(|errno| errno.restartable())?;
+    }
+    Ok(file)
 }
 
 impl End {
-    fn peer_is_closed(&self) -> bool {
-        self.pipe.closed[1 - self.side].load(SeqCst)
-    }
-
-    fn tell_peer(&self, events: u32) {
-        self.pipe.watchers[1 - self.side].notify(events);
-    }
-
     pub fn len(&self) -> usize {
         self.pipe.bytes.lock().len()
     }
 
     pub fn readiness(&self) -> u32 {
-        let (closed, len) = (self.peer_is_closed(), self.len());
-        let when = |condition: bool, events: u32| if condition { events } else { 0 };
-        if self.side == WRITER {
-            return when(CAPACITY - len >= ATOMIC, WRITABLE) | when(closed, EPOLLERR);
-        }
-        if len == 0 {
+        let Pipe { readers, writers, .. } = &*self.pipe;
+        let has_hung_up = writers.has_been_filled(self.writer_vacancy) && writers.is_closed();
+        let len = self.len();
+        if self.reads && len == 0 {
             self.ask_for_input();
         }
-        when(len > 0, READABLE) | when(closed, EPOLLHUP)
+        let when = |condition: bool, events: u32| if condition { events } else { 0 };
+        when(self.reads, when(len > 0, READABLE) | when(has_hung_up, EPOLLHUP))
+            | when(self.writes && CAPACITY - len >= ATOMIC, WRITABLE)
+            | when(self.writes && readers.is_closed(), EPOLLERR)
     }
 
     pub fn read(&self, to: &mut Buffers) -> Result<usize> {
-        let (closed, mut bytes) = (self.peer_is_closed(), self.pipe.bytes.lock());
+        let (closed, mut bytes) = (self.pipe.writers.is_closed(), self.pipe.bytes.lock());
         if bytes.is_empty() && !closed && to.remaining() > 0 {
             drop(bytes);
             self.ask_for_input();
@@ -95,7 +173,7 @@ impl End {
         }
         bytes.drain(..read);
         drop(bytes);
-        self.tell_peer(WRITABLE);
+        self.pipe.writers.notify(WRITABLE);
         Ok(read)
     }
 
@@ -103,7 +181,7 @@ impl End {
         if from.remaining() == 0 {
             return Ok(0);
         }
-        require(!self.peer_is_closed(), EPIPE)?;
+        require(!self.pipe.readers.is_closed(), EPIPE)?;
         let mut bytes = self.pipe.bytes.lock();
         let room = CAPACITY - bytes.len();
         require(room >= from.remaining().min(ATOMIC), EAGAIN)?;
@@ -117,7 +195,7 @@ impl End {
             Ok(len)
         });
         drop(bytes);
-        self.tell_peer(READABLE);
+        self.pipe.readers.notify(READABLE);
         written
     }
 
@@ -138,10 +216,10 @@ impl End {
     pub(super) fn feed(&self, chunk: &[u8]) {
         self.pipe.starved.store(false, SeqCst);
         self.pipe.bytes.lock().extend(chunk);
-        self.tell_peer(READABLE);
+        self.pipe.readers.notify(READABLE);
     }
 
-    /// A number that both ends share.
+    /// A number that all ends share.
     pub fn id(&self) -> u64 {
         Arc::as_ptr(&self.pipe).addr() as u64
     }
@@ -149,8 +227,13 @@ impl End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        self.pipe.closed[self.side].store(true, SeqCst);
-        self.tell_peer(if self.side == WRITER { EPOLLHUP } else { EPOLLERR });
+        let Pipe { readers, writers, .. } = &*self.pipe;
+        if self.reads && readers.leave(&self.watchers) {
+            writers.notify(EPOLLERR);
+        }
+        if self.writes && writers.leave(&self.watchers) {
+            readers.notify(EPOLLHUP);
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! New threads and processes. Each starts on a library stack of its own, with its parent's registers.
 
-use super::{Process, Start, current, exec::Plan, exit, register, thread};
+use super::{Process, Start, current, exec::Plan, exit, groups, limits, register, thread};
 use crate::edge::entry::{self, Registers};
 use crate::edge::{arena, lock::Lock, user};
 use crate::errno::{E2BIG, EAGAIN, EINVAL, Result, require};
@@ -41,6 +41,7 @@ pub fn clone(flags: u64, stack: u64, parent_tid: u64, child_tid: u64, tls: u64) 
     let is_thread = sharing == THREAD;
     require(is_thread || sharing & !(CLONE_VM | CLONE_VFORK) == 0, EINVAL)?;
     arena::has_room().map_err(|_| EAGAIN)?;
+    limits::check_tasks()?;
 
     let parent = entry::current().registers.get();
     let start = Start {
@@ -90,6 +91,7 @@ pub fn spawn_library_thread(task: fn() -> !) -> Result<()> {
 
 fn new_process(flags: u32, launch: impl FnOnce(&Arc<Process>) -> Result) -> Result {
     exit::sweep();
+    groups::forget_collected();
     let parent = current();
     let files = parent.files.lock().duplicate()?;
     let (actions, settings) = (*parent.actions.lock(), parent.settings.lock().clone());

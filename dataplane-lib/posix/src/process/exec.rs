@@ -6,7 +6,7 @@ use super::users::credentials;
 use super::{current, exit, find, stack, thread};
 use crate::edge::entry::{self, Launcher, Registers};
 use crate::edge::start::{self, log};
-use crate::edge::{host, user};
+use crate::edge::{host, layout, user};
 use crate::errno::{E2BIG, EACCES, ELOOP, ENAMETOOLONG, ENOEXEC, ENOMEM, Result, require};
 use crate::signal;
 use crate::vfs::{self, Inode, path, permission};
@@ -121,7 +121,7 @@ pub fn execve(name: u64, arguments: u64, environment: u64) -> Result {
     let process = current();
     process.live_threads.store(1, SeqCst);
     process.last_thread.store(0, SeqCst);
-    process.timers.lock().clear();
+    process.timers.lock().created.clear();
     let closed = process.files.lock().take_close_on_exec();
     closed.into_iter().for_each(|file| file.close(process));
     let errno = start::reexec();
@@ -183,5 +183,7 @@ fn load(plan: &Plan) -> Result<Registers> {
     let interpreter = plan.interpreter.as_ref().map(Image::load).transpose()?;
     let rsp = stack::build(plan, &program, interpreter.as_ref())?;
     let rip = interpreter.unwrap_or(program).entry;
+    // A fault within the library's range would pass for the library's own.
+    require(layout::is_programs(rip, 1), ENOEXEC)?;
     Ok(Registers { rip, rsp, flags: INTERRUPTS_ON, ..Registers::default() })
 }

@@ -3,12 +3,12 @@
 //! A process ends from within, even on SIGKILL: its other threads are poked until each has left the
 //! library, and the last closes the descriptors. So the application's shared state stays whole.
 
-use super::{Process, current, find, select};
+use super::{Process, current, find, groups};
 use crate::edge::arena::{self, application};
 use crate::edge::frame::{self, Disposition};
-use crate::edge::host::{self, Signals};
+use crate::edge::host::{self, SignalInfo, Signals};
 use crate::edge::{entry, start::log, user};
-use crate::errno::{ECHILD, Errno, Result};
+use crate::errno::{Errno, Result};
 use crate::time::{self, MICROSECOND};
 use crate::{keeper, signal, trace};
 use core::sync::atomic::{AtomicU32, Ordering::*};
@@ -127,6 +127,7 @@ pub fn request_kill(pid: u32) -> Result {
 }
 
 fn unlist(process: &Process) {
+    groups::note_end(process);
     let mut threads = core::mem::take(&mut *process.threads.lock());
     let mut processes = application().processes.lock();
     processes.ending.append(&mut threads);
@@ -146,45 +147,43 @@ pub fn reaped(pid: u32) {
         process.release();
         unlist(&process);
     }
+    current().ended_children.lock().remove(&pid);
     sweep();
     // Memory has come free, and the library's own store has first call on it.
     _ = arena::has_room();
 }
 
-/// The host knows nothing of process groups, so a wait for one is a wait for any child, or for a running
-/// member where the caller has children in several groups.
-fn child_in_group(group: u32) -> Result<i32> {
-    let own = current();
-    let group = if group == 0 { own.group() } else { group };
-    if group == own.group() && select(|process| process.group() != group).is_empty() {
-        return Ok(-1);
-    }
-    let members = select(|process| process.group() == group && process.pid() != own.pid());
-    members.first().map(|&pid| pid as i32).ok_or(ECHILD)
-}
-
 pub fn wait4(target: i32, status_address: u64, options: u32, usage: u64) -> Result {
     application().network.flush();
-    let target =
-        if target == -1 || target > 0 { target } else { child_in_group(target.unsigned_abs())? };
-    let (pid, status) = host::wait_child(target, options, usage).map_err(Errno::restartable)?;
-    if pid != 0 {
-        const STOPPED_OR_CONTINUED: u32 = 0x7f;
-        if status & 0x7f != STOPPED_OR_CONTINUED {
-            reaped(pid);
-        }
-        user::write_optional(status_address, status)?;
+    let wait = |pid: Option<u32>, options| {
+        let found = host::wait_child(pid.map_or(-1, |pid| pid as i32), options, usage)?;
+        Ok(Some(found).filter(|&(pid, _)| pid != 0))
+    };
+    let found = match target {
+        -1 => wait(None, options),
+        1.. => wait(Some(target as u32), options),
+        _ => groups::wait_in(target.unsigned_abs(), options, wait),
+    };
+    let Some((pid, status)) = found.map_err(Errno::restartable)? else { return Ok(0) };
+    const STOPPED_OR_CONTINUED: u32 = 0x7f;
+    if status & 0x7f != STOPPED_OR_CONTINUED {
+        reaped(pid);
     }
-    Ok(pid.into())
+    user::write_optional(status_address, status).and(Ok(pid.into()))
 }
 
 pub fn waitid(kind: u32, id: u32, info_address: u64, options: u32, usage: u64) -> Result {
     application().network.flush();
-    let (kind, id) = match kind {
-        P_PGID => u32::try_from(child_in_group(id)?).map_or((P_ALL, 0), |pid| (P_PID, pid)),
-        _ => (kind, id),
+    let wait = |kind, id: u32, options| {
+        Ok(Some(host::wait_id(kind, id.into(), options, usage)?).filter(|info| info.pid != 0))
     };
-    let info = host::wait_id(kind, id.into(), options, usage).map_err(Errno::restartable)?;
+    let found = match kind {
+        P_PGID => groups::wait_in(id, options, |pid, options| {
+            pid.map_or_else(|| wait(P_ALL, 0, options), |pid| wait(P_PID, pid, options))
+        }),
+        _ => wait(kind, id, options),
+    };
+    let info = found.map_err(Errno::restartable)?.unwrap_or(SignalInfo::new(0, 0));
     if options & WNOWAIT == 0 && matches!(info.code as u32, CLD_EXITED | CLD_KILLED | CLD_DUMPED) {
         reaped(info.pid);
     }

@@ -4,7 +4,9 @@ pub mod clone;
 mod elf;
 pub mod exec;
 pub mod exit;
+pub mod groups;
 pub mod identity;
+pub mod limits;
 pub mod scheduling;
 mod stack;
 pub mod users;
@@ -16,13 +18,14 @@ use crate::errno::Result;
 use crate::file::table::Table;
 use crate::memory::Space;
 use crate::signal::{self, Action};
-use crate::time::timer::Timer;
+use crate::time::interval::Intervals;
 use crate::vfs::Inode;
 use crate::wait::Waiter;
 use alloc::sync::Weak;
 use alloc::{boxed::Box, collections::BTreeMap, sync::Arc, vec::Vec};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
+use linux_raw_sys::general::{RLIMIT_CPU, RLIMIT_FSIZE};
 
 #[derive(Default)]
 pub struct Processes {
@@ -43,7 +46,11 @@ pub struct Process {
     /// What `actions` ignores, for the signal handler, which can take no lock.
     pub ignored_signals: AtomicU64,
     pub settings: Lock<Settings>,
-    pub timers: Lock<BTreeMap<u32, Arc<Timer>>>,
+    /// The soft `RLIMIT_FSIZE`, where each write can see it without a lock.
+    file_size_limit: AtomicU64,
+    pub timers: Lock<Intervals>,
+    /// The group of each that has yet to be collected.
+    ended_children: Lock<BTreeMap<u32, u32>>,
     threads: Lock<Vec<Owner>>,
     /// Threads that have not called `exit`.
     live_threads: AtomicU32,
@@ -64,7 +71,7 @@ pub struct Settings {
     /// 0 stands for the process's own id.
     group: u32,
     session: u32,
-    pub limits: identity::Limits,
+    pub limits: limits::Limits,
     pub program: Arc<Vec<u8>>,
     /// Each ends with a zero byte.
     pub arguments: Arc<Vec<u8>>,
@@ -104,7 +111,7 @@ impl Process {
             umask: 0o022,
             group: 0,
             session: 0,
-            limits: identity::initial_limits(),
+            limits: limits::initial(),
             program: Arc::default(),
             arguments: Arc::default(),
         };
@@ -125,8 +132,10 @@ impl Process {
             space: Lock::new(space),
             actions: Lock::new(actions),
             ignored_signals: AtomicU64::new(0),
+            file_size_limit: AtomicU64::new(settings.limits[RLIMIT_FSIZE as usize][0]),
             settings: Lock::new(settings),
             timers: Lock::default(),
+            ended_children: Lock::default(),
             threads: Lock::default(),
             live_threads: AtomicU32::new(0),
             last_thread: AtomicU32::new(0),
@@ -146,6 +155,14 @@ impl Process {
 
     pub fn group(&self) -> u32 {
         self.settings.lock().group
+    }
+
+    pub fn session(&self) -> u32 {
+        self.settings.lock().session
+    }
+
+    fn is_child_of(&self, other: &Self) -> bool {
+        core::ptr::eq(self.creator.as_ptr(), other)
     }
 
     pub fn space(&self) -> Arc<Lock<Space>> {
@@ -187,7 +204,7 @@ impl Process {
     pub fn release(&self) {
         let files = core::mem::take(&mut *self.files.lock());
         files.into_files().for_each(|file| file.close(self));
-        self.timers.lock().clear();
+        *self.timers.lock() = Intervals::default();
         let mut settings = self.settings.lock();
         let directories = (settings.directory.take(), settings.root.take());
         drop((settings, directories));
@@ -220,6 +237,7 @@ pub fn register(process: &Arc<Process>, pid: u32) {
         for id in [&mut settings.group, &mut settings.session].into_iter().filter(|id| **id == 0) {
             *id = pid;
         }
+        limits::limit_cpu_time(process, settings.limits[RLIMIT_CPU as usize]);
         processes.running.insert(pid, process.clone());
     }
 }

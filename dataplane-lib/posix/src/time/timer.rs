@@ -1,12 +1,13 @@
 //! Timers, which the keeper runs.
 
-use super::{MICROSECOND, MONOTONIC_CLOCKS, WALL_CLOCKS, duration, split};
+use super::{MICROSECOND, MILLISECOND, MONOTONIC_CLOCKS, WALL_CLOCKS, duration, split};
 use crate::edge::arena::application;
 use crate::edge::host::{self, SignalInfo};
 use crate::edge::{lock::Lock, machine, user};
 use crate::errno::{EINVAL, Result};
 use crate::file::READABLE;
 use crate::wait::Watchers;
+use crate::{process, signal};
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
 use arrakis_abi::call::FOREVER;
@@ -14,6 +15,8 @@ use linux_raw_sys::general::*;
 
 /// A repeating timer wakes the keeper no more often than this. What falls between counts as overrun.
 const LEAST_PERIOD: u64 = 200 * MICROSECOND;
+/// The same for a timer on a CPU clock, which may stand still just short of its time.
+const CPU_TICK: u64 = 4 * MILLISECOND;
 
 /// By when the keeper is to look at each, and its address.
 #[derive(Default)]
@@ -25,6 +28,7 @@ pub enum Clock {
     Wall,
     /// The CPU time of a process.
     Process(u32),
+    Thread(u32),
 }
 
 pub enum Action {
@@ -35,6 +39,11 @@ pub enum Action {
         pid: u32,
         tid: Option<u32>,
         info: SignalInfo,
+    },
+    /// As `kill` would.
+    Kill {
+        pid: u32,
+        signal: u32,
     },
 }
 
@@ -57,14 +66,18 @@ struct State {
 impl Clock {
     pub fn new(id: u32) -> Result<Self> {
         const OF_THREAD: u32 = 4;
+        let own = process::current().pid();
         match 1u32.checked_shl(id).unwrap_or(0) {
             bit if bit & WALL_CLOCKS != 0 => Ok(Self::Wall),
             bit if bit & MONOTONIC_CLOCKS != 0 => Ok(Self::Monotonic),
-            _ if id == CLOCK_PROCESS_CPUTIME_ID => Ok(Self::Process(host::getpid())),
-            // A process's clock holds the complement of its id, where 0 is the caller's.
-            _ if (id as i32) < 0 && id & OF_THREAD == 0 => match !(id as i32 >> 3) {
-                0 => Ok(Self::Process(host::getpid())),
-                pid => host::cpu_time(pid as u32).and(Ok(Self::Process(pid as u32))),
+            _ if id == CLOCK_PROCESS_CPUTIME_ID => Ok(Self::Process(own)),
+            _ if id == CLOCK_THREAD_CPUTIME_ID => Ok(Self::Thread(host::gettid())),
+            // Any other CPU clock holds the complement of its owner's id, where 0 is the caller's.
+            _ if (id as i32) < 0 => match (!(id as i32 >> 3) as u32, id & OF_THREAD != 0) {
+                (0, false) => Ok(Self::Process(own)),
+                (0, true) => Ok(Self::Thread(host::gettid())),
+                (pid, false) => host::cpu_time(pid, false).and(Ok(Self::Process(pid))),
+                (tid, true) => host::tgkill(own, tid, 0).and(Ok(Self::Thread(tid))).or(Err(EINVAL)),
             },
             _ => Err(EINVAL),
         }
@@ -74,14 +87,16 @@ impl Clock {
         match self {
             Self::Monotonic => machine::now(),
             Self::Wall => machine::wall_time(),
-            Self::Process(pid) => host::cpu_time(pid).unwrap_or(0),
+            Self::Process(pid) => host::cpu_time(pid, false).unwrap_or(0),
+            Self::Thread(tid) => host::cpu_time(tid, true).unwrap_or(0),
         }
     }
 
     /// The least monotonic time in which the clock can advance by `nanos`.
     fn delay(self, nanos: u64) -> u64 {
         match self {
-            Self::Process(_) => (nanos / u64::from(machine::cpus())).max(LEAST_PERIOD),
+            Self::Process(_) => (nanos / u64::from(machine::cpus())).max(CPU_TICK),
+            Self::Thread(_) => nanos.max(CPU_TICK),
             _ => nanos,
         }
     }
@@ -100,25 +115,41 @@ impl Timer {
         self.state.lock().overrun
     }
 
-    /// An `itimerspec`: the interval, and the time to the next expiry.
+    /// An `itimerspec`.
     pub fn setting(&self) -> [[u64; 2]; 2] {
+        self.remaining().map(|nanos| split(nanos, 1))
+    }
+
+    /// The interval, and the time to the next expiry.
+    pub fn remaining(&self) -> [u64; 2] {
         let (state, now) = (self.state.lock(), self.clock.now());
         let left = state.next.map_or(0, |next| match now.checked_sub(next) {
             None => next - now,
             Some(late) => late.checked_rem(state.interval).map_or(0, |rest| state.interval - rest),
         });
-        [split(state.interval, 1), split(left, 1)]
+        [state.interval, left]
     }
 
     /// Sets it from the program's `itimerspec`, and gives back the old one.
     pub fn set(self: &Arc<Self>, is_absolute: bool, new: u64, old: u64) -> Result {
         let [interval, first] = user::read::<[[i64; 2]; 2]>(new)?.map(|time| duration(time, 1));
         let (interval, first, before) = (interval?, first?, self.setting());
-        let from = if is_absolute { 0 } else { self.clock.now() };
-        let mut state = self.state.lock();
-        (state.next, state.interval) = ((first != 0).then(|| from.saturating_add(first)), interval);
-        self.enqueue(&mut state, 0);
+        self.arm(
+            (first != 0).then(|| if is_absolute { first } else { self.after(first) }),
+            interval,
+        );
         user::write_optional(old, before).and(Ok(0))
+    }
+
+    /// A time on its clock.
+    pub fn after(&self, nanos: u64) -> u64 {
+        self.clock.now().saturating_add(nanos)
+    }
+
+    pub fn arm(self: &Arc<Self>, first: Option<u64>, interval: u64) {
+        let mut state = self.state.lock();
+        (state.next, state.interval) = (first, interval);
+        self.enqueue(&mut state, 0);
     }
 
     /// Makes it expire once after `delay`, unless it is set for later.
@@ -167,6 +198,11 @@ impl Timer {
             Action::Signal { pid, tid, info } => {
                 if self.take() > 0 {
                     _ = host::queue_signal(*pid, *tid, &info.with_overrun(self.overrun()));
+                }
+            }
+            Action::Kill { pid, signal } => {
+                if self.take() > 0 {
+                    _ = signal::calls::kill(*pid as i32, *signal);
                 }
             }
         }

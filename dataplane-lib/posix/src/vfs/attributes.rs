@@ -5,7 +5,7 @@ use super::path::{self, Follow};
 use super::{Inode, Kind, Node, permission};
 use crate::edge::user;
 use crate::errno::*;
-use crate::file::{self, File, Object, console};
+use crate::file::{self, File, Object, console, pipe};
 use crate::time::{self, file_time};
 use alloc::sync::Arc;
 use arrakis_fs::{Attributes, BLOCK_SIZE, MAX_NAME, Time};
@@ -58,6 +58,7 @@ impl Subject {
     fn of(file: Arc<File>) -> Self {
         match &file.object {
             Object::Node(open) => Self::Node(open.inode.clone()),
+            Object::Pipe(pipe::End { inode: Some(inode), .. }) => Self::Node(inode.clone()),
             _ => Self::Nameless(file),
         }
     }
@@ -141,6 +142,7 @@ pub(super) fn type_bits(node: Node, kind: Kind) -> u32 {
         Kind::Directory => S_IFDIR,
         Kind::Symlink => S_IFLNK,
         Kind::Socket => S_IFSOCK,
+        Kind::Fifo => S_IFIFO,
     }
 }
 

@@ -25,6 +25,21 @@ fn new_name(directory: i32, name: u64) -> Result<path::Found> {
     require(!found.ends_with_slash, ENOENT).and(Ok(found))
 }
 
+pub fn mknodat(directory: i32, name: u64, mode: u32) -> Result {
+    let new = match mode & S_IFMT {
+        0 | S_IFREG => New::File,
+        S_IFIFO => New::Fifo,
+        S_IFSOCK => New::Socket,
+        S_IFCHR | S_IFBLK | S_IFDIR => return Err(EPERM),
+        _ => return Err(EINVAL),
+    };
+    create(&new_name(directory, name)?, new, mode).and(Ok(0))
+}
+
+pub fn mknod(name: u64, mode: u32) -> Result {
+    mknodat(AT_FDCWD, name, mode)
+}
+
 pub fn symlinkat(target: u64, directory: i32, name: u64) -> Result {
     let target = path::read(target)?;
     require(!target.is_empty(), ENOENT)?;
@@ -119,6 +134,7 @@ pub fn truncate(name: u64, size: i64) -> Result {
     let size = u64::try_from(size).map_err(|_| EINVAL)?;
     let (inode, _) = path::open(AT_FDCWD, &path::read(name)?, Follow::Yes)?;
     permission::check(inode.node(), W_OK)?;
+    inode.check_growth(size)?;
     inode.truncate(size).and(Ok(0))
 }
 

@@ -5,6 +5,8 @@ use super::shared::Pages;
 use super::{Node, vfs};
 use crate::edge::lock::Lock;
 use crate::errno::Result;
+use crate::file::pipe::Fifo;
+use crate::process::limits;
 use alloc::sync::Arc;
 use arrakis_fs::{Allocate, ROOT};
 
@@ -13,6 +15,7 @@ pub struct Inode {
     /// Held through each change to the contents, which makes a long write atomic.
     pub(super) pages: Lock<Pages>,
     pub locks: Locks,
+    pub fifo: Fifo,
 }
 
 impl Node {
@@ -25,7 +28,12 @@ impl Node {
         if self.ino != ROOT {
             self.volume().retain(self.ino);
         }
-        let inode = Arc::new(Inode { node: self, pages: Lock::default(), locks: Locks::default() });
+        let inode = Arc::new(Inode {
+            node: self,
+            pages: Lock::default(),
+            locks: Locks::default(),
+            fifo: Fifo::default(),
+        });
         inodes.insert(self, Arc::downgrade(&inode));
         inode
     }
@@ -78,6 +86,12 @@ impl Inode {
     /// One step of [`Volume::write`](super::Volume::write).
     pub fn write(&self, offset: Option<u64>, data: &[u8]) -> Result<(usize, u64)> {
         self.pages.lock().write(self.node, offset, data)
+    }
+
+    /// Whether the caller's limit lets the file become `size` long.
+    pub fn check_growth(&self, size: u64) -> Result<()> {
+        let grows = limits::file_size().is_some() && size > self.node.stat()?.size;
+        if grows { limits::check_file_size(size) } else { Ok(()) }
     }
 
     pub fn truncate(&self, size: u64) -> Result<()> {

@@ -30,6 +30,7 @@ use arrakis_abi::report::Counters;
 use arrakis_abi::root::{Entry, Launch};
 use arrakis_fs::{Access, Allocate, Attributes, DirEntry, New, ROOT, Rename, StatFs};
 use arrakis_queue::disk;
+use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use memory::MemoryVolume;
 use sharing::{import::Import, server::Server};
 use store::Store;
@@ -71,6 +72,8 @@ pub struct Vfs {
     pub server: Server,
     /// The inodes that are open, mapped or a working directory.
     inodes: Lock<BTreeMap<Node, Weak<Inode>>>,
+    /// Counts the calls that have taken a name from what it led to, where an export's path may lead.
+    names_removed: AtomicU64,
 }
 
 enum Mounted {
@@ -88,6 +91,10 @@ pub struct Node {
 
 fn vfs() -> &'static Vfs {
     &application().vfs
+}
+
+fn count_removal(_: &()) {
+    vfs().names_removed.fetch_add(1, SeqCst);
 }
 
 impl Node {
@@ -145,6 +152,7 @@ impl Vfs {
             imports: launch.imports.iter().map(Import::new).collect(),
             server: Server::default(),
             inodes: Lock::default(),
+            names_removed: AtomicU64::new(0),
         }
     }
 

@@ -7,7 +7,7 @@ use crate::edge::{arena::application, lock::Lock, user};
 use crate::errno::*;
 use crate::file::buffers::Buffers;
 use crate::file::{self, File, Object};
-use crate::process;
+use crate::process::{self, limits};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_fs::{Access, Allocate, New};
 use linux_raw_sys::general::*;
@@ -68,6 +68,11 @@ impl OpenNode {
                 EINVAL,
             )?;
             let pages = self.inode.pages.lock();
+            if let Some(limit) = limits::file_size().filter(|_| from.remaining() > 0) {
+                let start = if appends { self.size()? } else { *offset };
+                limits::check_file_size(start + 1)?;
+                from.truncate(limit.saturating_sub(start));
+            }
             from.drain(|from| {
                 from.each(READ_STEP * 16, |address, _, len| {
                     let data = user::readable(address, len)?;
@@ -220,6 +225,9 @@ pub fn openat(directory: i32, name: u64, flags: u32, mode: u32) -> Result {
         }
         let status = flags & !(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC)
             | if flags & O_PATH == 0 { O_LARGEFILE } else { 0 };
+        if kind == Kind::Fifo && flags & O_PATH == 0 {
+            return file::pipe::open_fifo(inode, status);
+        }
         let snapshot = match node.special() {
             Some(Special::Descriptor(descriptor)) => {
                 return file::get(descriptor).map_err(|_| ENOENT);
@@ -297,6 +305,7 @@ pub fn ftruncate(descriptor: i32, size: i64) -> Result {
     let size = u64::try_from(size).map_err(|_| EINVAL)?;
     with_open(descriptor, EINVAL, |file, open| {
         require(file.can_write(), EINVAL)?;
+        open.inode.check_growth(size)?;
         open.inode.truncate(size).and(Ok(0))
     })
 }
@@ -312,7 +321,10 @@ pub fn fallocate(descriptor: i32, mode: u32, offset: i64, len: i64) -> Result {
             _ => return Err(EOPNOTSUPP),
         };
         require(file.can_write(), EBADF)?;
-        offset.checked_add(len).ok_or(EFBIG)?;
+        let end = offset.checked_add(len).ok_or(EFBIG)?;
+        if how == Allocate::Extend {
+            open.inode.check_growth(end as u64)?;
+        }
         open.inode.fallocate(offset as u64, len as u64, how).and(Ok(0))
     })
 }

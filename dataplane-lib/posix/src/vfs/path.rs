@@ -5,8 +5,8 @@ use super::{Inode, Kind, Mounted, Node, Volume, permission};
 use crate::edge::user;
 use crate::errno::*;
 use crate::file::{self, Object};
-use crate::process;
-use alloc::{sync::Arc, vec::Vec};
+use crate::process::{self, users::Credentials};
+use alloc::{borrow::Cow, sync::Arc, vec::Vec};
 use linux_raw_sys::general::{AT_FDCWD, X_OK};
 
 /// Linux's limits.
@@ -72,12 +72,12 @@ pub fn read(address: u64) -> Result<Vec<u8>> {
     user::read_string(address, MAX_PATH)
 }
 
-fn root() -> Node {
-    process::current().settings.lock().root.as_ref().map_or(Node::ROOT, |inode| inode.node())
+fn node_or_root(inode: &Option<Arc<Inode>>) -> Node {
+    inode.as_ref().map_or(Node::ROOT, |inode| inode.node())
 }
 
 pub fn working_directory() -> Node {
-    process::current().settings.lock().directory.as_ref().map_or(Node::ROOT, |inode| inode.node())
+    node_or_root(&process::current().settings.lock().directory)
 }
 
 pub fn resolve_at(directory: i32, address: u64, follow: Follow) -> Result<Found> {
@@ -85,15 +85,19 @@ pub fn resolve_at(directory: i32, address: u64, follow: Follow) -> Result<Found>
 }
 
 pub fn resolve(directory: i32, path: &[u8], follow: Follow) -> Result<Found> {
+    let settings = process::current().settings.lock();
+    let [root, working] = [&settings.root, &settings.directory].map(node_or_root);
+    let who = (!settings.credentials.is_root()).then(|| settings.credentials.clone());
+    drop(settings);
     let start = match (path.first().ok_or(ENOENT)?, directory) {
-        (b'/', _) => root(),
-        (_, AT_FDCWD) => working_directory(),
+        (b'/', _) => root,
+        (_, AT_FDCWD) => working,
         _ => match &file::get_any(directory)?.object {
             Object::Node(open) if open.kind == Kind::Directory => open.inode.node(),
             _ => return Err(ENOTDIR),
         },
     };
-    walk(start, path.to_vec(), follow)
+    walk(start, path.into(), follow, root, who)
 }
 
 /// Holds what a path leads to. A name that `rename` replaces meanwhile is never missing.
@@ -107,8 +111,15 @@ pub fn open(directory: i32, path: &[u8], follow: Follow) -> Result<(Arc<Inode>, 
     Err(EIO)
 }
 
-fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
-    let (mut at, mut symlinks, is_root) = (0, 0, process::users::credentials().is_root());
+/// `who` is `None` for root, who may search any directory.
+fn walk(
+    mut parent: Node,
+    mut path: Cow<[u8]>,
+    follow: Follow,
+    root: Node,
+    who: Option<Credentials>,
+) -> Result<Found> {
+    let (mut at, mut symlinks) = (0, 0);
     loop {
         at += path[at..].iter().take_while(|&&byte| byte == b'/').count();
         let end = at + path[at..].iter().take_while(|&&byte| byte != b'/').count();
@@ -120,10 +131,10 @@ fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
             Follow::ToCreate => !is_last || rest.is_empty(),
             Follow::Never => !is_last,
         };
-        if !is_root && !name.is_empty() {
-            permission::check(parent, X_OK)?;
+        if let Some(who) = who.as_ref().filter(|_| !name.is_empty()) {
+            require(permission::allows(who, &parent.stat()?, X_OK), EACCES)?;
         }
-        match parent.child(name) {
+        match parent.child(if parent == root && name == b".." { b"." } else { name }) {
             Ok((link, Kind::Symlink)) if follows => {
                 symlinks += 1;
                 require(symlinks <= MAX_SYMLINKS, ELOOP)?;
@@ -132,9 +143,9 @@ fn walk(mut parent: Node, mut path: Vec<u8>, follow: Follow) -> Result<Found> {
                     Err(ENOENT) => continue,
                     target => target?,
                 };
-                (path, at) = ([&target, rest].concat(), 0);
+                (path, at) = ([&target, rest].concat().into(), 0);
                 if path.starts_with(b"/") {
-                    parent = root();
+                    parent = root;
                 }
             }
             Ok((child, Kind::Directory)) if !is_last => (parent, at) = (child, end),
@@ -178,7 +189,6 @@ impl Node {
     fn child(self, name: &[u8]) -> Result<(Node, Kind)> {
         let directory = match name {
             b"" | b"." => return Ok((self, Kind::Directory)),
-            b".." if self == root() => return Ok((self, Kind::Directory)),
             b".." => self.leave(),
             _ => self,
         };
@@ -194,7 +204,8 @@ impl Node {
 
     /// A directory's absolute path.
     pub fn location(self) -> Result<Vec<u8>> {
-        let (mut node, mut path, root) = (self.leave(), Vec::new(), root().leave());
+        let root = node_or_root(&process::current().settings.lock().root).leave();
+        let (mut node, mut path) = (self.leave(), Vec::new());
         while node != Node::ROOT && node != root {
             let (parent, mut cookie) = (node.child(b"..")?.0, 0);
             let name = loop {

@@ -23,6 +23,7 @@ pub const FILES: &[(&str, Generator)] = &[
     ("/proc/sys/net/core/somaxconn", || format!("{MAX_BACKLOG}\n").into()),
     // Memory is charged when it is touched, never when it is mapped or forked.
     ("/proc/sys/vm/overcommit_memory", || b"1\n".into()),
+    ("/sys/devices/system/clocksource/clocksource0/current_clocksource", || b"tsc\n".into()),
     ("/sys/devices/system/cpu/online", cpus),
     ("/sys/devices/system/cpu/possible", cpus),
 ];
@@ -59,7 +60,7 @@ fn stat() -> Vec<u8> {
     let own = process::current();
     let (pid, name, group, threads) = (own.pid(), name(), own.group(), own.thread_count());
     let parent = own.parent();
-    let session = process::identity::getsid(0).unwrap_or(0);
+    let session = own.session();
     let [user, system] = crate::time::cpu_ticks(RUSAGE_SELF as i32);
     let resident = resident_pages();
     let (size, unknown) = (resident * PAGE, " 0".repeat(28));

@@ -242,15 +242,15 @@ impl Volume for Store {
     }
 
     fn unlink(&self, directory: Ino, name: &[u8]) -> Result<()> {
-        self.run(|files| files.unlink(directory, name, file_time()))
+        self.run(|files| files.unlink(directory, name, file_time())).inspect(super::count_removal)
     }
 
     fn rmdir(&self, directory: Ino, name: &[u8]) -> Result<()> {
-        self.run(|files| files.rmdir(directory, name, file_time()))
+        self.run(|files| files.rmdir(directory, name, file_time())).inspect(super::count_removal)
     }
 
     fn rename(&self, from: (Ino, &[u8]), to: (Ino, &[u8]), how: Rename) -> Result<()> {
-        self.run(|files| files.rename(from, to, how, file_time()))
+        self.run(|files| files.rename(from, to, how, file_time())).inspect(super::count_removal)
     }
 
     fn readdir(&self, directory: Ino, cookie: u64) -> Result<Option<DirEntry>> {

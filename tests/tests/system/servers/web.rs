@@ -14,9 +14,9 @@ fn example(name: &str) -> PathBuf {
     workspace().join("examples").join(name)
 }
 
-fn serve(sandbox: &Sandbox, manifest: PathBuf) -> (Running, SocketAddr) {
-    let machine = sandbox.run(&["--publish", "0:80"]).arg(manifest).start();
-    let address = machine.published("80/tcp");
+fn serve(sandbox: &Sandbox, manifest: PathBuf, port: u16) -> (Running, SocketAddr) {
+    let machine = sandbox.run(&["--publish", &format!("0:{port}")]).arg(manifest).start();
+    let address = machine.published(&format!("{port}/tcp"));
     (machine, address)
 }
 
@@ -40,7 +40,7 @@ fn store_file(sandbox: &Sandbox) -> Vec<u8> {
 fn nginx_sends_files_and_proxies() {
     let sandbox = Sandbox::new();
     let big = store_file(&sandbox);
-    let (machine, address) = serve(&sandbox, example("nginx.toml"));
+    let (machine, address) = serve(&sandbox, example("nginx.toml"), 80);
     assert!(get(address, "/").contains("Welcome to nginx!"));
     for path in ["/files/big", "/proxied/files/big"] {
         assert!(try_get(address, path).as_ref() == Some(&big), "{path}");
@@ -156,21 +156,31 @@ fn a_go_server_serves() {
     build.args(["build", "-o", &sandbox.path("go-http/server")]).arg(example("go-http/main.go"));
     build.env_remove("GOROOT").env("GOCACHE", sandbox.path("cache")).finish().succeeded();
     let manifest = sandbox.write("go.toml", std::fs::read(example("go-http.toml")).unwrap());
-    let (_machine, address) = serve(&sandbox, manifest.into());
+    let (_machine, address) = serve(&sandbox, manifest.into(), 80);
     assert_eq!(get(address, "/spice"), "you asked for /spice\n");
     withstands_load(&format!("http://{address}/"), &[]);
     withstands_load(&format!("http://{address}/"), &["-H", "Connection: close"]);
 }
 
 #[test]
+fn a_tokio_server_serves() {
+    let sandbox = Sandbox::new();
+    let (_machine, address) = serve(&sandbox, example("tokio-http.toml"), 8000);
+    assert_eq!(get(address, "/"), "hello\n");
+    withstands_load(&format!("http://{address}/"), &[]);
+}
+
+#[test]
 fn pythons_server_serves() {
     let sandbox = Sandbox::new();
     let big = store_file(&sandbox);
-    let (_machine, address) = serve(&sandbox, example("python-http.toml"));
+    let (_machine, address) = serve(&sandbox, example("python-http.toml"), 80);
     assert!(get(address, "/").contains(r#"href="big""#));
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| assert!(try_get(address, "/big").as_ref() == Some(&big)));
         }
     });
+    // Its backlog is five.
+    withstands_load(&format!("http://{address}/"), &["-c4"]);
 }

@@ -102,6 +102,7 @@ impl Volume for MemoryVolume {
             New::File => Content::File(Default::default()),
             New::Directory => Content::Directory(Directory::default()),
             New::Socket => Content::Socket,
+            New::Fifo => Content::Fifo,
             New::Symlink(target) => Content::Symlink(target.to_vec()),
         };
         tree.add(directory, name, content, access).map(describe)
@@ -136,7 +137,7 @@ impl Volume for MemoryVolume {
     }
 
     fn rename(&self, from: (Ino, &[u8]), to: (Ino, &[u8]), how: Rename) -> Result<()> {
-        self.0.lock().rename(from, to, how)
+        self.0.lock().rename(from, to, how).inspect(super::count_removal)
     }
 
     fn readdir(&self, directory: Ino, cookie: u64) -> Result<Option<DirEntry>> {

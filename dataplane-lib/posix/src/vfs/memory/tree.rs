@@ -29,6 +29,7 @@ pub enum Content {
     File(Data),
     Symlink(Vec<u8>),
     Socket,
+    Fifo,
     /// These are files by kind; opening one gives something else.
     Special(Special),
     GeneratedLink(Generator),
@@ -65,6 +66,7 @@ impl Tree {
             Content::File(data) => (Kind::File, data.image.len()),
             Content::Symlink(target) => (Kind::Symlink, target.len()),
             Content::Socket => (Kind::Socket, 0),
+            Content::Fifo => (Kind::Fifo, 0),
             Content::Special(_) => (Kind::File, 0),
             Content::GeneratedLink(_) => (Kind::Symlink, 0),
         };

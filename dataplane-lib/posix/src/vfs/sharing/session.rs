@@ -4,11 +4,11 @@ use super::{receive, send};
 use crate::edge::arena::has_room;
 use crate::edge::channel::{Channel, View};
 use crate::errno::*;
-use crate::vfs::{Inode, Node, Volume, path};
+use crate::vfs::{Inode, Node, Volume, path, vfs};
 use alloc::{collections::BTreeMap, string::String, sync::Arc};
 use arrakis_fs::remote::*;
 use arrakis_fs::{Access, Attributes, DirEntry, Ino, Kind, New, ROOT, Stat};
-use core::cell::OnceCell;
+use core::cell::Cell;
 use core::sync::atomic::Ordering::*;
 
 /// An importer cannot make a file that runs with its owner's rights.
@@ -20,11 +20,13 @@ pub struct Session {
     writable: bool,
     answered: u32,
     held: BTreeMap<Ino, Arc<Inode>>,
+    /// What the export's path led to, after this many names had been removed.
+    top: Cell<Option<(u64, (Node, Kind))>>,
 }
 
 impl Session {
     pub fn new(peer: String, channel: Channel, writable: bool) -> Self {
-        Self { peer, channel, writable, answered: 0, held: BTreeMap::new() }
+        Self { peer, channel, writable, answered: 0, held: BTreeMap::new(), top: Cell::new(None) }
     }
 
     /// Answers a request for the export at `path` if one is waiting, and says whether one was. An error
@@ -42,7 +44,10 @@ impl Session {
             let Request { released, call } = request;
             released.iter().for_each(|ino| drop(self.held.remove(ino)));
             require(self.writable || !matches!(call, Some(Call::Change(_))), EROFS)?;
-            let mut scope = Scope { path, top: OnceCell::new(), held: &mut self.held, view: &view };
+            let removals = vfs().names_removed.load(SeqCst);
+            self.top.update(|top| top.filter(|&(then, _)| then == removals));
+            let mut scope =
+                Scope { path, top: &self.top, removals, held: &mut self.held, view: &view };
             call.map_or(Ok(Reply::Done), |call| scope.answer(call, buffer))
         });
         send(&view, &answer.map_err(|Errno(code)| code), ANSWERED, asked).and(Ok(true))
@@ -68,15 +73,19 @@ fn may_move(stat: Stat) -> Result<()> {
 /// What one request can reach.
 struct Scope<'a> {
     path: &'a [u8],
-    /// Found afresh for each request, since the owner may replace what it exports.
-    top: OnceCell<Result<(Node, Kind)>>,
+    top: &'a Cell<Option<(u64, (Node, Kind))>>,
+    removals: u64,
     held: &'a mut BTreeMap<Ino, Arc<Inode>>,
     view: &'a View<'a>,
 }
 
 impl Scope<'_> {
+    /// The owner may replace what it exports, but only by removing a name.
     fn top(&self) -> Result<(Node, Kind)> {
-        *self.top.get_or_init(|| path::resolve_in_store(self.path))
+        let top =
+            self.top.get().map_or_else(|| path::resolve_in_store(self.path), |(_, top)| Ok(top))?;
+        self.top.set(Some((self.removals, top)));
+        Ok(top)
     }
 
     fn volume(&self) -> Result<&'static dyn Volume> {
@@ -134,7 +143,7 @@ impl Scope<'_> {
             _ => Some((top.ino, kind)),
         };
         // A directory is never held, since the owner may move it out of the export.
-        let Some((named, Kind::File | Kind::Symlink | Kind::Socket)) = named else {
+        let Some((named, Kind::File | Kind::Symlink | Kind::Socket | Kind::Fifo)) = named else {
             return Ok(self.directory(ino)?.open());
         };
         require(named == ino, ENOENT)?;
