@@ -55,6 +55,12 @@ impl Window {
         Self { base, len }
     }
 
+    /// Its start, for one who needs `len` bytes there and takes over the promise of [`new`](Self::new).
+    pub(crate) fn pointer(&self, len: usize) -> NonNull<u8> {
+        assert!(len <= self.len);
+        self.base
+    }
+
     #[inline]
     fn at<T>(&self, offset: usize) -> *mut T {
         let pointer = self.base.as_ptr().wrapping_add(offset).cast::<T>();

@@ -1,4 +1,4 @@
-//! PCI, SR-IOV, VT-d, Intel NICs and NVMe, written over the small traits in [`hal`].
+//! PCI, SR-IOV, VT-d, Intel NICs, NVMe and virtio, written over the small traits in [`hal`].
 
 #![no_std]
 
@@ -9,4 +9,5 @@ pub mod intel;
 pub mod nvme;
 pub mod pci;
 pub mod platform;
+pub mod virtio;
 pub mod vtd;

@@ -58,6 +58,14 @@ pub enum Request {
         rings: Handle,
         depth: u16,
     },
+    /// Starts a virtio device afresh: a VNIC, or the disk that a VSIC reaches as `namespace`. `rings` is
+    /// pinned memory, in which the device's rings are zeros; a VSIC's has those of each namespace in turn,
+    /// from 1. A disk stops whenever its VSA is assigned or grows. Replies [`Reply::Doorbells`].
+    StartVirtio {
+        vic: Handle,
+        namespace: u32,
+        rings: Handle,
+    },
     /// Takes a VSA that the grant names, making it with size 0 if it is new. It has one holder at a
     /// time. Replies [`Reply::Vsa`].
     AcquireVsa {
@@ -120,6 +128,8 @@ pub enum Reply {
     Vnic(VnicInfo),
     Vsic(VsicInfo),
     Vsa(VsaInfo),
+    /// By queue: offsets into what [`MAP`](crate::call::MAP) can map of the VIC.
+    Doorbells([u32; 2]),
     Enforcer(Enforcer),
     Channel(ChannelInfo),
     Mediator(Answer),
@@ -169,6 +179,8 @@ pub enum Enforcer {
 pub enum NicModel {
     Intel82576,
     Intel82599,
+    /// The handle maps the card's doorbells, and its queues must be [started](Request::StartVirtio).
+    Virtio,
     /// The handle maps a transmit ring and a receive ring, with the mediator at their other ends.
     Mediated,
     /// The handle maps a [`Switch`](crate::linux::Switch) and its rings.
@@ -183,7 +195,7 @@ impl NicModel {
             Self::Intel82576 => (Enforcer::Device, Enforcer::Library),
             Self::Intel82599 => (Enforcer::Device, Enforcer::Device),
             Self::Mediated => (Enforcer::Mediator, Enforcer::Mediator),
-            Self::Linked => (Enforcer::Library, Enforcer::Library),
+            Self::Virtio | Self::Linked => (Enforcer::Library, Enforcer::Library),
         }
     }
 }

@@ -15,6 +15,8 @@ pub struct MachineStatus {
     pub heap: u64,
     pub entries: KernelEntries,
     pub dma_faults: u64,
+    /// Whether devices are in use with no IOMMU, and so are all the mediator's.
+    pub is_dma_unconfined: bool,
 }
 
 /// What the kernel has handed out or uses itself.

@@ -27,11 +27,22 @@ pub fn nic_functions(nic: Nic) -> usize {
     match nic {
         Nic::Intel82576 => 7,
         Nic::Intel82599 => arrakis_82599::MAX_VFS,
+        Nic::Virtio => 1,
     }
 }
 
 /// The 82576, which comes after [`DEVICES`] and needs a backend named `wire`.
 pub const IGB: &str = "igb,bus=network-port,netdev=wire,romfile=";
+
+/// A virtio device, whose DMA goes through the IOMMU if there is one. Without, it is as QEMU has it by
+/// default, and most clouds.
+pub fn virtio(device: &str, has_iommu: bool) -> String {
+    let platform = if has_iommu { ",disable-legacy=on,iommu_platform=on" } else { "" };
+    format!("{device}{platform}")
+}
+
+/// It needs a backend named `wire`.
+pub const VIRTIO_NET: &str = "virtio-net-pci,netdev=wire,romfile=";
 
 /// What a machine with [served functions](served_function) has in place of [`IOMMU`]: it must hear of each
 /// mapping, to pass it on.

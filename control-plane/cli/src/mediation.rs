@@ -34,7 +34,7 @@ fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refu
         Host::Kernel => Hardware {
             nic_functions: hardware::nic_functions(plan.nic),
             storage_functions: STORAGE_FUNCTIONS,
-            confines_dma: true,
+            confines_dma: plan.has_iommu,
             namespaces: &namespaces,
             table: &table,
         },

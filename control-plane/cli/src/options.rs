@@ -97,6 +97,7 @@ pub enum Nic {
     Intel82576,
     #[value(name = "82599")]
     Intel82599,
+    Virtio,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -114,7 +115,7 @@ pub struct Testing {
     #[arg(long, hide = true, env = "ARRAKIS_RESTRICT", value_parser = FalseyValueParser::new())]
     pub restrict: bool,
     /// Leave the IOMMU out of the machine
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, env = "ARRAKIS_NO_IOMMU", value_parser = FalseyValueParser::new())]
     pub no_iommu: bool,
     /// Log the writes and flushes of each disk `NAME.img` to `DIR/NAME.log`, as dm-log-writes does
     #[arg(long, hide = true, value_name = "DIR")]

@@ -50,7 +50,7 @@ pub fn start(info: BootInfo) -> ! {
     let grants: Vec<_> = machine.applications.iter().map(|app| &app.grant).collect();
     let io = Io::new(&acpi, &grants, machine.claim);
     let cpus = smp::start(&acpi.apic_ids);
-    make_room(&grants);
+    make_room(&grants, io.set_aside());
     log!("{cpus} CPUs at {} MHz, {} MiB free", clock::megahertz(), frames::free_bytes() >> 20);
 
     let supervisor = Supervisor::new(&machine.applications);
@@ -63,12 +63,13 @@ pub fn start(info: BootInfo) -> ! {
     trap::idle()
 }
 
-/// Makes sure that every application can use all of its grant at once.
-fn make_room(grants: &[&Grant]) {
+/// Makes sure that every application can use all of its grant at once. Some may be `set_aside` already.
+fn make_room(grants: &[&Grant], set_aside: u64) {
     let sum =
         |part: fn(u64) -> u64| grants.iter().map(|g| part(g.memory)).fold(0, u64::saturating_add);
     let (granted, records) = (sum(|memory| memory), sum(heap::share_of));
-    let free = frames::free_bytes().saturating_sub(records).saturating_sub(DRIVER_RESERVE);
+    let free =
+        (frames::free_bytes() + set_aside).saturating_sub(records).saturating_sub(DRIVER_RESERVE);
     if granted > free {
         fail!(
             "too little memory: the applications are granted {} MiB and the machine has {} MiB free",

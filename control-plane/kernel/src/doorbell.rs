@@ -52,7 +52,7 @@ impl Kernel {
 
     pub fn device_interrupt(&mut self, vector: u8) {
         match self.io.interrupt(vector.into()) {
-            Some(app) => self.plane.borrow_mut().raise(self, app, Event::Interrupt(vector.into())),
+            Some((app, line)) => self.plane.borrow_mut().raise(self, app, Event::Interrupt(line)),
             None => {
                 let due = clock::now().next_multiple_of(FAULT_PACE);
                 self.sleepers.timers.insert((due, Timer::DmaFaults));

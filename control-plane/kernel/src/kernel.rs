@@ -62,6 +62,7 @@ impl Kernel {
         let page: &PaddedPage = Box::leak(Box::new(PaddedPage(machine, [0; _])));
         let mut plane = Plane::new(applications.iter().map(|app| app.grant.clone()));
         io.placements.iter().for_each(|placements| plane.mediate(placements));
+        applications.last().iter().for_each(|mediator| mediator.account.debit(io.set_aside()));
         if applications.len() > 1 {
             applications.iter().for_each(|app| app.account.ration_tables());
         }

@@ -62,6 +62,7 @@ impl Kernel {
                 heap: heap::used(),
                 entries: self.entries,
                 dma_faults: self.io.dma_faults(),
+                is_dma_unconfined: self.io.set_aside() > 0,
             }),
             Question::Application(app) => Answer::Application(self.status_of(app)?.into()),
             Question::Order { app, order } => {

@@ -99,6 +99,7 @@ impl Machine {
     fn reply_to(&mut self, question: Question, console: &mut Console) -> Option<Answer> {
         Some(match question {
             Question::Machine => Answer::Machine(MachineStatus {
+                is_dma_unconfined: false,
                 resources: self.resources(),
                 heap: 0,
                 entries: self.entries,

@@ -56,17 +56,24 @@ impl DerefMut for Frame {
 pub(crate) struct Pool {
     idle: Vec<Frame>,
     count: usize,
+    headroom: usize,
     memory: Pinned,
 }
 
 impl Pool {
     /// Cuts up `memory`, which has room for `count` buffers. None crosses a page.
     pub fn new(memory: Pinned, count: usize) -> Self {
-        assert!(count * BUFFER_SIZE <= memory.mapping.len());
+        Self::with_headroom(memory, count, 0)
+    }
+
+    /// Likewise, with some bytes before each buffer that are no frame's. These buffers do cross pages.
+    pub fn with_headroom(memory: Pinned, count: usize, headroom: usize) -> Self {
+        let stride = headroom + BUFFER_SIZE;
+        assert!(count * stride <= memory.mapping.len());
         // SAFETY: every buffer is within the mapping.
-        let start = |index: usize| unsafe { memory.mapping.base().add(index * BUFFER_SIZE) };
+        let start = |index: usize| unsafe { memory.mapping.base().add(index * stride + headroom) };
         let idle = (0..count).rev().map(|index| Frame { start: start(index), len: 0 }).collect();
-        Self { idle, count, memory }
+        Self { idle, count, headroom, memory }
     }
 
     #[inline]
@@ -89,8 +96,17 @@ impl Pool {
     #[inline]
     pub fn device_address(&self, frame: &Frame) -> u64 {
         let offset = frame.start.addr().get().wrapping_sub(self.memory.mapping.base().addr().get());
-        assert!(offset < self.count * BUFFER_SIZE, "the buffer belongs to another VNIC");
+        assert!(offset < self.memory.mapping.len(), "the buffer belongs to another VNIC");
         self.memory.device_address + offset as u64
+    }
+
+    /// Zeroes the bytes just before a frame.
+    #[inline]
+    pub fn clear_headroom(&self, frame: &mut Frame, len: usize) {
+        self.device_address(frame);
+        assert!(len <= self.headroom);
+        // SAFETY: the frame is this pool's, and its headroom goes with it.
+        unsafe { frame.start.sub(len).write_bytes(0, len) };
     }
 
     /// Accounts for frames that are dropped along with the pool.

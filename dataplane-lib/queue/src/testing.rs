@@ -4,9 +4,9 @@
 
 use crate::host::OwnedHandle;
 use crate::memory::{Mapper, Mapping, Pinned};
-use alloc::{alloc::alloc_zeroed, rc::Rc};
+use alloc::{alloc::alloc_zeroed, rc::Rc, vec::Vec};
 use arrakis_abi::{Error, Handle, PAGE_SIZE};
-use arrakis_drivers::hal::{Clock, Window};
+use arrakis_drivers::hal::{Clock, Mmio, Window};
 use core::{alloc::Layout, cell::Cell, ptr::NonNull, time::Duration};
 
 struct Leak;
@@ -38,5 +38,47 @@ pub struct ManualClock(pub Rc<Cell<Duration>>);
 impl Clock for ManualClock {
     fn now(&self) -> Duration {
         self.0.get()
+    }
+}
+
+/// A device's side of a split virtqueue whose parts follow each other.
+pub struct VirtioRings {
+    memory: Window,
+    start: usize,
+    entries: usize,
+    taken: u16,
+    used: u16,
+}
+
+impl VirtioRings {
+    pub fn new(memory: Window, start: usize, entries: usize) -> Self {
+        Self { memory, start, entries, taken: 0, used: 0 }
+    }
+
+    /// The next chain's token, and each buffer's address, length and whether it is to be written.
+    pub fn take(&mut self) -> Option<(u32, Vec<(u64, usize, bool)>)> {
+        let available = self.start + 16 * self.entries;
+        if self.memory.read::<u16>(available + 2) == self.taken {
+            return None;
+        }
+        let head: u16 =
+            self.memory.read(available + 4 + usize::from(self.taken) % self.entries * 2);
+        self.taken = self.taken.wrapping_add(1);
+        let (mut next, mut chain) = (Some(head), Vec::new());
+        while let Some(index) = next {
+            let at = self.start + 16 * usize::from(index);
+            let [flags, link]: [u16; 2] = self.memory.read(at + 12);
+            let len: u32 = self.memory.read(at + 8);
+            chain.push((self.memory.read(at), len as usize, flags & 2 != 0));
+            next = (flags & 1 != 0).then_some(link);
+        }
+        Some((head.into(), chain))
+    }
+
+    pub fn give_back(&mut self, token: u32, written: u32) {
+        let used = self.start + (18 * self.entries + 6).next_multiple_of(PAGE_SIZE);
+        self.memory.write(used + 4 + usize::from(self.used) % self.entries * 8, [token, written]);
+        self.used = self.used.wrapping_add(1);
+        self.memory.write(used + 2, self.used);
     }
 }

@@ -126,6 +126,23 @@ impl Offload {
         })
     }
 
+    /// Does to a whole frame what a card would, after [`checksums`](Self::checksums) has readied it.
+    pub fn in_software(self, frame: &mut [u8]) {
+        let ip_len = (self.context & IP_HEADER_LEN) as usize;
+        let (header, payload) = frame[ETHERNET_HEADER..].split_at_mut(ip_len);
+        let sum = checksum(header);
+        header[10..12].copy_from_slice(&sum);
+        if self.options & INSERT_TRANSPORT_CHECKSUM != 0 {
+            let (field, sum) = match checksum(payload) {
+                sum if self.context & CONTEXT_TCP != 0 => (TCP_CHECKSUM, sum),
+                // To UDP, zero means that there is none.
+                [0, 0] => (UDP_CHECKSUM, [0xff; 2]),
+                sum => (UDP_CHECKSUM, sum),
+            };
+            payload[field..field + 2].copy_from_slice(&sum);
+        }
+    }
+
     /// The two quadwords of its context descriptor, less the descriptor's type.
     #[inline]
     pub(super) fn context_words(self) -> (u64, u64) {
@@ -134,6 +151,15 @@ impl Offload {
             self.context & !IP_HEADER_LEN,
         )
     }
+}
+
+/// The Internet checksum, which comes out the same in either byte order.
+fn checksum(bytes: &[u8]) -> [u8; 2] {
+    let (words, rest) = bytes.as_chunks();
+    let rest = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let sum = words.iter().map(|&word| u64::from(u32::from_le_bytes(word))).sum::<u64>() + rest;
+    let folded = (0..4).fold(sum, |sum, _| (sum & 0xffff) + (sum >> 16));
+    (!folded as u16).to_le_bytes()
 }
 
 /// How long an IPv4 frame says it is, which leaves out any padding.

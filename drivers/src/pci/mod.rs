@@ -58,7 +58,7 @@ pub struct Function<R> {
     address: Address,
     /// The physical address of bus 0's configuration space.
     ecam: u64,
-    config: R,
+    pub(crate) config: R,
 }
 
 /// A memory BAR, of a function or of its SR-IOV capability.
@@ -104,13 +104,17 @@ impl<R: Mmio> Function<R> {
         self.config.write(register, self.config.read::<u16>(register) | bits);
     }
 
-    /// The walks are bounded because a device's list may loop.
     fn capability(&self, id: u8) -> Option<usize> {
+        self.capabilities(id).next()
+    }
+
+    /// The walks are bounded because a device's list may loop.
+    pub(crate) fn capabilities(&self, id: u8) -> impl Iterator<Item = usize> {
         let follow = |at| Some(usize::from(self.config.read::<u8>(at) & !3)).filter(|&at| at != 0);
         let listed = self.config.read::<u16>(STATUS) & HAS_CAPABILITIES != 0;
-        iter::successors(follow(CAPABILITIES).filter(|_| listed), |&at| follow(at + 1))
+        iter::successors(follow(CAPABILITIES).filter(|_| listed), move |&at| follow(at + 1))
             .take(64)
-            .find(|&at| self.config.read::<u8>(at) == id)
+            .filter(move |&at| self.config.read::<u8>(at) == id)
     }
 
     /// Only one with room for `len` bytes of registers is found.

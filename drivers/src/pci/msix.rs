@@ -24,6 +24,13 @@ pub struct Message {
     pub data: u32,
 }
 
+impl Message {
+    /// One that goes straight to a CPU, where no IOMMU remaps it.
+    pub fn unremapped(vector: u8, apic_id: u8) -> Self {
+        Self { address: 0xfee0_0000 | u32::from(apic_id) << 12, data: vector.into() }
+    }
+}
+
 #[derive(Debug)]
 pub struct MsiX<R> {
     table: Range<u64>,

@@ -126,10 +126,13 @@ fn a_newer_foreign_or_truncated_state_folder_is_refused_untouched() {
 }
 
 #[test]
-fn a_machine_with_no_iommu_runs_nothing() {
-    let finished = Sandbox::new().run(&["--no-iommu", "--", "echo", "ran"]).finish();
-    finished.refused(&["IOMMU"]);
-    assert_eq!(finished.stdout, "");
+fn a_machine_with_no_iommu_gives_its_cards_only_to_the_mediator() {
+    let sandbox = Sandbox::new();
+    let (machine, address) = sandbox.redis(&["--no-iommu"]);
+    arrakis_tests::redis::Client::connect(address).set("key", "value");
+    machine.wait_for("the mediator serves the storage of redis: no IOMMU confines the devices");
+    let redis = &sandbox.status().applications[0];
+    assert!(redis.vnics[0].mediated && redis.vsics[0].mediated);
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl Qemu {
     pub fn find(nic: Nic) -> Result<Self> {
         let variable = |name| std::env::var_os(name).filter(|name| !name.is_empty());
         let (own, least, advice) = match nic {
-            Nic::Intel82576 => (None, [10, 0], ADVICE),
+            Nic::Intel82576 | Nic::Virtio => (None, [10, 0], ADVICE),
             Nic::Intel82599 => (variable("ARRAKIS_QEMU_82599"), [10, 1], ADVICE_82599),
         };
         let named = own.or(variable("ARRAKIS_QEMU"));
@@ -102,9 +102,7 @@ impl Qemu {
             .option("-serial", "chardev:console");
         let iommu =
             if plan.nic == Nic::Intel82599 { hardware::CACHING_IOMMU } else { hardware::IOMMU };
-        for device in
-            (!options.testing.no_iommu).then_some(iommu).into_iter().chain(hardware::DEVICES)
-        {
+        for device in plan.has_iommu.then_some(iommu).into_iter().chain(hardware::DEVICES) {
             self.option("-device", device);
         }
         if plan.nic == Nic::Intel82599 {
@@ -128,6 +126,9 @@ impl Qemu {
     pub fn add_nic(&mut self, plan: &Plan, options: &Run) -> Result<()> {
         match plan.nic {
             Nic::Intel82576 => _ = self.option("-device", hardware::IGB),
+            Nic::Virtio => {
+                self.option("-device", hardware::virtio(hardware::VIRTIO_NET, plan.has_iommu));
+            }
             Nic::Intel82599 => {
                 // Each function takes a thread. One more than the addresses leaves one for the mediator.
                 let addresses: usize =

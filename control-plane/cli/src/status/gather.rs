@@ -23,7 +23,7 @@ pub fn gather(
     round: u32,
     disks: impl FnOnce() -> Result<Vec<Disk>>,
 ) -> Result<Report> {
-    let Answer::Machine(MachineStatus { resources, heap, entries, dma_faults }) =
+    let Answer::Machine(MachineStatus { resources, heap, entries, dma_faults, is_dma_unconfined }) =
         console.ask(Question::Machine)?
     else {
         bail!("the machine does not describe itself");
@@ -31,6 +31,7 @@ pub fn gather(
     let machine = Machine {
         host: console.host,
         protection: match console.host {
+            super::Host::Kernel if is_dma_unconfined => super::protection::without_iommu(),
             super::Host::Kernel => Vec::new(),
             super::Host::Linux => super::protection::on_linux(),
         },

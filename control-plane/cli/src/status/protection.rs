@@ -1,7 +1,13 @@
-//! What holds on the Linux host, where that differs from the kernel. docs/linux.md explains each rule.
+//! What holds on a machine that is not the kernel behind an IOMMU, where that differs.
 
 use super::report::Rule;
 
+pub fn without_iommu() -> Vec<Rule> {
+    let rule = "with no IOMMU, DMA reaches no application's memory";
+    vec![Rule { rule: rule.into(), enforcer: "mediator".into() }]
+}
+
+/// docs/linux.md explains each rule.
 pub fn on_linux() -> Vec<Rule> {
     // Linux exempts root from its limit on threads.
     let threads = if rustix::process::getuid().is_root() { "nobody" } else { "linux" };

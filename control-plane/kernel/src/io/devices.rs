@@ -1,22 +1,27 @@
 //! Finding and starting the hardware that the grants need. Whatever is missing ends the boot.
 
+use super::arena::Arena;
 use super::functions::Lease;
 use super::iommu::Iommu;
 use super::machine::Machine;
 use super::network::{self, Network};
 use super::storage::{self, Storage};
+use super::virtio::{self, Virtio};
 use crate::acpi::Acpi;
 use alloc::{collections::BTreeSet, vec::Vec};
 use arrakis_abi::{boot::Claim, grant::Grant};
 use arrakis_drivers::hal::Window;
 use arrakis_drivers::nvme::primary;
-use arrakis_drivers::pci::{Bus, Endpoint, Function};
-use arrakis_drivers::{platform, vtd};
+use arrakis_drivers::pci::{Address, Bus, Endpoint, Function};
+use arrakis_drivers::{platform, virtio::net, vtd};
 
 #[derive(Default)]
 pub struct Devices {
-    /// There is one whenever there is either of the others.
+    /// There is one whenever there is a device.
     pub iommu: Option<Iommu>,
+    /// There is one if that translates nothing.
+    pub arena: Option<Arena>,
+    pub virtio: Virtio,
     pub network: Option<Network>,
     pub storage: Option<Storage>,
 }
@@ -31,23 +36,26 @@ impl Devices {
         if addresses + vsas == 0 {
             return Self::default();
         }
-        let Some(dmar) = acpi.dmar else {
-            crate::fail!(
-                "this machine has no IOMMU (Intel VT-d), so no application can be given a device"
-            )
-        };
         let scan = |ecam: &crate::acpi::Ecam| {
             (Bus::scan(&Machine::KERNEL, ecam.base, ecam.first_bus..=ecam.last_bus), ecam.segment)
         };
         let mut buses: Vec<_> = acpi.ecam.iter().map(scan).collect();
 
-        let nic = (addresses > 0)
-            .then(|| claim(&mut buses, "Intel 82576 or 82599 NIC", network::is_known));
+        let is_nic = |function: &_| network::is_known(function) || net::MODEL.is(function);
+        let nic =
+            (addresses > 0).then(|| claim(&mut buses, "Intel 82576, 82599 or virtio NIC", is_nic));
         let drive =
             (vsas > 0).then(|| claim(&mut buses, "NVMe drive", |f| f.class() == primary::CLASS));
-        let mut iommu = start_iommu(dmar, nic.iter().chain(&drive), grants.len());
+        let card = (nic.as_ref().filter(|(nic, _)| net::MODEL.is(&nic.function)))
+            .map(|(nic, _)| started(network::NAME, virtio::Function::new(nic, &net::MODEL)));
+        // One device that goes round the IOMMU needs physical addresses, and the mediator has one kind for all.
+        let dmar = acpi.dmar.filter(|_| card.iter().all(virtio::Function::can_be_confined));
+        let mut iommu = dmar.map_or_else(Iommu::default, |dmar| {
+            start_iommu(dmar, nic.iter().chain(&drive), grants.len())
+        });
+        let card = card.map(|card| started(network::NAME, virtio::Card::new(card, &mut iommu)));
         // The NIC is first, since its link takes longer than all the rest.
-        let network = nic.map(|(nic, segment)| {
+        let network = nic.filter(|_| card.is_none()).map(|(nic, segment)| {
             let (bus, _) =
                 buses.iter_mut().find(|bus| bus.1 == segment).expect("it was found there");
             started(network::NAME, Network::new(&nic, bus, &mut iommu))
@@ -60,7 +68,19 @@ impl Devices {
         if let Some(storage) = &storage {
             crate::log!("{} has {} virtual functions", storage::NAME, storage.functions.count());
         }
-        Self { iommu: Some(iommu), network, storage }
+        let (arena, virtio) = (dmar.is_none().then(Arena::new), Virtio { card });
+        Self { iommu: Some(iommu), arena, virtio, network, storage }
+    }
+
+    pub fn nic_functions(&self) -> usize {
+        let virtual_functions = self.network.as_ref().map(|network| network.functions.count());
+        virtual_functions.unwrap_or(self.virtio.card.iter().count())
+    }
+
+    pub fn holder_of(&self, device: Address) -> Option<u16> {
+        let virtio = self.virtio.leases().map(|(function, holder)| (function.address, holder.app));
+        let mut all = self.leases().map(|lease| (lease.device, lease.app)).chain(virtio);
+        all.find(|&(address, _)| address == device).map(|(_, app)| app)
     }
 
     pub fn leases(&self) -> impl Iterator<Item = &Lease> {

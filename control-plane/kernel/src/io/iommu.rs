@@ -1,4 +1,7 @@
 //! What each application's devices can reach: one domain, holding only the memory that it pinned.
+//!
+//! Where there is no IOMMU to use, devices reach all memory by its physical address, and only the kernel and
+//! the mediator have any.
 
 use super::machine::Machine;
 use crate::arch::vector::Vector;
@@ -19,12 +22,18 @@ const KERNEL_DOMAIN: u16 = 1;
 /// Covers a pin's record, with room for the list's growth.
 const PIN_COST: u64 = 4 * size_of::<Pin>() as u64;
 
+#[derive(Default)]
 pub struct Iommu {
-    unit: Unit<Machine>,
-    kernel: Domain<Machine>,
+    /// `None`, as by default, if nothing is translated.
+    vtd: Option<Vtd>,
     kernel_frames: Vec<Frame>,
     /// By application, from its first use of a device until it ends.
     spaces: Vec<Option<Space>>,
+}
+
+struct Vtd {
+    unit: Unit<Machine>,
+    kernel: Domain<Machine>,
     _fault_vector: Vector,
 }
 
@@ -64,19 +73,21 @@ impl Iommu {
     ) -> Result<Self, platform::Error> {
         let vector = Vector::allocate().ok_or(platform::Error::Lacks("an interrupt vector"))?;
         let unit = Unit::new(Machine::KERNEL, registers, buses, target(&vector))?;
+        let kernel = unit.domain(Machine::KERNEL, KERNEL_DOMAIN)?;
         Ok(Self {
-            kernel: unit.domain(Machine::KERNEL, KERNEL_DOMAIN)?,
-            unit,
+            vtd: Some(Vtd { unit, kernel, _fault_vector: vector }),
             kernel_frames: Vec::new(),
             spaces: (0..applications).map(|_| None).collect(),
-            _fault_vector: vector,
         })
     }
 
     pub fn kernel_page(&mut self) -> Result<KernelPage, platform::Error> {
         let frame = Machine::KERNEL.page()?;
-        let address = (self.kernel_frames.len() as u64 + 1) * PAGE;
-        self.unit.map(&mut self.kernel, address..address + PAGE, [frame.address()].into_iter())?;
+        let mut address = frame.address();
+        if let Some(Vtd { unit, kernel, .. }) = &mut self.vtd {
+            address = (self.kernel_frames.len() as u64 + 1) * PAGE;
+            unit.map(kernel, address..address + PAGE, [frame.address()].into_iter())?;
+        }
         let page = KernelPage { window: frame.window(), address };
         self.kernel_frames.push(frame);
         Ok(page)
@@ -84,9 +95,11 @@ impl Iommu {
 
     /// Gives an application its domain, unless it has one.
     pub fn admit(&mut self, app: u16, account: &Account) -> Result<(), Error> {
-        if let vacant @ None = &mut self.spaces[usize::from(app)] {
+        if let Some(Vtd { unit, .. }) = &mut self.vtd
+            && let vacant @ None = &mut self.spaces[usize::from(app)]
+        {
             let id = app.checked_add(KERNEL_DOMAIN + 1).ok_or(Error::Exhausted)?;
-            let domain = self.unit.domain(Machine(account.clone()), id).map_err(|error| {
+            let domain = unit.domain(Machine(account.clone()), id).map_err(|error| {
                 if error == platform::Error::NoMemory { Error::NoMemory } else { Error::Exhausted }
             })?;
             *vacant = Some(Space { domain, pins: Vec::new() });
@@ -97,21 +110,24 @@ impl Iommu {
     /// Frees an application's domain. No device may still be attached to it: detaching the last also
     /// emptied the unit's caches.
     pub fn evict(&mut self, app: u16) {
-        self.spaces[usize::from(app)] = None;
+        self.spaces.get_mut(usize::from(app)).and_then(Option::take);
     }
 
     pub fn domains(&self) -> usize {
-        1 + self.spaces.iter().flatten().count()
+        usize::from(self.vtd.is_some()) + self.spaces.iter().flatten().count()
     }
 
     /// Maps pages, and returns their device address.
     pub fn pin(&mut self, app: u16, account: &Account, frames: Pinned) -> Result<u64, Error> {
         let charge = account.charge(PIN_COST)?;
-        let (index, addresses) = first_gap(self.pins(app), frames.pages() * PAGE)?;
+        let taken = self.pins(app).iter().map(|pin| &pin.addresses);
+        let (index, addresses) =
+            first_gap(FIRST_APPLICATION_ADDRESS..ADDRESS_LIMIT, taken, frames.pages() * PAGE)?;
         self.admit(app, account)?;
+        let Vtd { unit, .. } = self.vtd.as_mut().ok_or(Error::Denied)?;
         let space = self.spaces[usize::from(app)].as_mut().expect("just admitted");
         space.pins.try_reserve(1).map_err(|_| Error::NoMemory)?;
-        match self.unit.map(&mut space.domain, addresses.clone(), frames.frames()) {
+        match unit.map(&mut space.domain, addresses.clone(), frames.frames()) {
             Err(platform::Error::NoMemory) => return Err(Error::NoMemory),
             outcome => insist(outcome),
         }
@@ -121,47 +137,57 @@ impl Iommu {
     }
 
     pub fn unpin(&mut self, app: u16, address: u64) {
-        if let Some(space) = &mut self.spaces[usize::from(app)]
+        if let Some(Vtd { unit, .. }) = &mut self.vtd
+            && let Some(space) = &mut self.spaces[usize::from(app)]
             && let Ok(index) = space.pins.binary_search_by_key(&address, |pin| pin.addresses.start)
         {
-            insist(self.unit.unmap(&mut space.domain, space.pins[index].addresses.clone()));
+            insist(unit.unmap(&mut space.domain, space.pins[index].addresses.clone()));
             space.pins.remove(index);
         }
     }
 
     fn pins(&self, app: u16) -> &[Pin] {
-        self.spaces[usize::from(app)].as_ref().map_or(&[], |space| &space.pins)
+        self.spaces.get(usize::from(app)).and_then(Option::as_ref).map_or(&[], |space| &space.pins)
     }
 
     pub fn attach(&mut self, device: Address, reach: Reach) {
+        let Some(Vtd { unit, kernel, .. }) = &mut self.vtd else { return };
         let domain = match reach {
             Reach::Nothing => None,
-            Reach::Kernel => Some(&self.kernel),
+            Reach::Kernel => Some(&*kernel),
             Reach::Application(app) => {
                 Some(&self.spaces[usize::from(app)].as_ref().expect("admitted").domain)
             }
         };
-        insist(self.unit.attach(device, domain));
+        insist(unit.attach(device, domain));
     }
 
     pub fn route(&mut self, device: Address, vector: &Vector) -> Message {
-        insist(self.unit.route(device, target(vector)))
+        match &mut self.vtd {
+            Some(vtd) => insist(vtd.unit.route(device, target(vector))),
+            None => Message::unremapped(vector.number(), vector.apic_id() as u8),
+        }
     }
 
     pub fn unroute(&mut self, vector: Vector) {
-        insist(self.unit.unroute(vector.number()));
+        self.vtd.iter_mut().for_each(|vtd| insist(vtd.unit.unroute(vector.number())));
     }
 
     pub fn take_faults(&mut self, report: impl FnMut(Fault)) {
-        self.unit.take_faults(report);
+        if let Some(vtd) = &mut self.vtd {
+            vtd.unit.take_faults(report);
+        }
     }
 }
 
-/// The lowest place for `len` bytes, and its index among the pins.
-fn first_gap(pins: &[Pin], len: u64) -> Result<(usize, Range<u64>), Error> {
-    let after_each = pins.iter().map(|pin| pin.addresses.end + PAGE);
-    let starts = [FIRST_APPLICATION_ADDRESS].into_iter().chain(after_each);
-    let ends = pins.iter().map(|pin| pin.addresses.start).chain([ADDRESS_LIMIT]);
+/// The lowest place for `len` bytes, and its index among those that are `taken`, which are in order.
+pub fn first_gap<'a>(
+    within: Range<u64>,
+    taken: impl Iterator<Item = &'a Range<u64>> + Clone,
+    len: u64,
+) -> Result<(usize, Range<u64>), Error> {
+    let starts = [within.start].into_iter().chain(taken.clone().map(|one| one.end + PAGE));
+    let ends = taken.map(|one| one.start).chain([within.end]);
     let gap = starts.zip(ends).enumerate().find(|&(_, (start, end))| len < end - start);
     gap.map(|(index, (start, _))| (index, start..start + len)).ok_or(Error::Exhausted)
 }

@@ -2,6 +2,7 @@
 //!
 //! No packet and no application's block passes through here. `docs/devices.md` has the whole picture.
 
+mod arena;
 mod devices;
 mod functions;
 mod iommu;
@@ -9,10 +10,12 @@ mod machine;
 mod network;
 mod placement;
 mod storage;
+mod virtio;
 
 use crate::acpi::Acpi;
 use crate::memory::{Account, Pinned};
 use alloc::{string::String, vec::Vec};
+use arena::Arena;
 use arrakis_abi::boot::Claim;
 use arrakis_abi::grant::Grant;
 use arrakis_abi::status::Resources;
@@ -62,7 +65,18 @@ impl Io {
         self.devices.iommu.as_mut().ok_or(Error::Denied)?.pin(app, account, pages)
     }
 
+    /// Where an application's pinned memory must lie, if it is the mediator and there is no IOMMU.
+    pub fn arena(&mut self, app: u16) -> Option<&mut Arena> {
+        self.devices.arena.as_mut().filter(|_| usize::from(app) + 1 == self.tenants.len())
+    }
+
+    /// How much of the mediator's grant that takes.
+    pub fn set_aside(&self) -> u64 {
+        self.devices.arena.as_ref().map_or(0, |_| arena::LEN)
+    }
+
     pub fn unpin(&mut self, app: u16, address: u64) {
+        self.arena(app).into_iter().for_each(|arena| arena.unpin(address));
         self.devices.iommu.iter_mut().for_each(|iommu| iommu.unpin(app, address));
     }
 
@@ -74,12 +88,21 @@ impl Io {
     /// Lets a queue raise its interrupt once.
     pub fn arm(&self, line: Line) {
         self.lease_of(line).into_iter().for_each(|lease| lease.set_armed(line, true));
+        let virtio = self.devices.virtio.leases().filter(|(_, holder)| holder.line == line);
+        virtio.for_each(|(function, _)| function.set_armed(true));
     }
 
-    /// If an interrupt is a queue's, masks it and returns whose it is.
-    pub fn interrupt(&self, line: Line) -> Option<u16> {
+    /// If an interrupt is a queue's, masks it and returns whose it is and what it is to them.
+    pub fn interrupt(&self, line: Line) -> Option<(u16, Line)> {
+        let mut virtio = self.devices.virtio.leases();
+        if let Some((function, holder)) = virtio.find(|(it, _)| line == it.vector.number().into()) {
+            function.set_armed(false);
+            return Some((holder.app, holder.line));
+        }
         self.devices.network.iter().for_each(|network| network.note_interrupt(line));
-        self.lease_of(line).inspect(|lease| lease.set_armed(line, false)).map(|lease| lease.app)
+        self.lease_of(line)
+            .inspect(|lease| lease.set_armed(line, false))
+            .map(|lease| (lease.app, line))
     }
 
     fn lease_of(&self, line: Line) -> Option<&Lease> {
@@ -87,9 +110,11 @@ impl Io {
     }
 
     pub fn resources(&self, resources: &mut Resources) {
-        let Devices { iommu, network, storage } = &self.devices;
+        let Devices { iommu, network, storage, virtio, .. } = &self.devices;
         resources.nic_functions =
             network.as_ref().map_or(0, |n| n.functions.leases().count() as u64);
+        resources.nic_functions +=
+            virtio.card.iter().flat_map(|it| it.function.holder).count() as u64;
         resources.storage_functions =
             storage.as_ref().map_or(0, |s| s.functions.leases().count() as u64);
         resources.iommu_domains = iommu.as_ref().map_or(0, |iommu| iommu.domains() as u64);
@@ -129,9 +154,9 @@ impl Io {
     }
 
     fn report_fault(&mut self, source: Address, what: core::fmt::Arguments) {
-        let (holder, count) = match self.devices.leases().find(|lease| lease.device == source) {
-            Some(lease) => {
-                let Tenant { name, faults, .. } = &mut self.tenants[usize::from(lease.app)];
+        let (holder, count) = match self.devices.holder_of(source) {
+            Some(app) => {
+                let Tenant { name, faults, .. } = &mut self.tenants[usize::from(app)];
                 (name.as_str(), faults)
             }
             None => ("no application", &mut self.stray_faults),

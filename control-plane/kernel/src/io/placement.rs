@@ -12,10 +12,10 @@ pub fn place(devices: &mut Devices, grants: &[&Grant], has_mediator: bool) -> Ve
     let namespaces = devices.storage.as_mut().map(|it| it.drive.pool().namespaces().to_vec());
     let (storage, no_table) = (devices.storage.as_ref(), Table::default());
     let hardware = Hardware {
-        nic_functions: devices.network.as_ref().map_or(0, |network| network.functions.count()),
+        nic_functions: devices.nic_functions(),
         storage_functions: storage.map_or(0, |storage| storage.functions.count()),
-        confines_dma: true,
         namespaces: &namespaces.unwrap_or_default(),
+        confines_dma: devices.arena.is_none(),
         table: storage.map_or(&no_table, |storage| &storage.table),
     };
     let placed =

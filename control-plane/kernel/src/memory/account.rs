@@ -118,7 +118,7 @@ impl Account {
         Ok(())
     }
 
-    pub(super) fn debit(&self, bytes: u64) {
+    pub fn debit(&self, bytes: u64) {
         let used = self.0.used.fetch_add(bytes, Relaxed) + bytes;
         self.0.peak.store(self.peak().max(used), Relaxed);
     }

@@ -88,6 +88,12 @@ pub(super) fn window(address: u64) -> Window {
     unsafe { Window::new(base, PAGE_SIZE) }
 }
 
+/// Zeroes a carved page that nothing else is using.
+pub(super) fn zero(address: u64) {
+    // SAFETY: RAM stays mapped, and no reference is made to carved pages that applications map.
+    unsafe { physical::pointer::<u8>(address).write_bytes(0, PAGE_SIZE) };
+}
+
 /// A page with one owner.
 #[derive(Debug)]
 pub struct Frame {

@@ -21,6 +21,9 @@ impl Memories for Kernel {
     }
 
     fn pin(&mut self, app: App, memory: &Self::Memory) -> Result<u64, Setback> {
+        if let Some(arena) = self.io.arena(app) {
+            return Ok(arena.pin(memory)?);
+        }
         if !memory.commit_all(|| self.has_held_long()).map_err(Error::from)? {
             return Err(Setback::Later);
         }

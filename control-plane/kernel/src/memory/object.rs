@@ -164,6 +164,21 @@ impl MemoryObject {
         pins.set(pins.get() + 1);
         Ok(Pinned(self.clone()))
     }
+
+    /// Pins an untouched object on the RAM from `start`, which is carved and no other object's, and zeroes that.
+    pub fn pin_at(self: &Rc<Self>, start: u64) -> Result<Pinned, Errno> {
+        let Pages::Sparse { table, .. } = &self.pages else { return Err(EACCES) };
+        let (table, offsets) = (table.borrow(), (0..self.len()).step_by(PAGE as usize));
+        if table.mapped(0..self.len()).next().is_some() {
+            return Err(EBUSY);
+        }
+        offsets.clone().try_for_each(|offset| table.make_slots(offset).map(drop))?;
+        for offset in offsets {
+            frames::zero(start + offset);
+            table.make_slots(offset)?[0].set(Entry((start + offset) | PRESENT));
+        }
+        self.pin()
+    }
 }
 
 /// Keeps a memory object's frames where they are, for a device or another application.

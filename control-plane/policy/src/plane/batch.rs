@@ -130,6 +130,7 @@ fn is_lasting(request: &Request) -> bool {
         | Request::Mediator(_) => true,
         Request::PinMemory(one)
         | Request::StartVsic { vsic: one, .. }
+        | Request::StartVirtio { vic: one, .. }
         | Request::SetRate { vic: one, .. }
         | Request::AddSource { doorbell: one, source: Source::Nothing | Source::Console } => {
             are_old(&[one])
@@ -171,6 +172,7 @@ fn handles(request: &mut Request) -> [Option<&mut Handle>; 2] {
         | Request::Accept(one) => [Some(one), None],
         Request::AssignFilter { vnic: one, filter: other, .. }
         | Request::StartVsic { vsic: one, rings: other, .. }
+        | Request::StartVirtio { vic: one, rings: other, .. }
         | Request::AssignVsa { vsic: one, vsa: other } => [Some(one), Some(other)],
         Request::CreateDoorbell(source) => [of(source), None],
         Request::AddSource { doorbell, source } => [Some(doorbell), of(source)],

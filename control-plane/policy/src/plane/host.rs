@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use arrakis_abi::control::{NicModel, VsicInfo};
 use arrakis_abi::filter::Filter;
 use arrakis_abi::{Error, Handle};
-use core::sync::atomic::AtomicU64;
+use core::{ops::Range, sync::atomic::AtomicU64};
 
 pub trait Host: Memories + Doorbells + Network + Storage {
     /// Whether this crossing has gone on long enough, so that the rest of its batch should wait.
@@ -121,6 +121,11 @@ pub trait Network: Memories {
     /// Lends a function that has this address, and receives nothing yet.
     fn create_vnic(&mut self, app: App, mac: [u8; 6]) -> Result<NewVnic<Self>, Setback>;
 
+    /// Starts a virtio card on the rings at some device addresses, and says where its doorbells are.
+    fn start_card(&mut self, _: &mut Self::Vnic, _rings: Range<u64>) -> Result<[u32; 2], Error> {
+        Err(Error::Invalid)
+    }
+
     /// Directs a filter's traffic to a queue. No other filter of the VNIC claims any of it.
     fn steer(
         &mut self,
@@ -170,6 +175,16 @@ pub trait Storage: Memories {
 
     /// Lets a started function reach a namespace. `InUse` says that another does, and the drive allows one.
     fn attach(&mut self, vsic: &mut Self::Vsic, namespace: u32) -> Result<(), Error>;
+
+    /// As [`start_card`](Network::start_card), for a virtio disk. `Invalid` unless it is attached to the VSIC.
+    fn start_disk(
+        &mut self,
+        _: &mut Self::Vsic,
+        _namespace: u32,
+        _rings: Range<u64>,
+    ) -> Result<[u32; 2], Error> {
+        Err(Error::Invalid)
+    }
 
     fn detach(&mut self, vsic: &mut Self::Vsic, namespace: u32);
 

@@ -14,6 +14,7 @@ mod objects;
 mod rates;
 mod seats;
 mod storage;
+mod virtio;
 mod zeroing;
 
 pub use batch::{Batch, Progress, Refusal};
@@ -155,6 +156,9 @@ impl<H: Host> Plane<H> {
             Request::CreateVsic => Reply::Vsic(self.create_vsic(host, app)?),
             Request::StartVsic { vsic, rings, depth } => {
                 Reply::Vsic(tenant.start_vsic(host, vsic, rings, depth)?)
+            }
+            Request::StartVirtio { vic, namespace, rings } => {
+                Reply::Doorbells(tenant.start_virtio(host, vic, namespace, rings)?)
             }
             Request::AcquireVsa { name } => Reply::Vsa(tenant.acquire_vsa(host, &name)?),
             Request::ResizeVsa { vsa, size } => Reply::Vsa(tenant.resize_vsa(host, vsa, size)?),

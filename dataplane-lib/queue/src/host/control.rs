@@ -121,6 +121,10 @@ pub fn start_vsic(vsic: Handle, rings: Handle, depth: u16) -> Result<VsicInfo, E
     Ok(ask!(Request::StartVsic { vsic, rings, depth } => Vsic))
 }
 
+pub fn start_virtio(vic: Handle, namespace: u32, rings: Handle) -> Result<[u32; 2], Error> {
+    Ok(ask!(Request::StartVirtio { vic, namespace, rings } => Doorbells))
+}
+
 pub fn acquire_vsa(name: &str) -> Result<(OwnedHandle, VsaInfo), Error> {
     let info = ask!(Request::AcquireVsa { name: name.into() } => Vsa);
     Ok((OwnedHandle(info.handle), info))

@@ -3,6 +3,7 @@
 use super::intel::{Function, Intel, Now};
 use super::linked::Linked;
 use super::ring::{self, Peer, Ring};
+use super::virtio::Virtio;
 use crate::buffers::{Frame, Pool};
 use crate::host::OwnedHandle;
 use crate::link::Checksums;
@@ -60,6 +61,7 @@ pub(super) enum Backend {
     Intel(Intel),
     Ring(Ring),
     Linked(Linked),
+    Virtio(Virtio),
 }
 
 macro_rules! on_card {
@@ -68,6 +70,7 @@ macro_rules! on_card {
             Backend::Intel($card) => $call,
             Backend::Ring($card) => $call,
             Backend::Linked($card) => $call,
+            Backend::Virtio($card) => $call,
         }
     };
 }
@@ -89,6 +92,8 @@ impl Backend {
         match info.model {
             NicModel::Intel82576 => intel(&Model::INTEL_82576, vnic),
             NicModel::Intel82599 => intel(&Model::INTEL_82599, vnic),
+            NicModel::Virtio => Virtio::open(Mapping::new(vnic, len, mapper)?, mapper)
+                .map(|(card, pool)| (Self::Virtio(card), pool)),
             NicModel::Mediated => {
                 let rings = Shared::map(vnic, len, mapper)?;
                 let receive = rings.part(TRANSMIT_RING, len - TRANSMIT_RING);

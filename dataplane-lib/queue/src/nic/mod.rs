@@ -5,6 +5,7 @@ mod intel;
 mod linked;
 mod queues;
 mod ring;
+mod virtio;
 
 pub use crate::buffers::Frame;
 pub use arrakis_drivers::intel::transmit::MAX_PARTS;

@@ -20,6 +20,7 @@ use arrakis_drivers::pci::{Bus, Endpoint};
 use arrakis_drivers::platform;
 use arrakis_policy::plane::{self, App, Setback, Steering};
 use card::Card;
+use core::ops::Range;
 
 pub const NAME: &str = "the NIC";
 const LINK_PATIENCE: u64 = 10 * clock::SECOND;
@@ -29,8 +30,25 @@ pub struct Network {
     pub functions: Functions,
     /// The receive filters of each function.
     receivers: Vec<Vec<Handle>>,
-    /// When those who wait for the link give up.
-    link_due: Option<u64>,
+    link: LinkWait,
+}
+
+/// When those who wait for the link give up.
+#[derive(Default)]
+pub struct LinkWait(Option<u64>);
+
+impl LinkWait {
+    pub fn check(&mut self, has_link: Result<bool, platform::Error>) -> Result<(), Setback> {
+        let due = self.0.take().unwrap_or(clock::now() + LINK_PATIENCE);
+        if has_link.map_err(report(NAME))? {
+            return Ok(());
+        }
+        if clock::now() > due {
+            return Err(report(NAME)(platform::Error::Timeout("get a link")).into());
+        }
+        self.0 = Some(due);
+        Err(Setback::Later)
+    }
 }
 
 impl Network {
@@ -43,19 +61,7 @@ impl Network {
         let (card, vfs) = Card::start(endpoint, bus, iommu)?;
         let receivers = vec![Vec::new(); vfs.len()];
         let functions = Functions::new(vfs, 0..vf::REGISTERS_LEN)?;
-        Ok(Self { card, functions, receivers, link_due: None })
-    }
-
-    fn await_link(&mut self) -> Result<(), Setback> {
-        let due = self.link_due.take().unwrap_or(clock::now() + LINK_PATIENCE);
-        if self.card.has_link().map_err(report(NAME))? {
-            return Ok(());
-        }
-        if clock::now() > due {
-            return Err(report(NAME)(platform::Error::Timeout("get a link")).into());
-        }
-        self.link_due = Some(due);
-        Err(Setback::Later)
+        Ok(Self { card, functions, receivers, link: LinkWait::default() })
     }
 }
 
@@ -70,10 +76,22 @@ impl Kernel {
 impl plane::Network for Kernel {
     type Vnic = usize;
 
+    fn fixed_mac(&self) -> Option<[u8; 6]> {
+        self.io.devices.virtio.card.as_ref()?.mac
+    }
+
+    fn start_card(&mut self, _: &mut usize, rings: Range<u64>) -> Result<[u32; 2], Error> {
+        let (card, iommu) = self.virtio_card().ok_or(Error::Invalid)?;
+        card.start(iommu, rings)
+    }
+
     fn create_vnic(&mut self, app: App, mac: [u8; 6]) -> Result<(Lent, plane::Card), Setback> {
+        if let Some((card, _)) = self.virtio_card() {
+            return card.lend(app);
+        }
         let account = self.account(app).clone();
         let (network, iommu) = self.network();
-        network.await_link()?;
+        network.link.check(network.card.has_link())?;
         iommu.admit(app, &account)?;
         let (model, queues) = network.card.model();
         let function = network.functions.lend(iommu, app, queues)?;
@@ -91,6 +109,9 @@ impl plane::Network for Kernel {
         name: Handle,
         filter: &Filter,
     ) -> Result<Steering, Error> {
+        if self.virtio_card().is_some() {
+            return Ok(Steering::Nothing);
+        }
         let (network, _) = self.network();
         if let Card::Ixgbe(card) = &mut network.card {
             card.steer(index, queue, name, filter)?;
@@ -103,7 +124,7 @@ impl plane::Network for Kernel {
     }
 
     fn unsteer(&mut self, &mut index: &mut usize, name: Handle) {
-        let (network, _) = self.network();
+        let Some(network) = &mut self.io.devices.network else { return };
         if let Card::Ixgbe(card) = &mut network.card {
             card.unsteer(index, name);
         }
@@ -112,14 +133,17 @@ impl plane::Network for Kernel {
     }
 
     fn limit(&mut self, &mut index: &mut usize, bytes: Option<u64>) -> bool {
-        match &mut self.network().0.card {
-            Card::Igb(_) => false,
-            Card::Ixgbe(card) => card.limit(index, bytes),
+        match &mut self.io.devices.network {
+            Some(Network { card: Card::Ixgbe(card), .. }) => card.limit(index, bytes),
+            _ => false,
         }
     }
 
     fn destroy_vnic(&mut self, index: usize) {
         self.io.collect_faults();
+        if let Some((card, iommu)) = self.virtio_card() {
+            return card.take_back(iommu);
+        }
         let (network, iommu) = self.network();
         network.receivers[index].clear();
         network.card.close(index);
