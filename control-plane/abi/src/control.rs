@@ -179,6 +179,9 @@ pub enum Enforcer {
 pub enum NicModel {
     Intel82576,
     Intel82599,
+    /// A function whose physical one is Linux's.
+    Intel82576UnderLinux,
+    Intel82599UnderLinux,
     /// The handle maps the card's doorbells, and its queues must be [started](Request::StartVirtio).
     Virtio,
     /// The handle maps a transmit ring and a receive ring, with the mediator at their other ends.
@@ -194,6 +197,10 @@ impl NicModel {
             // The card is told to check, but its emulator cannot.
             Self::Intel82576 => (Enforcer::Device, Enforcer::Library),
             Self::Intel82599 => (Enforcer::Device, Enforcer::Device),
+            // Linux gives a function any MAC address that it asks for.
+            Self::Intel82576UnderLinux | Self::Intel82599UnderLinux => {
+                (Enforcer::Library, Enforcer::Library)
+            }
             Self::Mediated => (Enforcer::Mediator, Enforcer::Mediator),
             Self::Virtio | Self::Linked => (Enforcer::Library, Enforcer::Library),
         }

@@ -9,6 +9,7 @@ use core::time::Duration;
 
 /// The vendor and device ids of the copper 82576.
 pub const ID: (u16, u16) = (0x8086, 0x10c9);
+pub const VF_ID: (u16, u16) = (0x8086, 0x10ca);
 /// The eighth pool is the physical function's.
 pub const MAX_VFS: u16 = 7;
 /// The bytes of BAR 0 that hold registers.
@@ -135,12 +136,14 @@ impl<R: Mmio> PhysicalFunction<R> {
         self.write(VFLRE, 1 << vf);
         self.set_bits(VFRE, 1 << vf, true);
         self.set_bits(VFTE, 1 << vf, true);
+        self.flush();
     }
 
     /// Whether an open VF gets broadcasts, multicasts and the frames for its MAC address.
     pub fn set_receiving(&self, vf: usize, receiving: bool) {
         self.set_bits(RAH + 8 * vf, RAH_FIRST_POOL << vf, receiving);
         self.set_bits(VMOLR + 4 * vf, VMOLR_BROADCAST | VMOLR_MULTICAST, receiving);
+        self.flush();
     }
 
     /// Stops a VF's queues, and scrubs what a function-level reset would leave of its owner.
@@ -163,6 +166,12 @@ impl<R: Mmio> PhysicalFunction<R> {
             self.write(EICR, 1 << vector);
             self.write(EITR + 4 * vector, 0);
         }
+        self.flush();
+    }
+
+    /// Returns once earlier writes have reached the card, so that a VF's holder cannot overtake them.
+    fn flush(&self) {
+        self.registers.read::<u32>(STATUS);
     }
 
     fn write(&self, register: usize, value: u32) {

@@ -37,28 +37,32 @@ pub(super) struct Mailbox<'a, R, C> {
 }
 
 impl<R: Mmio, C: Clock> Mailbox<'_, R, C> {
-    /// Resets the function, which stops its queues, and has it served at `mac`. Returns how many queue
-    /// pairs it may use.
-    pub fn join(&self, mac: [u8; 6]) -> Result<u16, Fault> {
+    /// Resets the function, which stops its queues. Returns its MAC address, if an administrator chose one.
+    pub fn reset(&self) -> Result<Option<[u8; 6]>, Fault> {
         self.registers.write(CONTROL, CONTROL_RESET);
         self.wait(Fault::Resetting, |flags| flags & (RESETTING | RESET_DONE) == 0)?;
-        // A refusal says only that the administrator has chosen no address.
-        let welcome = self.exchange([RESET, 0, 0, 0, 0])?;
-        if welcome[0] & GRANTED == 0 || !names_mac(&welcome, mac) {
+        let [verdict, low, high, ..] = self.exchange(&[RESET])?;
+        let ([a, b, c, d], [e, f, ..]) = (low.to_le_bytes(), high.to_le_bytes());
+        Ok(Some([a, b, c, d, e, f]).filter(|_| verdict & GRANTED != 0))
+    }
+
+    /// Resets the function, and has it served at `mac`. Returns how many queue pairs it may use.
+    pub fn join(&self, mac: [u8; 6]) -> Result<u16, Fault> {
+        if self.reset()? != Some(mac) {
             let [low, high] = mac_words(mac);
-            self.ask("its MAC address", [SET_MAC, low, high, 0, 0])?;
+            self.ask("its MAC address", &[SET_MAC, low, high])?;
         }
         let mut queues = 1;
         if self.layout.negotiates {
-            self.ask("version 1.1 of the mailbox protocol", [NEGOTIATE, VERSION_1_1, 0, 0, 0])?;
-            let [_, transmit, receive, _, first] = self.ask("queues", [GET_QUEUES, 0, 0, 0, 0])?;
+            self.ask("version 1.1 of the mailbox protocol", &[NEGOTIATE, VERSION_1_1])?;
+            let [_, transmit, receive, _, first] = self.ask("queues", &[GET_QUEUES])?;
             // Traffic classes would tie each queue to a priority.
             if first != 0 {
                 return Err(Fault::Refused("untagged frames on the first queue"));
             }
             queues = transmit.min(receive).clamp(1, u16::MAX.into()) as u16;
         }
-        self.ask("frames of the standard size", [SET_MAX_FRAME, STANDARD_FRAME, 0, 0, 0])?;
+        self.ask("frames of the standard size", &[SET_MAX_FRAME, STANDARD_FRAME])?;
         Ok(queues)
     }
 
@@ -78,23 +82,23 @@ impl<R: Mmio, C: Clock> Mailbox<'_, R, C> {
         })
     }
 
-    fn ask(&self, what: &'static str, request: Message) -> Result<Message, Fault> {
+    pub fn ask(&self, what: &'static str, request: &[u32]) -> Result<Message, Fault> {
         let answer = self.exchange(request)?;
         if answer[0] & GRANTED == 0 { Err(Fault::Refused(what)) } else { Ok(answer) }
     }
 
     /// Both ends write to the same words, so news can replace a request. It is then sent again.
-    fn exchange(&self, request: Message) -> Result<Message, Fault> {
+    fn exchange(&self, request: &[u32]) -> Result<Message, Fault> {
         let deadline = self.clock.now() + PATIENCE;
         loop {
             self.lock()?;
-            for (index, word) in request.into_iter().enumerate() {
+            for (index, &word) in request.iter().enumerate() {
                 self.registers.write(self.layout.words + 4 * index, word);
             }
             self.registers.write(self.layout.control, REQUEST);
             self.wait(Fault::SilentMailbox, |flags| flags & HAS_MESSAGE != 0)?;
             let answer = self.read()?;
-            if answer[0] & KIND == request[0] && answer[0] & (GRANTED | REFUSED) != 0 {
+            if answer[0] & KIND == request[0] & KIND && answer[0] & (GRANTED | REFUSED) != 0 {
                 return Ok(answer);
             }
             if self.clock.now() > deadline {

@@ -72,7 +72,17 @@ pub(super) struct MailboxLayout {
     pub vector: usize,
     /// Whether the protocol has versions, and a message that counts the queues.
     pub negotiates: bool,
+    /// Whether the function gets only the multicast groups that it names.
+    pub names_groups: bool,
 }
+
+const MAILBOX_82599: MailboxLayout = MailboxLayout {
+    control: 0x2fc,
+    words: 0x200,
+    vector: 0x140,
+    negotiates: true,
+    names_groups: false,
+};
 
 /// Fetch descriptors when fewer than 8 are held and this many are ready, and write each back at once.
 const fn fetch_in(batch: u32) -> u32 {
@@ -107,11 +117,12 @@ impl Model {
             words: 0x800,
             vector: 0x1740,
             negotiates: false,
+            names_groups: true,
         }),
         ..Self::INTEL_82576
     };
 
-    /// Under [our own driver](super::ixgbe) of the physical function, or Linux's `ixgbe`.
+    /// Under [our own driver](super::ixgbe) of the physical function.
     pub const INTEL_82599: Self = Self {
         queues: 2,
         receive: Side {
@@ -137,12 +148,13 @@ impl Model {
         interrupt_mask_set: 0x108,
         interrupt_vectors: 0x120,
         link: (0x10, 1 << 30),
-        mailbox: Some(MailboxLayout {
-            control: 0x2fc,
-            words: 0x200,
-            vector: 0x140,
-            negotiates: true,
-        }),
+        mailbox: Some(MAILBOX_82599),
+    };
+
+    /// Under Linux's `ixgbe`.
+    pub const INTEL_82599_UNDER_LINUX: Self = Self {
+        mailbox: Some(MailboxLayout { names_groups: true, ..MAILBOX_82599 }),
+        ..Self::INTEL_82599
     };
 
     /// Sends each receive queue's interrupt to its vector, and the mailbox's to the first. Transmission
@@ -280,6 +292,12 @@ impl<R: Mmio> Interrupt<R> {
             self.registers.write(self.cause, self.vector);
             self.registers.write(self.mask_set, self.vector);
         }
+    }
+
+    /// Routes it again after a reset. If it was armed, someone may be asleep on it, so it still is.
+    pub fn restore(&mut self, model: &Model) {
+        model.route_interrupts(&self.registers);
+        self.registers.write(self.mask_set + if self.armed { 0 } else { MASK_CLEAR }, self.vector);
     }
 
     pub fn disarm(&mut self) {

@@ -1,12 +1,13 @@
 //! Keeps a virtual function in service through link changes and resets.
 
 use super::mailbox::{Mailbox, News};
+use super::message::{Groups, groups};
 use super::vf::{Fault, Model, STATUS, read_live};
 use crate::hal::{Clock, Mmio};
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use core::time::Duration;
+use core::{net::Ipv6Addr, time::Duration};
 
 /// Joining can take seconds to fail, so it is not tried again sooner unless there is news.
 const RETRY: Duration = Duration::from_secs(10);
@@ -15,12 +16,18 @@ const JOINED: u64 = u64::MAX;
 /// How many times a function has been reset. Its rings must be started again when this changes.
 pub type Epoch = u32;
 
+/// Resets a function, and returns the MAC address that its host's administrator has given it, if any.
+pub fn appointed_mac(model: &Model, registers: &impl Mmio, clock: &impl Clock) -> Option<[u8; 6]> {
+    Mailbox { layout: model.mailbox?, registers, clock }.reset().ok()?
+}
+
 /// Each of a function's queues has a clone, and whichever looks first does what is needed.
 #[derive(Clone, Debug)]
 pub struct Watch<R> {
     model: &'static Model,
     registers: R,
     mac: [u8; 6],
+    groups: Option<Groups>,
     queues: u16,
     shared: Arc<Shared>,
 }
@@ -54,7 +61,24 @@ impl<R: Mmio> Watch<R> {
             join_at: JOINED.into(),
             had_link: false.into(),
         });
-        Ok(Self { model, registers, mac, queues: offered.min(model.queues), shared })
+        Ok(Self { model, registers, mac, groups: None, queues: offered.min(model.queues), shared })
+    }
+
+    /// Has IPv6's questions about these addresses let in, where they must be asked for. Do it before cloning.
+    pub fn listen(
+        &mut self,
+        addresses: impl Iterator<Item = Ipv6Addr>,
+        clock: &impl Clock,
+    ) -> Result<(), Fault> {
+        let Some(layout) = self.model.mailbox.filter(|layout| layout.names_groups) else {
+            return Ok(());
+        };
+        self.groups = Some(groups(addresses).ok_or(Fault::Refused("over 29 IPv6 addresses"))?);
+        self.name_groups(&Mailbox { layout, registers: &self.registers, clock })
+    }
+
+    fn name_groups(&self, mailbox: &Mailbox<'_, R, impl Clock>) -> Result<(), Fault> {
+        self.groups.map_or(Ok(()), |groups| mailbox.ask("multicast groups", &groups).map(drop))
     }
 
     /// How many queue pairs the function may use.
@@ -88,7 +112,7 @@ impl<R: Mmio> Watch<R> {
             if news == News::None && mailbox.clock.now().as_secs() < join_at.load(Relaxed) {
                 return Err(Fault::SilentMailbox);
             }
-            let joined = mailbox.join(self.mac);
+            let joined = mailbox.join(self.mac).and_then(|_| self.name_groups(mailbox));
             let retry_at = (mailbox.clock.now() + RETRY).as_secs();
             join_at.store(if joined.is_ok() { JOINED } else { retry_at }, Relaxed);
             joined?;

@@ -27,7 +27,7 @@ const ACS: u16 = 0x0d;
 const ACS_ISOLATE: u16 = 0b1_1101;
 
 /// A function that is no bridge.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Endpoint<R> {
     pub function: Function<R>,
     /// From the root down.

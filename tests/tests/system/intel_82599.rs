@@ -43,14 +43,14 @@ fn receive(mut wire: &UnixStream) -> Vec<u8> {
     frame
 }
 
-/// With `--long` it must recover from a stall too, which it sometimes fails to: see `docs/intel-82599.md`.
 #[test]
-fn the_card_steers_to_two_queues_and_drops_forgeries() {
+fn the_card_steers_to_two_queues_drops_forgeries_and_recovers_from_stalls() {
+    let stalls = if is_long() { 100 } else { 3 };
     let sandbox = Sandbox::new();
     let listener = UnixListener::bind(sandbox.path("wire")).unwrap();
     let mut run = sandbox.run(&NIC);
     let mut machine = run
-        .args(["--env", &format!("STALL={}", is_long()), "--wire", &sandbox.path("wire"), "--"])
+        .args(["--env", &format!("STALLS={stalls}"), "--wire", &sandbox.path("wire"), "--"])
         .arg(staged("control-probe"))
         .arg("82599")
         .start();
@@ -65,13 +65,12 @@ fn the_card_steers_to_two_queues_and_drops_forgeries() {
         assert_eq!((&echo[..6], &echo[34..36]), (&OURS[..], &port[..]));
     }
     writeln!(machine.take_stdin()).unwrap();
-    assert_eq!(receive(&wire)[6..14], [&GUESTS[..], &[0x99; 2]].concat(), "the forgery came first");
+    for _ in 0..stalls {
+        assert_eq!(receive(&wire)[6..14], [&GUESTS[..], &[0x99; 2]].concat(), "a forgery passed");
+    }
     let finished = machine.finish();
-    assert_eq!(
-        finished.stderr.contains("was reset, since a blocked DMA read stalled the NIC"),
-        is_long(),
-        "{finished}"
-    );
+    let reset = "was reset, since a blocked DMA read stalled the NIC";
+    assert!(finished.stderr.contains(reset), "{finished}");
     assert!(finished.succeeded().ends_with("82599 passed\n"));
 }
 

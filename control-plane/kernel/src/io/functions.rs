@@ -84,12 +84,16 @@ impl Functions {
         self.slots.iter().filter_map(|slot| slot.lease.as_ref())
     }
 
+    /// The free function that is lent next.
+    pub fn next_free(&self) -> Result<usize, Error> {
+        let free = self.slots.iter().enumerate().filter(|(_, slot)| slot.lease.is_none());
+        Ok(free.min_by_key(|(_, slot)| slot.vf.settled_at()).ok_or(Error::Exhausted)?.0)
+    }
+
     /// Wakes a free function, with an interrupt for each queue routed and masked. It can reach no memory yet.
     pub fn lend(&mut self, iommu: &mut Iommu, app: u16, queues: u16) -> Result<Lent, Setback> {
-        let free = self.slots.iter().enumerate().filter(|(_, slot)| slot.lease.is_none());
-        let (index, slot) =
-            free.min_by_key(|(_, slot)| slot.vf.settled_at()).ok_or(Error::Exhausted)?;
-        if Machine::KERNEL.now() < slot.vf.settled_at() {
+        let index = self.next_free()?;
+        if Machine::KERNEL.now() < self.slots[index].vf.settled_at() {
             return Err(Setback::Later);
         }
         let vectors: Option<Vec<_>> = (0..queues).map(|_| Vector::allocate()).collect();
@@ -149,8 +153,12 @@ impl Functions {
         !lease.is_resetting
     }
 
+    pub fn lent(&self, index: usize) -> Option<&Lease> {
+        self.slots[index].lease.as_ref()
+    }
+
     pub fn lease(&self, index: usize) -> &Lease {
-        self.slots[index].lease.as_ref().expect("lent")
+        self.lent(index).expect("lent")
     }
 
     /// All of BAR 0.

@@ -5,7 +5,7 @@ use super::linked::Linked;
 use super::ring::{self, Peer, Ring};
 use super::virtio::Virtio;
 use crate::buffers::{Frame, Pool};
-use crate::host::OwnedHandle;
+use crate::host::{self, OwnedHandle};
 use crate::link::Checksums;
 use crate::memory::{Mapper, Mapping};
 use crate::ring::Shared;
@@ -85,13 +85,16 @@ impl Backend {
     ) -> Result<(Self, Pool), Error> {
         let len = info.registers_len as usize;
         let mut intel = |model, vnic| {
-            let function =
+            let mut function =
                 Function::new(model, Mapping::new(vnic, len, mapper)?, info.mac, Now(now))?;
+            function.listen(core::iter::once_with(host::grant).flatten());
             Intel::open(function, 0, mapper).map(|(card, pool)| (Self::Intel(card), pool))
         };
         match info.model {
             NicModel::Intel82576 => intel(&Model::INTEL_82576, vnic),
             NicModel::Intel82599 => intel(&Model::INTEL_82599, vnic),
+            NicModel::Intel82576UnderLinux => intel(&Model::INTEL_82576_UNDER_LINUX, vnic),
+            NicModel::Intel82599UnderLinux => intel(&Model::INTEL_82599_UNDER_LINUX, vnic),
             NicModel::Virtio => Virtio::open(Mapping::new(vnic, len, mapper)?, mapper)
                 .map(|(card, pool)| (Self::Virtio(card), pool)),
             NicModel::Mediated => {

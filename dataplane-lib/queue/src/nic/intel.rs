@@ -7,6 +7,7 @@ use crate::link::Checksums;
 use crate::memory::{Mapper, Mapping, Pinned, Region};
 use alloc::{format, sync::Arc};
 use arrakis_abi::console::Stream;
+use arrakis_abi::grant::Grant;
 use arrakis_abi::{Error, PAGE_SIZE};
 use arrakis_drivers::hal::{Clock, Window};
 use arrakis_drivers::intel::offload::Offload;
@@ -75,6 +76,15 @@ impl Function {
         Ok(Self { model, clock, watch, registers, mapping: Arc::new(mapping) })
     }
 
+    /// If this fails, IPv4 still works, and so does IPv6 with a peer that has heard from us.
+    pub fn listen(&mut self, grants: impl Iterator<Item = Grant>) {
+        let addresses = grants.flat_map(|grant| grant.addresses);
+        let addresses = addresses.filter_map(|address| Some(address.ipv6?.ip));
+        if let Err(fault) = self.watch.listen(addresses, &self.clock) {
+            say(format_args!("cannot be found by IPv6: {fault}"));
+        }
+    }
+
     pub fn queues(&self) -> u16 {
         self.watch.queues()
     }
@@ -85,7 +95,6 @@ pub(super) struct Intel {
     receive: Receive,
     transmit: Transmit,
     interrupt: Interrupt<Window>,
-    queue: u16,
     /// When the rings were last started, and how that went. `None` if they must be again.
     started: Option<(Epoch, Result<(), Fault>)>,
     idle_looks: Cell<u32>,
@@ -119,7 +128,6 @@ impl Intel {
             receive: Receive::new(model, registers, queue, receive, clock).map_err(cannot_start)?,
             transmit: Transmit::new(model, registers, queue, transmit, clock)
                 .map_err(cannot_start)?,
-            queue,
             idle_looks: Cell::new(0),
             health: Cell::new(Ok(())),
             function,
@@ -155,9 +163,9 @@ impl Intel {
     /// Frames that had not left are lost, as on a wire.
     #[cold]
     fn restart(&mut self, pool: &mut Pool) {
-        let Function { model, registers, ref clock, ref watch, .. } = self.function;
+        let Function { model, ref clock, ref watch, .. } = self.function;
         let epoch = watch.epoch();
-        self.interrupt = Interrupt::new(model, registers, self.queue);
+        self.interrupt.restore(model);
         let received = self.receive.restart(clock, |frame| pool.give(frame));
         let outcome =
             received.and_then(|()| self.transmit.restart(clock, |frame| pool.give(frame)));

@@ -1,4 +1,4 @@
-//! A VNIC's queue pairs after the first.
+//! What only a virtual function has: queue pairs after the first, and a list of multicast groups.
 
 use super::Nic;
 use super::card::Backend;
@@ -7,6 +7,7 @@ use crate::host;
 use crate::memory::Mapper;
 use crate::throttle::Throttle;
 use arrakis_abi::control::Source;
+use arrakis_abi::grant::Grant;
 use arrakis_abi::{Error, Handle, meter};
 
 /// Starts each of them once, in order. The VNIC lasts as long as this or any of its pairs.
@@ -19,6 +20,13 @@ pub struct MoreQueues {
 }
 
 impl Nic {
+    /// For a VNIC that serves others: lets IPv6 find their addresses in place of its own.
+    pub fn listen_for(&mut self, grants: impl Iterator<Item = Grant>) {
+        if let Backend::Intel(card) = &mut self.card {
+            card.function.listen(grants);
+        }
+    }
+
     /// `None` if the VNIC has only this pair. Ask once.
     pub fn more_queues(&self) -> Option<MoreQueues> {
         let Backend::Intel(card) = &self.card else { return None };

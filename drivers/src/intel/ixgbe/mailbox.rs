@@ -96,6 +96,7 @@ impl<R: Mmio> PhysicalFunction<R> {
                 .zip(message)
                 .for_each(|(word, value)| self.registers.write(word_of(vf, word), value));
             self.registers.write(PFMAILBOX + 4 * vf, SEND);
+            self.registers.flush();
         }
     }
 }

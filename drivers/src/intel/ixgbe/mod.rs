@@ -1,6 +1,8 @@
 //! The 82599's physical function: the link, the switch between the wire and the VFs, and their mailboxes.
 //!
 //! It has no queues, and does no DMA. VF `n` has pool `n`, MAC address entry `n` and queues `2n` and `2n + 1`.
+//!
+//! Writes are posted, so each operation ends with a read. Else a VF's owner, once woken, could overtake them.
 
 mod link;
 mod mailbox;
@@ -103,6 +105,11 @@ impl<R: Mmio> PhysicalFunction<R> {
         self.speed.is_some()
     }
 
+    /// Whether a VF's owner has asked for service since the VF was last reset.
+    pub fn has_joined(&self, vf: usize) -> bool {
+        self.pools[vf].as_ref().is_some_and(|pool| pool.has_joined)
+    }
+
     /// Lets a VF send from `mac`, and from no other address, once it has asked through its mailbox. It
     /// receives nothing yet.
     pub fn open(&mut self, vf: usize, mac: [u8; 6]) {
@@ -159,6 +166,7 @@ impl<R: Mmio> PhysicalFunction<R> {
                 self.registers.write(control, value & !QUEUE_ENABLE);
             }
         }
+        self.registers.flush();
     }
 
     fn admit(&self, vf: usize) {

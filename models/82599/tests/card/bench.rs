@@ -28,6 +28,8 @@ pub struct Simulated {
     pub complaints: Vec<&'static str>,
     /// Reads and writes of VFs' registers.
     pub accesses: (usize, usize),
+    /// Whether the physical function's last access was a write, which need not have arrived yet.
+    pub is_posted: bool,
 }
 
 impl Simulated {
@@ -80,6 +82,7 @@ impl Mmio for View {
         match self.1 {
             Ok(function) => {
                 card.board.accesses.0 += usize::from(function != Function::Physical);
+                card.board.is_posted &= function != Function::Physical;
                 card.read(function, offset, &mut bytes);
             }
             Err(start) => {
@@ -94,6 +97,7 @@ impl Mmio for View {
         match self.1 {
             Ok(function) => {
                 card.board.accesses.1 += usize::from(function != Function::Physical);
+                card.board.is_posted |= function == Function::Physical;
                 card.write(function, offset, value.as_bytes());
             }
             Err(start) => {

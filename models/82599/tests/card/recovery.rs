@@ -1,8 +1,8 @@
-use crate::bench::{Bench, Pair, mac};
+use crate::bench::{Bench, Pair, View, mac};
 use crate::frames::{OUTSIDE, plain};
 use arrakis_82599::{Defect, Function};
 use arrakis_drivers::hal::{Clock, Mmio};
-use arrakis_drivers::intel::ixgbe::Medium;
+use arrakis_drivers::intel::ixgbe::{Flow, Limit, Medium, PhysicalFunction};
 use arrakis_drivers::intel::offload::Offload;
 use arrakis_drivers::intel::transmit::Part;
 use arrakis_drivers::intel::vf::Fault;
@@ -75,6 +75,29 @@ fn resetting_a_function_that_stalls_the_port_frees_the_others_and_then_itself() 
     assert_eq!((watch.check(&bench), watch.epoch()), (Ok(()), 1));
     stray.restart();
     carries_traffic(&bench, 0, &mut stray);
+}
+
+/// A VF's owner that is woken for news which is still on its way finds none, and sleeps for good.
+#[test]
+fn the_physical_function_leaves_no_write_on_its_way() {
+    const FLOW: Flow = Flow { is_udp: true, port: None, peer: None, peer_port: None };
+    let bench = Bench::new(1);
+    let _running = bench.vf(0);
+    let operations: [fn(&mut PhysicalFunction<View>); 9] = [
+        |pf| pf.serve().unwrap(),
+        |pf| pf.forget(0),
+        |pf| pf.notify(0),
+        |pf| pf.steer(0, 1, 0, FLOW),
+        |pf| pf.unsteer(0, None),
+        |pf| pf.set_limit(0, Limit::default()),
+        |pf| pf.set_receiving(0, false),
+        |pf| pf.close(0),
+        |pf| pf.open(0, mac(0)),
+    ];
+    for (index, operation) in operations.into_iter().enumerate() {
+        operation(&mut bench.pf());
+        assert!(!bench.board().is_posted, "operation {index}");
+    }
 }
 
 #[test]

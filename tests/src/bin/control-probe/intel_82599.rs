@@ -12,10 +12,11 @@ pub fn run() {
     forgery();
     let address = host::grant().unwrap().addresses[0].ip;
     let mut nic = Nic::open(address, &mut PlainMapper, &Monotonic).unwrap();
-    if std::env::var("STALL").is_ok_and(|value| value == "true") {
+    for round in 0..std::env::var("STALLS").unwrap().parse().unwrap() {
+        println!("stall {round}");
         stall(&mut nic);
+        broadcast(&mut nic);
     }
-    broadcast(&mut nic);
 }
 
 /// Each queue sleeps until it has the datagram for its own port, and sends it back.
@@ -71,9 +72,10 @@ fn sleep(nic: &mut Nic) {
 /// Has the function read memory that it may not, behind the back of the library's driver.
 fn stall(nic: &mut Nic) {
     let registers = raw::map(nic.handle(), 0x4000).unwrap();
-    // The second transmit queue's base, length, control and tail.
-    for (register, value) in [(0x2040, 0x30_0000), (0x2048, 128), (0x2068, 1 << 25), (0x2058, 1u32)]
-    {
+    // The second transmit queue's base, length, tail, control and tail again.
+    let writes =
+        [(0x2040, 0x30_0000), (0x2048, 128), (0x2058, 0), (0x2068, 1 << 25), (0x2058, 1u32)];
+    for (register, value) in writes {
         registers.write(register, value);
     }
     sleep(nic);

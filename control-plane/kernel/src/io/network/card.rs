@@ -1,6 +1,7 @@
-//! The NICs whose physical function the kernel can run.
+//! The NICs whose functions the kernel can lend.
 
 use super::ixgbe::Ixgbe;
+use super::lone::{self, Lone};
 use crate::io::iommu::Iommu;
 use crate::io::machine::Machine;
 use alloc::vec::Vec;
@@ -13,10 +14,13 @@ use arrakis_drivers::platform::{Error, Platform};
 pub enum Card {
     Igb(igb::PhysicalFunction<Window>),
     Ixgbe(Ixgbe),
+    Lone(Lone),
 }
 
 pub fn is_known(function: &Function<Window>) -> bool {
-    function.id() == igb::ID || Medium::of(function.id()).is_some()
+    function.id() == igb::ID
+        || Medium::of(function.id()).is_some()
+        || lone::model(function).is_some()
 }
 
 /// BAR 0, which must have `len` bytes.
@@ -39,14 +43,18 @@ impl Card {
             return Ixgbe::start(endpoint, medium, bus, iommu)
                 .map(|(card, vfs)| (Self::Ixgbe(card), vfs));
         }
+        if lone::model(&endpoint.function).is_some() {
+            return Lone::start(endpoint, bus).map(|(card, vfs)| (Self::Lone(card), vfs));
+        }
         let card =
             igb::PhysicalFunction::new(registers(endpoint, igb::REGISTERS_LEN)?, &Machine::KERNEL)?;
         Ok((Self::Igb(card), endpoint.enable_vfs(&Machine::KERNEL, igb::MAX_VFS)?))
     }
 
     /// Also how many queue pairs a function has.
-    pub fn model(&self) -> (NicModel, u16) {
+    pub fn model(&self, vf: usize) -> (NicModel, u16) {
         match self {
+            Self::Lone(Lone { models, .. }) => (models[vf].0, models[vf].1.queues),
             Self::Igb(_) => (NicModel::Intel82576, Model::INTEL_82576.queues),
             Self::Ixgbe(_) => (NicModel::Intel82599, Model::INTEL_82599.queues),
         }
@@ -56,6 +64,17 @@ impl Card {
         match self {
             Self::Igb(card) => card.has_link(),
             Self::Ixgbe(card) => card.pf.serve().map(|()| card.pf.has_link()),
+            // Only the function's holder can see, and it tells the operator.
+            Self::Lone(_) => Ok(true),
+        }
+    }
+
+    /// Whether a function could be waiting for its holder to ask for service again.
+    pub fn may_have_forgotten(&self, vf: usize) -> bool {
+        match self {
+            Self::Igb(_) => false,
+            Self::Ixgbe(card) => !card.pf.has_joined(vf),
+            Self::Lone(_) => true,
         }
     }
 
@@ -63,6 +82,7 @@ impl Card {
         match self {
             Self::Igb(card) => card.open(vf, mac),
             Self::Ixgbe(card) => card.open(vf, mac),
+            Self::Lone(_) => {}
         }
     }
 
@@ -70,6 +90,7 @@ impl Card {
         match self {
             Self::Igb(card) => card.set_receiving(vf, receiving),
             Self::Ixgbe(card) => card.pf.set_receiving(vf, receiving),
+            Self::Lone(_) => {}
         }
     }
 
@@ -77,6 +98,7 @@ impl Card {
         match self {
             Self::Igb(card) => card.close(vf),
             Self::Ixgbe(card) => card.pf.close(vf),
+            Self::Lone(_) => {}
         }
     }
 }

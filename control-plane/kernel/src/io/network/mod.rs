@@ -2,6 +2,7 @@
 
 mod card;
 mod ixgbe;
+mod lone;
 mod upkeep;
 
 pub use card::is_known;
@@ -31,6 +32,8 @@ pub struct Network {
     /// The receive filters of each function.
     receivers: Vec<Vec<Handle>>,
     link: LinkWait,
+    /// The last turn in which holders were woken to look for a reset.
+    reminded: u64,
 }
 
 /// When those who wait for the link give up.
@@ -61,7 +64,7 @@ impl Network {
         let (card, vfs) = Card::start(endpoint, bus, iommu)?;
         let receivers = vec![Vec::new(); vfs.len()];
         let functions = Functions::new(vfs, 0..vf::REGISTERS_LEN)?;
-        Ok(Self { card, functions, receivers, link: LinkWait::default() })
+        Ok(Self { card, functions, receivers, link: LinkWait::default(), reminded: 0 })
     }
 }
 
@@ -77,7 +80,10 @@ impl plane::Network for Kernel {
     type Vnic = usize;
 
     fn fixed_mac(&self) -> Option<[u8; 6]> {
-        self.io.devices.virtio.card.as_ref()?.mac
+        match &self.io.devices.network {
+            Some(Network { card: Card::Lone(card), .. }) => card.fixed_mac,
+            _ => self.io.devices.virtio.card.as_ref()?.mac,
+        }
     }
 
     fn start_card(&mut self, _: &mut usize, rings: Range<u64>) -> Result<[u32; 2], Error> {
@@ -93,7 +99,7 @@ impl plane::Network for Kernel {
         let (network, iommu) = self.network();
         network.link.check(network.card.has_link())?;
         iommu.admit(app, &account)?;
-        let (model, queues) = network.card.model();
+        let (model, queues) = network.card.model(network.functions.next_free()?);
         let function = network.functions.lend(iommu, app, queues)?;
         iommu.attach(network.functions.lease(function.id).device, Reach::Application(app));
         network.card.open(function.id, mac);
@@ -113,8 +119,12 @@ impl plane::Network for Kernel {
             return Ok(Steering::Nothing);
         }
         let (network, _) = self.network();
-        if let Card::Ixgbe(card) = &mut network.card {
-            card.steer(index, queue, name, filter)?;
+        match &mut network.card {
+            Card::Igb(_) => {}
+            Card::Ixgbe(card) => card.steer(index, queue, name, filter)?,
+            // The host sends every frame to the first queue.
+            Card::Lone(_) if queue > 0 && filter.receive => return Err(Error::Unenforceable),
+            Card::Lone(_) => return Ok(Steering::Nothing),
         }
         if filter.receive {
             network.receivers[index].push(name);

@@ -9,7 +9,7 @@ mod runtime;
 use arrakis_abi::Error;
 use arrakis_abi::control::{Reply, Source};
 use arrakis_abi::mediator::{Answer, Ask, board};
-use arrakis_mediator::{Failure, Next};
+use arrakis_mediator::{Failure, Next, edge::Control};
 use arrakis_queue::disk::Vsic;
 use arrakis_queue::memory::PlainMapper;
 use arrakis_queue::ring::Shared;
@@ -33,7 +33,10 @@ fn run() -> Result<Infallible, Failure> {
         return Err(Error::Unsupported.into());
     };
     let vsic = duties.has_storage.then(|| Vsic::create(&mut PlainMapper)).transpose()?;
-    let nic = duties.address.map(|ip| Nic::open(ip, &mut PlainMapper, &Clock)).transpose()?;
+    let mut nic = duties.address.map(|ip| Nic::open(ip, &mut PlainMapper, &Clock)).transpose()?;
+    if let Some(nic) = &mut nic {
+        nic.listen_for((0..).map_while(|app| Plane.grant(app).ok()));
+    }
     let queues = nic.iter().map(Nic::handle).chain(vsic.iter().map(Vsic::handle));
     for vic in queues {
         host::add_source(doorbell, Source::Queue { vic, queue: 0 })?;
