@@ -25,7 +25,7 @@ usage: cargo xtask COMMAND
   lint                    Check formatting, warnings and documentation.
   test [--long] [FILTER]  Lint and run every test, or only the tests that FILTER names.
                           With --system, run only whole-system tests.
-  bench NAME              Measure redis, storage, isolation or network; add --help for options.
+  bench [EXPERIMENT]      Measure beside Linux and DPDK; --help lists the experiments.
 ";
 
 fn main() -> ExitCode {

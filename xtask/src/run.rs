@@ -33,14 +33,14 @@ pub fn arrakis(arguments: Vec<OsString>) -> Result<()> {
 
 pub fn bench(arguments: Vec<OsString>) -> Result<()> {
     ensure!(setup::is_debian_12(), "the benchmarks' Linux guest can be fetched only on Debian 12");
-    let tools = Tools::set_up(&[])?;
-    let is_native = arguments.first().is_some_and(|name| name == "native");
-    bundle::ensure(&[if is_native { &bundle::DPDK } else { &bundle::LINUX }, &bundle::UTILITIES])?;
+    let tools = Tools::set_up(&["go"])?;
+    bundle::ensure(&[&bundle::DPDK, &bundle::LINUX, &bundle::UTILITIES])?;
     build::benchmarks()?;
     let mut bench = tools.equip(Command::new(paths::stage().join("arrakis-bench")));
     bench.env("ARRAKIS_LINUX", bundle::LINUX.root());
     bench.env("ARRAKIS_DPDK", bundle::DPDK.root());
     bench.env("ARRAKIS_UTILITIES", bundle::UTILITIES.root());
+    bench.args(arguments.is_empty().then_some("all"));
     Err(bench.args(arguments).exec()).context("cannot run arrakis-bench")
 }
 

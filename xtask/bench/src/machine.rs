@@ -1,35 +1,35 @@
 //! A running guest of either system, which can be paused so that it takes no CPU from the other.
 
+use crate::report::sheet::progress;
+use crate::system::System;
 use crate::testbed::{PATIENCE, Testbed, wait_for};
 use anyhow::{Context, Result, bail};
+use arrakis_guest::Guest;
 use nix::sys::signal::{Signal, kill};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use std::io::{BufRead, BufReader, Write};
-use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 use std::{fs, thread};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum System {
-    Arrakis,
-    Linux,
+/// What a guest runs.
+#[derive(Clone, Copy)]
+pub struct Work<'a> {
+    pub program: &'a Path,
+    pub args: &'a [&'a str],
+    pub cpus: u32,
+    /// More lines for its manifest, on Arrakis.
+    pub keys: &'a str,
+    /// Adds the other files that it needs, on Linux.
+    pub furnish: &'a dyn Fn(&Guest) -> Result<()>,
 }
 
-impl System {
-    pub fn name(self) -> &'static str {
-        ["arrakis", "linux"][self as usize]
-    }
-
-    pub fn address(self) -> Ipv4Addr {
-        Ipv4Addr::new(10, 0, 2 + self as u8, 15)
-    }
-
-    pub fn gateway(self) -> Ipv4Addr {
-        Ipv4Addr::new(10, 0, 2 + self as u8, 2)
+impl<'a> Work<'a> {
+    pub fn new(program: &'a Path, args: &'a [&'a str]) -> Self {
+        Self { program, args, cpus: 1, keys: "", furnish: &|_| Ok(()) }
     }
 }
 
@@ -41,11 +41,12 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Runs a program with one CPU, the system's tap, and its disk at `/data`.
-    pub fn boot(testbed: &Testbed, system: System, program: &Path, args: &[&str]) -> Result<Self> {
+    /// Runs a program with the system's card, and its disk at `/data`.
+    pub fn boot(testbed: &Testbed, system: System, work: Work) -> Result<Self> {
+        progress(&format!("booting {}", system.title()));
         let command = match system {
-            System::Arrakis => crate::ours::command(testbed, program, args)?,
-            System::Linux => crate::linux::command(testbed, program, args)?,
+            System::Arrakis => crate::ours::command(testbed, work)?,
+            _ => crate::linux::command(testbed, system, work)?,
         };
         Self::start(system, command)
     }
@@ -106,12 +107,21 @@ impl Machine {
         bail!("{} ended ({status})", self.system.name())
     }
 
+    pub fn await_emulator(&self) -> Result<()> {
+        let is_emulator = |pid: &Pid| {
+            fs::read_to_string(format!("/proc/{pid}/comm"))
+                .is_ok_and(|name| name.starts_with("qemu"))
+        };
+        wait_for("QEMU", || Ok(self.processes().iter().any(is_emulator).then_some(())))
+    }
+
     pub fn pause(&self) -> Result<()> {
         self.signal(Signal::SIGSTOP)
     }
 
     /// Lets a paused machine run for the time that `work` takes.
     pub fn during<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        progress(&format!("measuring {}", self.system.title()));
         self.signal(Signal::SIGCONT)?;
         let result = work(self);
         self.check()?;

@@ -1,24 +1,38 @@
-//! Measures Arrakis beside a tuned Linux guest; `docs/performance.md` gives the method.
+//! Measures Arrakis beside Linux and DPDK; `docs/performance.md` gives the method.
 
 mod isolation;
 mod linux;
+mod load;
 mod machine;
 mod native;
 mod network;
 mod ours;
+mod packets;
 mod redis;
 mod report;
 mod storage;
+mod system;
 mod testbed;
+mod wire;
 
-use clap::{Args, Parser};
-use machine::System;
-use std::process::ExitCode;
+use anyhow::{Result, ensure};
+use clap::{Args, CommandFactory, Parser};
+use report::sheet;
+use std::env;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+use system::System::{self, *};
 use testbed::Testbed;
 
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask bench", about)]
-enum Benchmark {
+#[command(bin_name = "cargo xtask bench", about, disable_help_subcommand = true)]
+enum Experiment {
+    /// Every experiment, one after another
+    All(Plan),
+    /// UDP echo and a UDP cache, beside Linux, DPDK and the driver's own floor
+    Packets(packets::Options),
     /// Redis's request rates, and what they cost
     Redis(redis::Options),
     /// Caladan, the file system and fork
@@ -29,6 +43,9 @@ enum Benchmark {
     Native(native::Options),
     /// Other servers, idle connections, and loss
     Network(network::Options),
+    /// Be the load generator
+    #[command(hide = true)]
+    Generate,
 }
 
 #[derive(Args)]
@@ -36,45 +53,99 @@ struct Plan {
     /// How often each figure is taken
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Measure only one system
-    #[arg(long, value_name = "SYSTEM")]
-    only: Option<System>,
+    /// Measure only these systems
+    #[arg(long, value_name = "SYSTEM,...", value_delimiter = ',')]
+    only: Vec<System>,
     /// Give one more option to `arrakis run`, as in --with=--trace
     #[arg(long, value_name = "OPTION")]
     with: Vec<String>,
+    /// Where the JSON and the plot go [default: target/results]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// What runs a shell's command line on the machine that makes the load, as in 'ssh HOST'
+    #[arg(long, value_name = "COMMAND")]
+    remote: Option<String>,
+    /// Real virtual functions in place of the emulated card, one for each system
+    #[arg(long, value_name = "PCI_ADDRESS,...", value_delimiter = ',', requires = "generator")]
+    vfio: Vec<String>,
+    /// The load's address on those cards' network; the guests take .15 to .19 of its /24
+    #[arg(long, value_name = "ADDRESS", requires = "vfio")]
+    generator: Option<Ipv4Addr>,
 }
 
-impl Plan {
-    fn systems(&self) -> Vec<System> {
-        self.only.map_or(vec![System::Arrakis, System::Linux], |system| vec![system])
-    }
-}
-
-fn seconds(text: &str) -> anyhow::Result<std::time::Duration> {
-    let duration = std::time::Duration::try_from_secs_f64(text.parse()?)?;
-    anyhow::ensure!(!duration.is_zero(), "it must be above zero");
+fn seconds(text: &str) -> Result<Duration> {
+    let duration = Duration::try_from_secs_f64(text.parse()?)?;
+    ensure!(!duration.is_zero(), "it must be above zero");
     Ok(duration)
 }
 
 fn main() -> ExitCode {
-    let result = match Benchmark::parse() {
-        Benchmark::Redis(options) => {
-            Testbed::enter(&options.plan).and_then(|testbed| redis::run(&testbed, &options))
+    const GUESTS: &[System] = &[Arrakis, Linux, Polling, Stock];
+    let result = match &Experiment::parse() {
+        Experiment::All(_) => all(),
+        Experiment::Packets(options) => {
+            conduct("packets", &[GUESTS, &[Dpdk]].concat(), &options.plan, |bed| {
+                packets::run(bed, options)
+            })
         }
-        Benchmark::Native(options) => {
-            Testbed::enter(&options.plan).and_then(|testbed| native::run(&testbed, &options))
+        Experiment::Redis(options) => {
+            conduct("redis", GUESTS, &options.plan, |bed| redis::run(bed, options))
         }
-        Benchmark::Storage(options) => {
-            Testbed::enter(&options.plan).and_then(|testbed| storage::run(&testbed, &options))
+        Experiment::Storage(options) => {
+            conduct("storage", &[Arrakis, Linux, Stock], &options.plan, |bed| {
+                storage::run(bed, options)
+            })
         }
-        Benchmark::Isolation(options) => {
-            Testbed::enter(&options.plan).and_then(|testbed| isolation::run(&testbed, &options))
+        Experiment::Isolation(options) => {
+            conduct("isolation", &[Arrakis], &options.plan, |bed| isolation::run(bed, options))
         }
-        Benchmark::Network(options) => {
-            Testbed::enter(&options.plan).and_then(|testbed| network::run(&testbed, &options))
+        Experiment::Native(options) => {
+            conduct("native", &[Arrakis, Linux, Dpdk], &options.plan, |bed| {
+                native::run(bed, options)
+            })
         }
+        Experiment::Network(options) => {
+            conduct("network", GUESTS, &options.plan, |bed| network::run(bed, options))
+        }
+        Experiment::Generate => load::generate(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("bench: {error:#}");
     ExitCode::FAILURE
+}
+
+fn conduct(
+    name: &str,
+    systems: &[System],
+    plan: &Plan,
+    run: impl FnOnce(&Testbed) -> Result<()>,
+) -> Result<()> {
+    let mut systems = systems.to_vec();
+    systems.retain(|system| plan.only.is_empty() || plan.only.contains(system));
+    ensure!(!systems.is_empty(), "{name} measures none of the systems that --only names");
+    let processor = match name {
+        "native" => "native",
+        _ if arrakis::hardware::kvm_works() => "in QEMU with KVM",
+        _ => "emulated",
+    };
+    let testbed = Testbed::enter(plan, systems.clone())?;
+    sheet::begin(processor, systems);
+    run(&testbed)?;
+    let folder = plan.out.clone().unwrap_or(testbed.stage.with_file_name("results"));
+    sheet::save(name, processor, &folder)
+}
+
+/// Each gets a process, and so a network, of its own.
+fn all() -> Result<()> {
+    let command = Experiment::command();
+    let shown = command.get_subcommands().filter(|experiment| !experiment.is_hide_set());
+    let names: Vec<_> =
+        shown.map(|experiment| experiment.get_name()).filter(|&name| name != "all").collect();
+    for (index, name) in names.iter().enumerate() {
+        println!("\n== {name}, {} of {} ==", index + 1, names.len());
+        let status =
+            Command::new(env::current_exe()?).arg(name).args(env::args_os().skip(2)).status()?;
+        ensure!(status.success(), "{name} failed");
+    }
+    Ok(())
 }

@@ -1,10 +1,11 @@
 //! `cargo xtask bench network`.
 
 use crate::Plan;
-use crate::machine::{Machine, System};
-use crate::redis::load::{KEYS, Load, Operation, VALUE_LEN};
+use crate::load::redis::{KEYS, Operation, VALUE_LEN};
+use crate::machine::{Machine, Work};
 use crate::redis::server::{PORT, Server};
-use crate::report::{self, Pair, Target};
+use crate::report::{Pair, Target};
+use crate::system::System;
 use crate::testbed::{Testbed, output, tool, wait_for};
 use anyhow::{Context, Result, ensure};
 use arrakis_tests::link::Relay;
@@ -42,7 +43,6 @@ enum Case {
 }
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
-    report::heading();
     // The last leaves a relay on each tap.
     for case in Case::value_variants().iter().filter(|case| options.cases.contains(case)) {
         match case {
@@ -58,23 +58,23 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
 /// The lone connection is timed before the others come and after they have gone, in case the host drifts.
 fn idle(testbed: &Testbed, options: &Options) -> Result<()> {
     let [mut alone, mut among] = <[Pair; 2]>::default();
-    for system in options.plan.systems() {
+    for &system in &testbed.systems {
         let Server { mut machine, mut client } = Server::boot(testbed, system)?;
         machine.during(|_| {
             client.call(&format!("DEBUG POPULATE {KEYS} key {VALUE_LEN}"))?;
             client.call(&format!("CONFIG SET maxclients {}", IDLE_CONNECTIONS + 10))?;
             let (mut active, round) =
-                (Load::connect(client.address, 1)?, Duration::from_secs(options.seconds));
+                (client.load(testbed, 1, Operation::Get)?, Duration::from_secs(options.seconds));
             let mut measure = |pair: &mut Pair| {
-                active.run(Operation::Get, round)?;
+                active.run(round)?;
                 (0..options.plan.rounds).try_for_each(|_| {
-                    let outcome = active.run(Operation::Get, round)?;
-                    pair.add(system, outcome.requests / outcome.seconds);
+                    let outcome = active.run(round)?;
+                    pair.add(system, outcome.rate());
                     anyhow::Ok(())
                 })
             };
             measure(&mut alone)?;
-            let idle = Load::connect(client.address, IDLE_CONNECTIONS)?;
+            let idle = client.load(testbed, IDLE_CONNECTIONS, Operation::Get)?;
             client.await_info("connected_clients", IDLE_CONNECTIONS as f64 + 2.0)?;
             measure(&mut among)?;
             drop(idle);
@@ -89,20 +89,21 @@ fn idle(testbed: &Testbed, options: &Options) -> Result<()> {
 }
 
 /// Starts a server of Debian's on each system, and pauses it once it listens.
-fn boot(testbed: &Testbed, options: &Options, line: &str) -> Result<Vec<Machine>> {
+fn boot(testbed: &Testbed, line: &str) -> Result<Vec<Machine>> {
     let line = format!("{line} -p {PORT}");
     let words: Vec<_> = line.split(' ').collect();
     let program = tool("ARRAKIS_SYSROOT")?.join("usr/bin").join(words[0]);
     let boot = |system: System| {
         testbed.erase(system)?;
-        let mut machine = Machine::boot(testbed, system, &program, &words[1..])?;
-        let (address, patience) = ((system.address(), PORT).into(), Duration::from_millis(250));
+        let mut machine = Machine::boot(testbed, system, Work::new(&program, &words[1..]))?;
+        let (address, patience) =
+            ((testbed.wire.address(system), PORT).into(), Duration::from_millis(250));
         wait_for(words[0], || {
             machine.check().map(|()| TcpStream::connect_timeout(&address, patience).ok())
         })?;
         machine.pause().map(|()| machine)
     };
-    options.plan.systems().into_iter().map(boot).collect()
+    testbed.systems.iter().copied().map(boot).collect()
 }
 
 /// Takes a figure from each machine in turn, round after round.
@@ -126,10 +127,9 @@ fn client(line: &str) -> Result<String> {
 }
 
 fn memcached(testbed: &Testbed, options: &Options) -> Result<()> {
-    let mut machines =
-        boot(testbed, options, "memcached --user=root --threads=4 --memory-limit=512")?;
+    let mut machines = boot(testbed, "memcached --user=root --threads=4 --memory-limit=512")?;
     let rate = in_turns(&mut machines, options, |system| {
-        let (address, seconds) = (system.address(), options.seconds);
+        let (address, seconds) = (testbed.wire.address(system), options.seconds);
         let report =
             client(&format!("memcaslap -s {address}:{PORT} -c 32 -X 1024 -v 1 -t {seconds}s"))?;
         ensure!(report.contains("verify_failed: 0\n"), "wrong replies: {report}");
@@ -141,11 +141,14 @@ fn memcached(testbed: &Testbed, options: &Options) -> Result<()> {
 }
 
 fn iperf3(testbed: &Testbed, options: &Options) -> Result<()> {
-    let mut machines = boot(testbed, options, "iperf3 --server --interval 0 --logfile /dev/null")?;
+    let mut machines = boot(testbed, "iperf3 --server --interval 0 --logfile /dev/null")?;
     for (direction, flag) in [("receiving", ""), ("sending", " --reverse")] {
         let rate = in_turns(&mut machines, options, |system| {
-            let line =
-                format!("iperf3 -J -c {} -p {PORT} -t {}{flag}", system.address(), options.seconds);
+            let line = format!(
+                "iperf3 -J -c {} -p {PORT} -t {}{flag}",
+                testbed.wire.address(system),
+                options.seconds
+            );
             // The server listens anew after each client, and meanwhile turns the next away.
             wait_for("iperf3", || {
                 let report =
@@ -163,8 +166,9 @@ fn iperf3(testbed: &Testbed, options: &Options) -> Result<()> {
 
 fn loss(testbed: &Testbed, options: &Options) -> Result<()> {
     let (mut random, mut machines) = (fastrand::Rng::with_seed(0), Vec::new());
-    for system in options.plan.systems() {
-        let relay = Relay::interpose(system.name(), &[system.gateway().into()], random.fork())?;
+    for &system in &testbed.systems {
+        let relay =
+            Relay::interpose(system.name(), &[testbed.wire.gateway(system).into()], random.fork())?;
         let Server { mut machine, mut client } = Server::boot(testbed, system)?;
         machine.during(|_| client.call("CONFIG SET appendonly no"))?;
         relay.percent_lost.store(1, Relaxed);
@@ -174,7 +178,7 @@ fn loss(testbed: &Testbed, options: &Options) -> Result<()> {
     random.fill(&mut values);
     let time = in_turns(&mut machines, options, |system| {
         let (mut client, start) =
-            (Client::connect((system.address(), PORT).into()), Instant::now());
+            (Client::connect((testbed.wire.address(system), PORT).into()), Instant::now());
         let entries = || (0..).map(|key| format!("large:{key}")).zip(values.chunks(1_000_000));
         entries().for_each(|(key, value)| client.set(&key, value));
         ensure!(

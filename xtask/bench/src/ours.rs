@@ -1,10 +1,10 @@
 //! Our side, run through the `arrakis` command as any user would.
 
-use crate::machine::System;
+use crate::machine::Work;
+use crate::system::System;
 use crate::testbed::{DISK_SIZE, MEMORY, Testbed, tethered};
 use anyhow::{Context, Result};
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 /// `arrakis run`, still without its manifest or program.
@@ -15,10 +15,10 @@ pub fn run(testbed: &Testbed) -> Command {
     command
 }
 
-pub fn command(testbed: &Testbed, program: &Path, args: &[&str]) -> Result<Command> {
+pub fn command(testbed: &Testbed, Work { program, args, cpus, keys, .. }: Work) -> Result<Command> {
     let program = program.to_str().context("the program's path is not UTF-8")?;
     let command = serde_json::to_string(&[&[program], args].concat())?;
-    let address = System::Arrakis.address();
+    let address = testbed.wire.address(System::Arrakis);
     let manifest = testbed.scratch.join("bench.toml");
     let text = format!(
         r#"[[app]]
@@ -26,13 +26,14 @@ pub fn command(testbed: &Testbed, program: &Path, args: &[&str]) -> Result<Comma
         command = {command}
         directory = "/"
         address = "{address}/24"
-        ports = ["6379/tcp"]
+        ports = ["1-32767/tcp", "1-32767/udp"]
+        {keys}
         memory = "{MEMORY}MiB"
         vsa = [{{ name = "data", size = "{DISK_SIZE}MiB", mount = "/data" }}, {{ name = "raw", size = "1GiB" }}]"#
     );
     fs::write(&manifest, text)?;
     let mut command = run(testbed);
-    command.args(["--tap", System::Arrakis.name()]).arg(manifest);
+    command.args(testbed.wire.arrakis_options()).arg(format!("--cpus={cpus}")).arg(manifest);
     Ok(command)
 }
 

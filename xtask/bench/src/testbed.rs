@@ -1,13 +1,12 @@
-//! What a run stands on: a network of its own with a tap for each system, and a scratch folder.
+//! What a run stands on: a network, and a scratch folder.
 
 pub use arrakis_guest::{output, renew, tool, utility};
 
 use crate::Plan;
-use crate::machine::System;
+use crate::system::System;
+use crate::wire::Wire;
 use anyhow::{Context, Result, bail};
-use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{getgid, getuid};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -28,37 +27,57 @@ pub struct Testbed {
     /// On the build's disk, since `/tmp` may be memory, where a flush is free.
     pub scratch: PathBuf,
     pub arrakis_options: Vec<String>,
+    pub wire: Wire,
+    /// Those that run programs, which DPDK does not.
+    pub systems: Vec<System>,
+    pub has_dpdk: bool,
+    remote: Option<String>,
     _lock: File,
 }
 
 impl Testbed {
-    /// Moves this process, which must still have one thread, into new user and network namespaces.
-    pub fn enter(plan: &Plan) -> Result<Self> {
-        let (uid, gid) = (getuid(), getgid());
-        unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET)
-            .context("cannot make a user namespace, which the taps need")?;
-        fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/uid_map", format!("0 {uid} 1"))?;
-        fs::write("/proc/self/gid_map", format!("0 {gid} 1"))?;
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-
-        let ip = |line: &str| output(utility("ip")?.args(line.split(' ')));
-        ip("link set lo up")?;
-        for system in plan.systems() {
-            let (tap, gateway) = (system.name(), system.gateway());
-            ip(&format!("tuntap add {tap} mode tap"))?;
-            ip(&format!("address add {gateway}/24 dev {tap}"))?;
-            // Room for a request from every connection at once.
-            ip(&format!("link set {tap} txqueuelen 10000 up"))?;
-        }
-
+    /// This process must still have one thread.
+    pub fn enter(plan: &Plan, systems: Vec<System>) -> Result<Self> {
+        allow_many_descriptors()?;
+        let wire = Wire::lay(plan, &systems)?;
         let stage = env::current_exe()?.with_file_name("");
         let scratch = stage.with_file_name("bench");
         let lock = File::create(stage.with_file_name("bench.lock"))?;
         lock.try_lock().context("another benchmark is running")?;
         renew(&scratch)?;
-        Ok(Self { stage, scratch, arrakis_options: plan.with.clone(), _lock: lock })
+        let (arrakis_options, remote) = (plan.with.clone(), plan.remote.clone());
+        let has_dpdk = systems.contains(&System::Dpdk);
+        let systems = systems.into_iter().filter(|&system| system != System::Dpdk).collect();
+        Ok(Self { stage, scratch, arrakis_options, wire, systems, has_dpdk, remote, _lock: lock })
+    }
+
+    /// The same, with the guests' disks in memory.
+    pub fn in_memory(&self) -> Result<Self> {
+        Ok(Self {
+            scratch: tempfile::tempdir_in("/dev/shm").context("cannot use /dev/shm")?.keep(),
+            stage: self.stage.clone(),
+            arrakis_options: self.arrakis_options.clone(),
+            wire: self.wire.clone(),
+            systems: self.systems.clone(),
+            has_dpdk: self.has_dpdk,
+            remote: self.remote.clone(),
+            _lock: self._lock.try_clone()?,
+        })
+    }
+
+    /// A program that makes load, on the machine that `--remote` names, or else on this one.
+    pub fn client(&self, program: &str, args: &[&str]) -> Result<Command> {
+        let Some(remote) = &self.remote else {
+            let staged = Some(self.stage.join(program)).filter(|path| path.exists());
+            let mut command = tethered(staged.unwrap_or(program.into()));
+            command.args(args);
+            return Ok(command);
+        };
+        let words = shlex::split(remote).unwrap_or_default();
+        let (shell, options) = words.split_first().context("--remote is not a command")?;
+        let mut command = tethered(shell);
+        command.args(options).arg(shlex::try_join([program].iter().chain(args).copied())?);
+        Ok(command)
     }
 
     /// Where a system keeps its disks.
@@ -76,6 +95,11 @@ impl Drop for Testbed {
         // What stays is removed by the next run.
         let _ = fs::remove_dir_all(&self.scratch);
     }
+}
+
+pub fn allow_many_descriptors() -> Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
 }
 
 /// A command whose process dies with ours, even if it is paused then.

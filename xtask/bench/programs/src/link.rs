@@ -52,7 +52,8 @@ fn typical(duration: Duration, mut batch: impl FnMut() -> Result<usize>) -> Resu
     let mut times = Vec::new();
     repeated(duration, || {
         let (start, count) = (Instant::now(), batch()?);
-        Ok(times.push(start.elapsed().as_secs_f64() * 1e6 / count as f64))
+        times.push(start.elapsed().as_secs_f64() * 1e6 / count as f64);
+        Ok(())
     })?;
     times.sort_by(f64::total_cmp);
     Ok(times[times.len() / 2])

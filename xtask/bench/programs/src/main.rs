@@ -3,8 +3,9 @@
 //! It reads one order a line, and answers `=` and its figures. Its argument, `vsa` or `file`, says
 //! what Caladan is to run over. With `reader` or `client` it is one of the isolation benchmark's [`tenants`],
 //! with `link` one of the native benchmark's [ends](link),
-//! and with `setup` it times [`setup`].
+//! with `echo` an [echo server](echo), and with `setup` it times [`setup`].
 
+mod echo;
 mod files;
 mod link;
 mod log;
@@ -24,6 +25,7 @@ fn main() -> Result<()> {
         [role, words @ ..] if role == "link" => {
             return link::run(&words.iter().map(String::as_str).collect::<Vec<_>>());
         }
+        [role, api, address] if role == "echo" => return echo::run(api, address.parse()?),
         [role] if role == "reader" => return tenants::read(open_vsa()?),
         [role, burst, servers @ ..] if role == "client" => {
             return tenants::ask(burst.parse()?, servers);

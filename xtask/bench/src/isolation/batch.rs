@@ -1,9 +1,10 @@
 //! What a batch of control calls saves.
 
 use super::Options;
-use crate::machine::{Machine, System::Arrakis};
+use crate::machine::{Machine, Work};
 use crate::ours;
 use crate::report::{Pair, Target};
+use crate::system::System::Arrakis;
 use crate::testbed::Testbed;
 use anyhow::{Result, ensure};
 
@@ -11,7 +12,10 @@ const SAMPLES_PER_ROUND: u32 = 21;
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     let guest = |samples: u32| {
-        ours::command(testbed, &testbed.stage.join("bench-guest"), &["setup", &samples.to_string()])
+        ours::command(
+            testbed,
+            Work::new(&testbed.stage.join("bench-guest"), &["setup", &samples.to_string()]),
+        )
     };
     testbed.erase(Arrakis)?;
     let traced = guest(1)?.arg("--trace").output()?;
@@ -36,7 +40,7 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
                 .for_each(|(pair, time)| pair.add(Arrakis, time));
         }
         for (pair, round) in times.iter_mut().zip(round) {
-            round.arrakis.median().into_iter().for_each(|time| pair.add(Arrakis, time));
+            round.median(Arrakis).into_iter().for_each(|time| pair.add(Arrakis, time));
         }
     }
     times[0].show("A VNIC, filter and doorbell in one batch, us");

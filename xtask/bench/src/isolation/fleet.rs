@@ -1,10 +1,13 @@
 //! A machine with many applications.
 
-use super::load::Load;
-use crate::machine::{Machine, System};
+use crate::load::datagrams::{Protocol, Traffic};
+use crate::load::{self, Load};
+use crate::machine::Machine;
 use crate::ours;
+use crate::system::System;
 use crate::testbed::{Testbed, wait_for};
-use anyhow::Result;
+use crate::wire::Wire;
+use anyhow::{Result, ensure};
 use arrakis::{remote::Remote, status::Report};
 use std::fs;
 use std::net::Ipv4Addr;
@@ -44,8 +47,14 @@ pub fn echo_servers(count: u8, is_mediated: bool) -> String {
     (0..count).map(|index| application(SERVER, index, &["udp-echo"], is_mediated)).collect()
 }
 
+/// For the first `count` servers.
+pub fn echoes(count: u8) -> Traffic {
+    Traffic::new(Protocol::Echo { work: 0 }, (0..count).map(|index| (address(index), 7).into()), 32)
+}
+
 impl Fleet {
     pub fn boot(testbed: &Testbed, cpus: Cpus, applications: &str) -> Result<Self> {
+        ensure!(matches!(testbed.wire, Wire::Taps), "this experiment needs the emulated card");
         testbed.erase(System::Arrakis)?;
         let manifest = testbed.scratch.join("fleet.toml");
         fs::write(&manifest, applications)?;
@@ -61,12 +70,17 @@ impl Fleet {
         Ok(Self { machine, remote: Remote::new(testbed.state(System::Arrakis)) })
     }
 
-    /// Returns once each of the first `count` servers answers.
-    pub fn load(&mut self, count: u8) -> Result<Load> {
-        let mut load = Load::connect((0..count).map(|index| (address(index), 7).into()))?;
+    /// Returns once each of the servers answers.
+    pub fn load(&mut self, testbed: &Testbed, traffic: Traffic) -> Result<Load> {
+        let mut load = Load::start(testbed, &load::Traffic::Datagrams(traffic))?;
         wait_for("the servers", || {
             self.machine.check()?;
-            Ok(load.run(Duration::from_millis(600))?.iter().all(|&rate| rate > 0.0).then_some(()))
+            Ok(load
+                .run(Duration::from_millis(600))?
+                .replies
+                .iter()
+                .all(|&rate| rate > 0.0)
+                .then_some(()))
         })?;
         Ok(load)
     }

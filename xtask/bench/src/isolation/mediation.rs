@@ -1,10 +1,10 @@
 //! What rates achieve, and what the mediator costs.
 
 use super::Options;
-use super::fleet::{Cpus, Fleet, SERVER, address, application, echo_servers};
-use super::load::FRAME_BITS;
-use crate::machine::System::Arrakis;
+use super::fleet::{Cpus, Fleet, SERVER, address, application, echo_servers, echoes};
+use crate::load::datagrams::FRAME_BITS;
 use crate::report::{Pair, Target};
+use crate::system::System::Arrakis;
 use crate::testbed::Testbed;
 use anyhow::Result;
 use arrakis::status::{Application, Report};
@@ -30,14 +30,16 @@ pub fn limit(testbed: &Testbed, options: &Options) -> Result<()> {
         let limited = format!("rate = {{ network = \"{LIMIT_MBIT}Mbit/s\" }}");
         let mut fleet =
             Fleet::boot(testbed, Cpus::Timed(1), &(echo_servers(5, is_mediated) + &limited))?;
-        let mut load = fleet.load(5)?;
+        let mut traffic = echoes(5);
         // The echo server drops what its own library holds back.
-        load.flows[4].patience = Duration::from_millis(10);
+        traffic.flows[4].1 = Duration::from_millis(10);
+        let mut load = fleet.load(testbed, traffic)?;
         load.run(options.seconds / 2)?;
         let [mut error, mut others, mut spread] = <[Pair; 3]>::default();
         for _ in 0..options.plan.rounds {
-            let mut rates: Vec<_> =
-                load.run(options.seconds)?.iter().map(|rate| rate * FRAME_BITS / 1e6).collect();
+            let outcome = load.run(options.seconds)?;
+            let mbits = |replies| replies * FRAME_BITS / outcome.seconds / 1e6;
+            let mut rates: Vec<_> = outcome.replies.iter().map(mbits).collect();
             error.add(Arrakis, 100.0 * (rates[4] / LIMIT_MBIT - 1.0).abs());
             rates[..4].sort_by(f64::total_cmp);
             others.add(Arrakis, rates[..4].iter().sum::<f64>() / 4.0);
@@ -56,8 +58,8 @@ pub fn limit(testbed: &Testbed, options: &Options) -> Result<()> {
 pub fn rate(testbed: &Testbed, options: &Options) -> Result<()> {
     let echoes = |is_mediated| {
         let mut fleet = Fleet::boot(testbed, Cpus::Timed(2), &echo_servers(1, is_mediated))?;
-        let mut load = fleet.load(1)?;
-        rounds(options, || Ok(load.run(options.seconds)?[0]))
+        let mut load = fleet.load(testbed, super::fleet::echoes(1))?;
+        rounds(options, || Ok(load.run(options.seconds)?.rate()))
     };
     let reads = |is_mediated| {
         let reader = application("reader", 0, &["bench-guest", "reader"], is_mediated)

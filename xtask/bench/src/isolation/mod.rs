@@ -2,11 +2,10 @@
 
 mod batch;
 mod fleet;
-mod load;
 mod mediation;
 
+use crate::Plan;
 use crate::testbed::Testbed;
-use crate::{Plan, report};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use std::time::Duration;
@@ -38,7 +37,6 @@ enum Case {
 }
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
-    report::heading();
     options.cases.iter().try_for_each(|case| match case {
         Case::Limit => mediation::limit(testbed, options),
         Case::Rate => mediation::rate(testbed, options),

@@ -1,9 +1,13 @@
 # Takes one virtual function of each card. The program under test follows.
-ip link set eth0 up
-echo 1 >/sys/class/net/eth0/device/sriov_numvfs
-await ip link set eth1 up
-ip address add "$address/24" dev eth1
-ethtool -G eth1 rx 4096 tx 4096
+nic=eth0
+if [ -e /sys/class/net/eth0/device/sriov_numvfs ]; then
+    ip link set eth0 up
+    echo 1 >/sys/class/net/eth0/device/sriov_numvfs
+    nic=eth1
+fi
+await ip link set $nic up
+ip address add "$address/24" dev $nic
+ethtool -G $nic rx 4096 tx 4096
 sysctl -qw net.core.somaxconn=4096 net.ipv4.tcp_max_syn_backlog=4096 vm.overcommit_memory=1
 
 await nvme id-ctrl /dev/nvme0

@@ -1,7 +1,8 @@
 //! Two of DPDK's testpmd, joined by memif, which pass the same frames back and forth.
 
 use super::pair::Cores;
-use crate::machine::{Machine, System};
+use crate::machine::Machine;
+use crate::system::System;
 use crate::testbed::{tethered, tool};
 use anyhow::{Context, Result};
 use std::time::Duration;

@@ -4,21 +4,25 @@ mod dpdk;
 mod pair;
 
 use crate::Plan;
-use crate::machine::System;
-use crate::report::{self, Pair, Target};
+use crate::report::{Pair, Target, sheet::progress};
+use crate::system::System::{self, Arrakis, Dpdk, Linux};
 use crate::testbed::Testbed;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use pair::{Cores, SERVER};
 use std::time::Duration;
 
-/// How many frames go round at once in `echo`.
+/// How many frames go round at once in `echo`, and in `packet`.
 const WINDOW: usize = 256;
+const SOCKET_WINDOW: usize = 32;
+/// The shortest frame, and one with a payload of 1 KiB.
+const SHORT: usize = 60;
+const LONG: usize = 1066;
 
 #[derive(Args)]
 pub struct Options {
     /// What to measure
-    #[arg(default_values = ["call", "round-trip", "echo", "redis", "publish"])]
+    #[arg(default_values = ["call", "round-trip", "packet", "echo", "redis", "publish"])]
     cases: Vec<Case>,
     /// How long a round lasts
     #[arg(long, default_value = "1", value_parser = crate::seconds)]
@@ -33,6 +37,8 @@ enum Case {
     Call,
     /// A UDP round trip over the link, against Linux's loopback
     RoundTrip,
+    /// The time that a server spends on a UDP packet
+    Packet,
     /// Echoes a second over the link, against DPDK's testpmd over memif
     Echo,
     /// Redis and redis-benchmark over the link, against Linux's loopback
@@ -42,91 +48,144 @@ enum Case {
 }
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
-    report::heading();
-    let cores = Cores::new(testbed)?;
-    let millis = &*options.seconds.as_millis().to_string();
-    let guest = |role: &str| format!("bench-guest link {role} {millis}");
-    let rounds = |measure: &dyn Fn(System) -> Result<f64>| {
-        let mut pair = Pair::default();
-        for system in (0..options.plan.rounds).flat_map(|_| options.plan.systems()) {
-            pair.add(system, measure(system)?);
-        }
-        anyhow::Ok(pair)
-    };
-    // Linux is at its best when both ends spin.
-    let loopback =
-        || cores.on_linux("bench-guest link server spin", &guest("sockets spin 60 1 127.0.0.1"));
-    let packets = |len, window| {
-        cores.on_arrakis("udp-echo", &guest(&format!("packets {len} {window} {SERVER}")))
-    };
-    let requests =
-        |connections: u32| (100_000.0 * options.seconds.as_secs_f64()) as u32 * connections.min(2);
+    let bench = Bench { cores: Cores::new(testbed)?, options };
+    options.cases.iter().try_for_each(|case| match case {
+        Case::Call => bench.call(),
+        Case::RoundTrip => bench.round_trip(),
+        Case::Packet => bench.packet(),
+        Case::Echo => bench.echo(),
+        Case::Redis => bench.redis(),
+        Case::Publish => bench.publish(),
+    })
+}
 
-    for case in &options.cases {
-        match case {
-            Case::Call => {
-                for (call, title) in [("getpid", "getpid"), ("write", "write to /dev/null")] {
-                    let pair = rounds(&|system| match system {
-                        System::Arrakis => cores.on_arrakis("true", &guest(call)),
-                        System::Linux => cores.on_linux("true", &guest(call)),
-                    })?;
-                    pair.show_own(&format!("{title}, ns"), Target::Under(30.0));
-                }
-            }
-            Case::RoundTrip => {
-                let native = || packets(60, 1);
-                let posix = || {
-                    cores.on_arrakis(
-                        "bench-guest link server sleep",
-                        &guest(&format!("sockets sleep 60 1 {SERVER}")),
-                    )
-                };
-                for (api, ours, target) in
-                    [("native API", &native as &dyn Fn() -> _, 10.0), ("POSIX", &posix, 5.0)]
-                {
-                    let pair = rounds(&|system| {
-                        Ok(1e3 / if system == System::Arrakis { ours()? } else { loopback()? })
-                    })?;
-                    pair.show_against_linux(
-                        &format!("UDP round trips a millisecond, {api}"),
-                        Target::AtLeast(target),
-                    );
-                }
-            }
-            Case::Echo => {
-                for len in [64, 1066] {
-                    let pair = rounds(&|system| match system {
-                        System::Arrakis => Ok(1.0 / packets(len, WINDOW)?),
-                        System::Linux => {
-                            Ok(dpdk::echoes(&cores, len, WINDOW, options.seconds)? / 1e6)
-                        }
-                    })?;
-                    pair.show_against_linux(
-                        &format!("Echoes a microsecond, {len} B (Linux is testpmd)"),
-                        Target::AtLeast(1.0),
-                    );
-                }
-            }
-            Case::Redis => {
-                for (connections, target) in [(1, 3.0), (50, 2.0)] {
-                    let pair = rounds(&|system| {
-                        cores.redis(system, false, connections, requests(connections))
-                    })?;
-                    pair.show_against_linux(
-                        &format!("GET/s over the link, {connections} connections"),
-                        Target::AtLeast(target),
-                    );
-                }
-            }
-            Case::Publish => {
-                for connections in [1, 50] {
-                    let pair = rounds(&|system| {
-                        cores.redis(system, true, connections, requests(connections) / 8)
-                    })?;
-                    pair.show(&format!("GET/s through --publish, {connections} connections"));
-                }
+struct Bench<'a> {
+    cores: Cores<'a>,
+    options: &'a Options,
+}
+
+impl Bench<'_> {
+    /// Gives Arrakis and `rival` turns at `N` figures.
+    fn rounds<const N: usize>(
+        &self,
+        rival: System,
+        measure: impl Fn(System) -> Result<[f64; N]>,
+    ) -> Result<[Pair; N]> {
+        let (plan, mut pairs) = (&self.options.plan, std::array::from_fn(|_| Pair::default()));
+        for system in (0..plan.rounds).flat_map(|_| [Arrakis, rival]) {
+            if plan.only.is_empty() || plan.only.contains(&system) {
+                progress(&format!("measuring {}", system.title()));
+                pairs
+                    .iter_mut()
+                    .zip(measure(system)?)
+                    .for_each(|(pair, sample)| pair.add(system, sample));
             }
         }
+        Ok(pairs)
     }
-    Ok(())
+
+    fn guest(&self, role: &str) -> String {
+        format!("bench-guest link {role} {}", self.options.seconds.as_millis())
+    }
+
+    /// The microseconds for each echo on the native API.
+    fn packets(&self, len: usize, window: usize) -> Result<f64> {
+        self.cores.on_arrakis("udp-echo", &self.guest(&format!("packets {len} {window} {SERVER}")))
+    }
+
+    /// Likewise on the native API and through sockets. Linux has only the second, and is at its best
+    /// when both ends spin.
+    fn both_apis(&self, system: System, len: usize, window: usize) -> Result<[f64; 2]> {
+        let client =
+            |waiting, server| self.guest(&format!("sockets {waiting} {len} {window} {server}"));
+        if system == Linux {
+            return Ok([self
+                .cores
+                .on_linux("bench-guest link server spin", &client("spin", "127.0.0.1"))?;
+                2]);
+        }
+        Ok([
+            self.packets(len, window)?,
+            self.cores.on_arrakis("bench-guest link server sleep", &client("sleep", SERVER))?,
+        ])
+    }
+
+    fn call(&self) -> Result<()> {
+        for (call, title) in [("getpid", "getpid"), ("write", "write to /dev/null")] {
+            let [time] = self.rounds(Linux, |system| match system {
+                Arrakis => Ok([self.cores.on_arrakis("true", &self.guest(call))?]),
+                _ => Ok([self.cores.on_linux("true", &self.guest(call))?]),
+            })?;
+            time.show_own(&format!("{title}, ns"), Target::Under(30.0));
+        }
+        Ok(())
+    }
+
+    fn round_trip(&self) -> Result<()> {
+        let [first, second] = self.cores.numbers;
+        let [native, posix, floor] = self.rounds(Linux, |system| {
+            let [native, posix] = self.both_apis(system, SHORT, 1)?;
+            let line =
+                self.cores.on_linux("true", &self.guest(&format!("line {first} {second}")))?;
+            Ok([native, posix, line].map(|micros| 1e3 / micros))
+        })?;
+        native
+            .show_against_linux("UDP round trips a millisecond, native API", Target::AtLeast(10.0));
+        floor.show("  floor: a cache line to the other core and back");
+        posix.show_against_linux("UDP round trips a millisecond, POSIX", Target::AtLeast(5.0));
+        Ok(())
+    }
+
+    fn packet(&self) -> Result<()> {
+        for len in [SHORT, LONG] {
+            let [native, posix] = self.rounds(Linux, |system| {
+                Ok(self.both_apis(system, len, SOCKET_WINDOW)?.map(|micros| 1e3 * micros))
+            })?;
+            let measure = |api| format!("A {len} B packet received and sent, {api}, ns");
+            native.show_against_linux(&measure("native API"), Target::AtMost(0.05));
+            posix.show_against_linux(&measure("POSIX"), Target::AtMost(0.125));
+        }
+        Ok(())
+    }
+
+    fn echo(&self) -> Result<()> {
+        for len in [64, LONG] {
+            let [rate] = self.rounds(Dpdk, |system| match system {
+                Arrakis => Ok([1.0 / self.packets(len, WINDOW)?]),
+                _ => Ok([dpdk::echoes(&self.cores, len, WINDOW, self.options.seconds)? / 1e6]),
+            })?;
+            rate.show_against(
+                &format!("Echoes a microsecond, {len} B"),
+                Dpdk,
+                Target::AtLeast(1.0),
+            );
+        }
+        Ok(())
+    }
+
+    fn gets(&self, publishes: bool, connections: u32) -> Result<Pair> {
+        let each_second =
+            if publishes { 12_500.0 } else { 50_000.0 } * f64::from(connections.min(4));
+        let requests = (each_second * self.options.seconds.as_secs_f64()) as u32;
+        let [rate] = self.rounds(Linux, |system| {
+            Ok([self.cores.redis(system, publishes, connections, requests)?])
+        })?;
+        Ok(rate)
+    }
+
+    fn redis(&self) -> Result<()> {
+        for (connections, target) in [(1, 3.0), (50, 2.0)] {
+            let measure = format!("GETs/s over the link, {connections} connections");
+            self.gets(false, connections)?.show_against_linux(&measure, Target::AtLeast(target));
+        }
+        Ok(())
+    }
+
+    fn publish(&self) -> Result<()> {
+        for connections in [1, 50] {
+            self.gets(true, connections)?
+                .show(&format!("GETs/s through --publish, {connections} connections"));
+        }
+        Ok(())
+    }
 }

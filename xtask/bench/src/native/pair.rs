@@ -1,6 +1,7 @@
 //! A server and a client, each on a core of its own. A command is words with one space between them.
 
-use crate::machine::{Machine, System};
+use crate::machine::Machine;
+use crate::system::System;
 use crate::testbed::{Testbed, output, tethered, wait_for};
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -94,7 +95,7 @@ impl<'a> Cores<'a> {
         }
         let _server = match system {
             System::Arrakis => self.machine(REDIS, None)?,
-            System::Linux => Machine::start(system, self.pinned(0, REDIS))?,
+            _ => Machine::start(system, self.pinned(0, REDIS))?,
         };
         wait_for("Redis", || Ok(TcpStream::connect("127.0.0.1:6379").ok()))?;
         let [mut fill, get] = work.map(|work| self.pinned(1, &benchmark("127.0.0.1", &work)));

@@ -1,11 +1,12 @@
 //! What Redis costs besides its requests: starting, idling, and the way in through `--publish`.
 
 use super::Options;
-use super::load::{KEYS, Load, Operation, VALUE_LEN};
 use super::server::{CONFIGURATION, Client, PORT, Server};
-use crate::machine::{Machine, System};
+use crate::load::redis::{KEYS, Operation, VALUE_LEN};
+use crate::machine::Machine;
 use crate::ours::{self, Counts};
 use crate::report::{Pair, Target};
+use crate::system::System;
 use crate::testbed::{PATIENCE, Testbed, output, tethered};
 use anyhow::{Context, Result};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
@@ -79,8 +80,8 @@ pub fn memory(testbed: &Testbed, Server { machine, client }: &mut Server) -> Res
     let mut size = Pair::default();
     machine.during(|_| {
         let before = resident()?;
-        let mut load = Load::connect(client.address, CONNECTIONS)?;
-        load.run(Operation::Get, Duration::from_secs(1))?;
+        let mut load = client.load(testbed, CONNECTIONS, Operation::Get)?;
+        load.run(Duration::from_secs(1))?;
         size.add(System::Arrakis, (resident()? - before) / 1024.0 / CONNECTIONS as f64);
         drop(load);
         client.await_info("connected_clients", 1.0)

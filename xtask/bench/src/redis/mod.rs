@@ -1,23 +1,22 @@
 //! `cargo xtask bench redis`.
 
 mod footprint;
-pub mod load;
 mod rates;
 pub mod server;
 
-use crate::machine::System;
+use crate::Plan;
+use crate::load::redis::Operation;
+use crate::system::System;
 use crate::testbed::Testbed;
-use crate::{Plan, report};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use load::{KEYS, Operation, VALUE_LEN};
 use server::Server;
 use std::time::Duration;
 
 #[derive(Args)]
 pub struct Options {
     /// What to measure
-    #[arg(default_values = ["start", "publish", "idle", "memory", "get", "set"])]
+    #[arg(default_values = ["start", "publish", "idle", "memory", "get", "tail", "set", "ram"])]
     cases: Vec<Case>,
     /// How many connections `get` and `set` use
     #[arg(short, long, value_delimiter = ',', default_value = "1,50,1600")]
@@ -42,15 +41,17 @@ enum Case {
     Memory,
     /// GETs a second
     Get,
+    /// The p99 of GETs that come at 80% of Linux's top rate
+    Tail,
     /// Durable SETs a second
     Set,
+    /// The same on one connection, with the disk images in memory
+    Ram,
 }
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     let wants = |case| options.cases.contains(&case);
-    let systems = options.plan.systems();
-    report::heading();
-    if systems.contains(&System::Arrakis) {
+    if testbed.systems.contains(&System::Arrakis) {
         if wants(Case::Start) {
             footprint::start(testbed, options)?;
         }
@@ -58,16 +59,21 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
             footprint::publish(testbed)?;
         }
     }
-    if ![Case::Idle, Case::Memory, Case::Get, Case::Set].into_iter().any(wants) {
-        return Ok(());
+    if [Case::Idle, Case::Memory, Case::Get, Case::Tail, Case::Set].into_iter().any(wants) {
+        on_disk(testbed, options)?;
     }
-    let mut servers = Vec::new();
-    for system in systems {
-        let mut server = Server::boot(testbed, system)?;
-        let populate = format!("DEBUG POPULATE {KEYS} key {VALUE_LEN}");
-        server.machine.during(|_| server.client.call(&populate))?;
-        servers.push(server);
+    if wants(Case::Ram) {
+        let testbed = &testbed.in_memory()?;
+        let figures =
+            rates::measure(testbed, &mut Server::boot_all(testbed)?, Operation::Set, 1, options)?;
+        figures.show("Durable SETs/s, 1 connection, disk in memory", 1, 9.0);
     }
+    Ok(())
+}
+
+fn on_disk(testbed: &Testbed, options: &Options) -> Result<()> {
+    let wants = |case| options.cases.contains(&case);
+    let mut servers = Server::boot_all(testbed)?;
     if let Some(ours) = servers.iter_mut().find(|server| server.machine.system == System::Arrakis) {
         if wants(Case::Idle) {
             footprint::idle(ours, options)?;
@@ -76,9 +82,21 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
             footprint::memory(testbed, ours)?;
         }
     }
-    for (case, operation) in [(Case::Get, Operation::Get), (Case::Set, Operation::Set)] {
+    if wants(Case::Tail) {
+        rates::tail(testbed, &mut servers, options)?;
+    }
+    for (case, operation, name) in
+        [(Case::Get, Operation::Get, "GET"), (Case::Set, Operation::Set, "Durable SET")]
+    {
         for &connections in options.connections.iter().filter(|_| wants(case)) {
-            rates::measure(testbed, &mut servers, operation, connections.into(), options)?;
+            let (plural, target) = if connections == 1 { ("", 4.0) } else { ("s", 3.0) };
+            let figures =
+                rates::measure(testbed, &mut servers, operation, connections.into(), options)?;
+            figures.show(
+                &format!("{name}s/s, {connections} connection{plural}"),
+                connections,
+                target,
+            );
         }
     }
     if wants(Case::Set) {

@@ -1,13 +1,14 @@
 //! Requests a second, and what each request costs.
 
 use super::Options;
-use super::load::{Load, Operation, VALUE_LEN};
 use super::server::{Client, Server};
-use crate::machine::{Machine, System};
+use crate::load::Load;
+use crate::load::redis::{Operation, VALUE_LEN};
 use crate::ours::Counts;
-use crate::report::{Figure, Pair, Target};
+use crate::report::{Latencies, Pair, Target};
+use crate::system::System;
 use crate::testbed::Testbed;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
@@ -16,8 +17,9 @@ use std::time::Instant;
 const LOG_LIMIT: f64 = 1e9;
 
 #[derive(Default)]
-struct Figures {
+pub struct Figures {
     rate: Pair,
+    latencies: Latencies,
     redis_alone: Pair,
     entries: Pair,
     appends: Pair,
@@ -32,20 +34,54 @@ pub fn measure(
     operation: Operation,
     connections: usize,
     options: &Options,
+) -> Result<Figures> {
+    let mut figures = Figures::default();
+    in_turns(testbed, servers, operation, connections, options, |system, client, load| {
+        figures.take(testbed, system, client, load, operation, options)
+    })?;
+    Ok(figures)
+}
+
+/// Requests come whether or not earlier ones are answered, and each is timed from when it was due.
+pub fn tail(testbed: &Testbed, servers: &mut [Server], options: &Options) -> Result<()> {
+    const CONNECTIONS: usize = 50;
+    let top = measure(testbed, servers, Operation::Get, CONNECTIONS, options)?.rate;
+    let linux = top.median(top.best_linux(Target::AtLeast(1.0)));
+    let rate = 0.8 * linux.context("`tail` takes its pace from a Linux")?;
+    let mut latencies = Latencies::default();
+    in_turns(testbed, servers, Operation::Get, CONNECTIONS, options, |system, _, load| {
+        load.run_paced(options.seconds / 10, rate)?;
+        latencies.add(system, load.run_paced(options.seconds, rate)?.percentiles);
+        Ok(())
+    })?;
+    let [p50, p99, p999] = latencies.0;
+    p99.show_against_linux(
+        &format!("p99 at {rate:.0} GETs/s, 80% of Linux's top rate, us"),
+        Target::AtMost(0.33),
+    );
+    p50.show("  p50, us");
+    p999.show("  p99.9, us");
+    Ok(())
+}
+
+fn in_turns(
+    testbed: &Testbed,
+    servers: &mut [Server],
+    operation: Operation,
+    connections: usize,
+    options: &Options,
+    mut round: impl FnMut(System, &mut Client, &mut Load) -> Result<()>,
 ) -> Result<()> {
     let mut loads = Vec::new();
     for Server { machine, client } in servers.iter_mut() {
         loads.push(machine.during(|_| {
-            let mut load = Load::connect(client.address, connections)?;
-            load.run(operation, options.seconds / 2).map(|_warm_up| load)
+            let mut load = client.load(testbed, connections, operation)?;
+            load.run(options.seconds / 2).map(|_warm_up| load)
         })?);
     }
-    let mut figures = Figures::default();
     for _ in 0..options.plan.rounds {
         for (Server { machine, client }, load) in servers.iter_mut().zip(&mut loads) {
-            machine.during(|machine| {
-                figures.take(testbed, machine, client, load, operation, options)
-            })?;
+            machine.during(|machine| round(machine.system, client, load))?;
         }
     }
     for (Server { machine, client }, load) in servers.iter_mut().zip(loads) {
@@ -54,7 +90,6 @@ pub fn measure(
             client.await_info("connected_clients", 1.0)
         })?;
     }
-    figures.show(operation, connections);
     Ok(())
 }
 
@@ -62,7 +97,7 @@ impl Figures {
     fn take(
         &mut self,
         testbed: &Testbed,
-        machine: &Machine,
+        system: System,
         client: &mut Client,
         load: &mut Load,
         operation: Operation,
@@ -73,58 +108,54 @@ impl Figures {
             client.await_info("aof_rewrite_in_progress", 0.0)?;
         }
         // What a pause has put off, such as timers and write-back, is done before the clock starts.
-        load.run(operation, options.seconds / 20)?;
-        let system = machine.system;
-        if system == System::Linux {
-            let before = client.info("used_cpu_user")?;
-            let outcome = load.run(operation, options.seconds)?;
-            self.rate.add(system, outcome.requests / outcome.seconds);
-            let used = client.info("used_cpu_user")? - before;
-            self.redis_alone.add(system, 100.0 * used / outcome.seconds);
+        load.run(options.seconds / 20)?;
+        let counts = || (system == System::Arrakis).then(|| Counts::read(testbed)).transpose();
+        let (used, before) = (client.info("used_cpu_user")?, counts()?);
+        let outcome = load.run(options.seconds)?;
+        self.rate.add(system, outcome.rate());
+        self.latencies.add(system, outcome.percentiles);
+        let Some((before, after)) = before.zip(counts()?) else {
+            let used = client.info("used_cpu_user")? - used;
+            self.redis_alone.add(system, outcome.requests() / used.max(f64::EPSILON));
+            return Ok(());
+        };
+        let entries = after.kernel_entries - before.kernel_entries;
+        self.entries.add(system, 100.0 * entries / outcome.requests());
+        if operation == Operation::Get {
             return Ok(());
         }
-        let before = Counts::read(testbed)?;
-        let outcome = load.run(operation, options.seconds)?;
-        let after = Counts::read(testbed)?;
-        self.rate.add(system, outcome.requests / outcome.seconds);
-        let entries = after.kernel_entries - before.kernel_entries;
-        self.entries.add(system, 100.0 * entries / outcome.requests);
         for (figure, count) in [
             (&mut self.appends, after.log_appends - before.log_appends),
             (&mut self.writes, after.writes - before.writes),
             (&mut self.flushes, after.flushes - before.flushes),
             (&mut self.bytes, after.bytes_written - before.bytes_written),
         ] {
-            figure.add(system, count / outcome.requests);
+            figure.add(system, count / outcome.requests());
         }
         Ok(())
     }
 
-    fn show(&self, operation: Operation, connections: usize) {
-        let name = if operation == Operation::Get { "GET" } else { "Durable SET" };
-        let plural = if connections == 1 { "" } else { "s" };
-        let measure = format!("{name}, {connections} connection{plural}, requests/s");
-        self.rate.show_against_linux(&measure, Target::AtLeast(2.0));
-        self.redis_alone.show("  time in Redis's own code, %");
+    pub fn show(&self, measure: &str, connections: u16, target: f64) {
+        self.rate.show_against_linux(measure, Target::AtLeast(target));
+        self.latencies.show();
+        self.redis_alone.show("  floor: the rate of Redis's own code");
         let show = |figure: &Pair, measure, judged_at, target| match connections == judged_at {
             true => figure.show_own(measure, target),
             false => figure.show(measure),
         };
         show(&self.entries, "  kernel entries per 100 requests", 50, Target::Under(1.0));
-        if operation == Operation::Set {
-            self.appends.show("  log appends per SET");
-            // One, to the two decimals shown: a rare checkpoint is no part of a SET.
-            show(&self.writes, "  device writes per SET", 1, Target::Under(1.01));
-            show(&self.flushes, "  device flushes per SET", 1, Target::Under(1.01));
-            self.bytes.show("  device bytes per SET");
-        }
+        self.appends.show("  log appends per SET");
+        // One, to the two decimals shown: a rare checkpoint is no part of a SET.
+        show(&self.writes, "  device writes per SET", 1, Target::Under(1.01));
+        show(&self.flushes, "  device flushes per SET", 1, Target::Under(1.01));
+        self.bytes.show("  device bytes per SET");
     }
 }
 
 /// The ceiling for durable SETs on one connection: the host's own rate of writes and flushes.
 pub fn host_disk(testbed: &Testbed, options: &Options) -> Result<()> {
     let file = File::create(testbed.scratch.join("floor"))?;
-    let mut rate = Figure::default();
+    let mut rate = Pair::default();
     for _ in 0..options.plan.rounds {
         let (start, mut count) = (Instant::now(), 0.0);
         while start.elapsed() < options.seconds / 10 {
@@ -132,8 +163,8 @@ pub fn host_disk(testbed: &Testbed, options: &Options) -> Result<()> {
             file.sync_data()?;
             count += 1.0;
         }
-        rate.add(count / start.elapsed().as_secs_f64());
+        rate.add(System::Arrakis, count / start.elapsed().as_secs_f64());
     }
-    println!("\nThe host itself, overwrites and flushes a second: {rate}");
+    rate.show("Floor: the host's own overwrites and flushes a second");
     Ok(())
 }

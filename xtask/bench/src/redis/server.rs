@@ -1,6 +1,11 @@
 //! A guest that runs Redis, and a blocking connection for giving it orders.
 
-use crate::machine::{Machine, System};
+use crate::load::{
+    Load, Traffic,
+    redis::{KEYS, Operation, VALUE_LEN},
+};
+use crate::machine::{Machine, Work};
+use crate::system::System;
 use crate::testbed::{PATIENCE, Testbed, tool, wait_for};
 use anyhow::{Context, Result, bail};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -28,12 +33,24 @@ pub struct Server {
 }
 
 impl Server {
+    /// One on each system, with all of the keys.
+    pub fn boot_all(testbed: &Testbed) -> Result<Vec<Self>> {
+        let boot = |&system| {
+            let mut server = Self::boot(testbed, system)?;
+            server.machine.during(|_| {
+                server.client.call(&format!("DEBUG POPULATE {KEYS} key {VALUE_LEN}"))
+            })?;
+            Ok(server)
+        };
+        testbed.systems.iter().map(boot).collect()
+    }
+
     /// Starts Redis on an empty disk, and pauses it once it answers.
     pub fn boot(testbed: &Testbed, system: System) -> Result<Self> {
         testbed.erase(system)?;
         let redis = tool("ARRAKIS_SYSROOT")?.join("usr/bin/redis-server");
-        let mut machine = Machine::boot(testbed, system, &redis, &CONFIGURATION)?;
-        let client = Client::await_pong(&mut machine, (system.address(), PORT).into())?;
+        let mut machine = Machine::boot(testbed, system, Work::new(&redis, &CONFIGURATION))?;
+        let client = Client::await_pong(&mut machine, (testbed.wire.address(system), PORT).into())?;
         machine.pause()?;
         Ok(Self { machine, client })
     }
@@ -45,6 +62,16 @@ pub struct Client {
 }
 
 impl Client {
+    /// Connects a load generator to the same server.
+    pub fn load(
+        &self,
+        testbed: &Testbed,
+        connections: usize,
+        operation: Operation,
+    ) -> Result<Load> {
+        Load::start(testbed, &Traffic::Redis { server: self.address, connections, operation })
+    }
+
     pub fn await_pong(machine: &mut Machine, address: SocketAddr) -> Result<Self> {
         let ping = || {
             let stream = TcpStream::connect_timeout(&address, Duration::from_millis(250))?;

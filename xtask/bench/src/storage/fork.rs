@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 pub fn measure(testbed: &Testbed, plan: &Plan) -> Result<()> {
     let mut servers = Vec::new();
-    for system in plan.systems() {
+    for &system in &testbed.systems {
         let mut server = Server::boot(testbed, system)?;
         server.machine.during(|_| {
             server.client.call("CONFIG SET appendonly no")?;

@@ -1,7 +1,8 @@
 //! `bench-guest`, running on each system and paused between turns.
 
-use crate::machine::{Machine, System};
+use crate::machine::{Machine, Work};
 use crate::report::Pair;
+use crate::system::System;
 use crate::{Plan, testbed::Testbed};
 use anyhow::Result;
 use std::array;
@@ -15,7 +16,7 @@ pub struct Guests {
 pub fn boot(testbed: &Testbed, system: System) -> Result<(Machine, f64)> {
     let device = if system == System::Arrakis { "vsa" } else { "file" };
     let mut machine =
-        Machine::boot(testbed, system, &testbed.stage.join("bench-guest"), &[device])?;
+        Machine::boot(testbed, system, Work::new(&testbed.stage.join("bench-guest"), &[device]))?;
     let [opening] = machine.answer()?;
     Ok((machine, opening))
 }
@@ -23,7 +24,7 @@ pub fn boot(testbed: &Testbed, system: System) -> Result<(Machine, f64)> {
 impl Guests {
     pub fn boot(testbed: &Testbed, plan: &Plan) -> Result<Self> {
         let mut machines = Vec::new();
-        for system in plan.systems() {
+        for &system in &testbed.systems {
             testbed.erase(system)?;
             let (mut machine, _) = boot(testbed, system)?;
             let [] = machine.during(|machine| machine.ask("device 0"))?;

@@ -4,9 +4,9 @@ mod fork;
 mod guests;
 mod recovery;
 
-use crate::machine::System;
 use crate::ours::Counts;
-use crate::report::{self, Pair, Target};
+use crate::report::{Pair, Target};
+use crate::system::System;
 use crate::{Plan, testbed::Testbed};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -45,7 +45,6 @@ enum Case {
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     let wants = |case| options.cases.contains(&case);
-    report::heading();
     if [Case::Append, Case::Sequential, Case::Scale].into_iter().any(wants) {
         let mut guests = Guests::boot(testbed, &options.plan)?;
         if wants(Case::Append) {

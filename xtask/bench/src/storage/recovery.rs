@@ -2,9 +2,9 @@
 //! a small store and of a large one.
 
 use super::{Options, guests};
-use crate::machine::System;
 use crate::ours::Counts;
 use crate::report::{Pair, Target};
+use crate::system::System;
 use crate::testbed::Testbed;
 use anyhow::Result;
 
@@ -12,7 +12,7 @@ const FILES: u32 = 10_000;
 
 pub fn measure(testbed: &Testbed, options: &Options) -> Result<()> {
     let [mut small, mut large]: [[Pair; 2]; 2] = Default::default();
-    for system in options.plan.systems() {
+    for &system in &testbed.systems {
         testbed.erase(system)?;
         let (mut machine, _) = guests::boot(testbed, system)?;
         for (is_large, [time, read]) in [(false, &mut small), (true, &mut large)] {
@@ -21,7 +21,7 @@ pub fn measure(testbed: &Testbed, options: &Options) -> Result<()> {
                 let [] = machine.ask(&format!("populate {FILES}"))?;
             }
             // Linux is slow to boot, and its figure is only for scale.
-            for _ in 0..if system == System::Linux { 1 } else { options.plan.rounds } {
+            for _ in 0..if system == System::Arrakis { options.plan.rounds } else { 1 } {
                 let [] = machine.ask("journal 200")?;
                 drop(machine);
                 let micros;

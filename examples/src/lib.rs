@@ -1,0 +1,74 @@
+//! What the examples that have no network stack share: turning a frame round in its own buffer.
+
+use std::net::Ipv4Addr;
+
+/// The length of a datagram's Ethernet, IP and UDP headers.
+pub const HEADERS: usize = 42;
+
+const IPV4: [u8; 2] = [0x08, 0x00];
+/// The type of an ARP frame, and the start of a request about IPv4 on Ethernet.
+const ARP_REQUEST: [u8; 10] = [0x08, 0x06, 0, 1, 0x08, 0x00, 6, 4, 0, 1];
+const ARP_REPLY: u8 = 2;
+
+/// A server's own addresses.
+#[derive(Clone, Copy)]
+pub struct Station {
+    pub mac: [u8; 6],
+    pub address: Ipv4Addr,
+}
+
+pub enum Reply {
+    Arp,
+    /// With the length of its payload, which is still the request's.
+    Datagram(usize),
+}
+
+impl Station {
+    /// Rewrites a request into its reply. The filter has let in only ARP, and UDP for our port.
+    #[inline]
+    pub fn turn_round(self, frame: &mut [u8], verified: bool) -> Option<Reply> {
+        let (len, address) = (frame.len(), self.address.octets());
+        let headers = frame.first_chunk_mut::<HEADERS>()?;
+        let reply = if headers[12..22] == ARP_REQUEST && headers[38..42] == address {
+            headers[21] = ARP_REPLY;
+            headers.copy_within(22..32, 32);
+            headers[22..28].copy_from_slice(&self.mac);
+            headers[28..32].copy_from_slice(&address);
+            Reply::Arp
+        } else {
+            let payload = plain_payload(headers, len, verified)?;
+            swap(&mut headers[26..34]); // The addresses.
+            swap(&mut headers[34..38]); // The ports.
+            headers[22] = 64; // The time to live.
+            Reply::Datagram(payload)
+        };
+        headers.copy_within(6..12, 0);
+        headers[6..12].copy_from_slice(&self.mac);
+        Some(reply)
+    }
+}
+
+/// Makes a datagram's headers agree with the length of its frame. The card sees to the checksums.
+#[inline]
+pub fn set_lengths(frame: &mut [u8]) {
+    let len = frame.len() as u16;
+    frame[16..18].copy_from_slice(&(len - 14).to_be_bytes());
+    frame[38..40].copy_from_slice(&(len - 34).to_be_bytes());
+}
+
+/// The payload's length, if a datagram is intact and whole, has no IP options, and is not from another
+/// such server, which would answer for ever.
+#[inline]
+fn plain_payload(headers: &[u8; HEADERS], len: usize, verified: bool) -> Option<usize> {
+    let field = |at: usize| u16::from_be_bytes([headers[at], headers[at + 1]]);
+    let (end, fragment) = (14 + usize::from(field(16)), field(20) & 0x3fff);
+    let is_plain = headers[12..14] == IPV4 && headers[14] == 0x45 && field(34) != field(36);
+    let is_whole = fragment == 0 && (HEADERS..=len).contains(&end);
+    (is_plain && is_whole && (verified || field(40) == 0)).then(|| end - HEADERS)
+}
+
+#[inline]
+fn swap(pair: &mut [u8]) {
+    let (first, second) = pair.split_at_mut(pair.len() / 2);
+    first.swap_with_slice(second);
+}

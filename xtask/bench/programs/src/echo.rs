@@ -1,0 +1,92 @@
+//! UDP echo servers that work on each datagram for as many microseconds as its eighth byte says.
+
+use anyhow::{Context, Result};
+use arrakis_drivers::hal::Clock;
+use arrakis_examples::{HEADERS, Reply, Station};
+use arrakis_queue::Nic;
+use arrakis_queue::link::{Checksums, Link};
+use arrakis_queue::memory::PlainMapper;
+use dataplane_lib::*;
+use rustix::time::{ClockId, clock_gettime};
+use std::net::{Ipv4Addr, UdpSocket};
+use std::time::{Duration, Instant};
+
+const PORT: u16 = 7;
+
+pub fn run(api: &str, address: Ipv4Addr) -> Result<()> {
+    match api {
+        "native" => native(address),
+        "driver" => driver(address),
+        _ => posix(),
+    }
+}
+
+#[inline]
+fn work_on(payload: &[u8]) {
+    if let Some(&micros @ 1..) = payload.get(7) {
+        let end = Instant::now() + Duration::from_micros(micros.into());
+        while Instant::now() < end {}
+    }
+}
+
+fn posix() -> Result<()> {
+    let (socket, mut datagram) = (UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT))?, [0; 2048]);
+    loop {
+        let (len, sender) = socket.recv_from(&mut datagram)?;
+        work_on(&datagram[..len]);
+        socket.send_to(&datagram[..len], sender)?;
+    }
+}
+
+#[inline]
+fn answer(station: Station, frame: &mut [u8], verified: bool) -> bool {
+    let reply = station.turn_round(frame, verified);
+    if let Some(Reply::Datagram(len)) = reply {
+        work_on(&frame[HEADERS..][..len]);
+    }
+    reply.is_some()
+}
+
+fn native(address: Ipv4Addr) -> Result<()> {
+    let mut vnic = create_vnic()?;
+    let (station, queue) = (Station { mac: vnic.mac(), address }, vnic.queue(0)?);
+    let flags = Flags::RECEIVE | Flags::TRANSMIT | Flags::UDP;
+    assign_filter(&queue, &create_filter(flags, &[], &[Endpoint::port(PORT)])?)?;
+    let doorbell = create_doorbell(&queue);
+    loop {
+        doorbell.wait(None);
+        let replies = receive_packets(&queue).filter_map(|mut packet| {
+            let verified = packet.checksums_verified();
+            answer(station, &mut packet, verified).then_some([packet])
+        });
+        send_packets(&queue, replies);
+    }
+}
+
+#[derive(Default)]
+struct Monotonic;
+
+impl Clock for Monotonic {
+    fn now(&self) -> Duration {
+        clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+    }
+}
+
+/// The floor: the queues themselves, polled without pause, with no filter and no accounts.
+fn driver(address: Ipv4Addr) -> Result<()> {
+    let mut nic =
+        Nic::open(address.into(), &mut PlainMapper, &Monotonic).context("there is no VNIC")?;
+    let station = Station { mac: nic.mac(), address };
+    loop {
+        while !nic.has_frames() {}
+        for _ in 0..BURST {
+            let Some((mut frame, checksums)) = nic.receive() else { break };
+            if answer(station, &mut frame, checksums == Checksums::Good) {
+                nic.send_one(frame);
+            } else {
+                nic.recycle(frame);
+            }
+        }
+        nic.flush();
+    }
+}

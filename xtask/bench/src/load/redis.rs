@@ -1,0 +1,145 @@
+//! Load for Redis: every connection keeps one request in flight, and every byte of a reply is checked.
+//!
+//! Unlike `redis-benchmark`, it runs for a given time, and leaves connecting out of that time.
+
+use super::{Outcome, Round};
+use crate::testbed::PATIENCE;
+use anyhow::{Context, Result, ensure};
+use mio::{Events, Interest, Poll, Token, net::TcpStream};
+use rustix::event::{PollFd, PollFlags};
+use serde::{Deserialize, Serialize};
+use std::io::{ErrorKind, Read, Write};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+pub const KEYS: u32 = 65_536;
+pub const VALUE_LEN: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Operation {
+    Get,
+    Set,
+}
+
+pub(super) struct Clients {
+    operation: Operation,
+    poll: Poll,
+    connections: Vec<Connection>,
+    keys: fastrand::Rng,
+}
+
+struct Connection {
+    stream: TcpStream,
+    /// What is still to come of the reply.
+    expected: Vec<u8>,
+    /// When its request was due, which a paced one may be before it is sent.
+    due: Instant,
+}
+
+impl Clients {
+    pub fn connect(address: SocketAddr, count: usize, operation: Operation) -> Result<Self> {
+        let (poll, mut connections) = (Poll::new()?, Vec::new());
+        for token in 0..count {
+            let stream = std::net::TcpStream::connect_timeout(&address, PATIENCE)?;
+            stream.set_nodelay(true)?;
+            stream.set_nonblocking(true)?;
+            let mut stream = TcpStream::from_std(stream);
+            poll.registry().register(&mut stream, Token(token), Interest::READABLE)?;
+            connections.push(Connection { stream, expected: Vec::new(), due: Instant::now() });
+        }
+        Ok(Self { operation, poll, connections, keys: fastrand::Rng::with_seed(0) })
+    }
+
+    /// Sends requests for the round, then awaits the last replies. All of that is timed, so every
+    /// request counted was served inside the time.
+    pub fn run(&mut self, Round { duration, pace }: Round) -> Result<Outcome> {
+        let (mut events, mut buffer, mut latencies) =
+            (Events::with_capacity(1024), Vec::new(), Vec::new());
+        let mut free: Vec<_> = (0..self.connections.len()).collect();
+        let start = Instant::now();
+        let mut due = start;
+        loop {
+            let now = Instant::now();
+            due = if pace.is_some() { due } else { now };
+            while due <= now
+                && due < start + duration
+                && let Some(index) = free.pop()
+            {
+                let connection = &mut self.connections[index];
+                connection.due = if pace.is_some() { due } else { Instant::now() };
+                connection.send(self.operation, self.keys.u32(..KEYS), &mut buffer)?;
+                // Independent arrivals have exponential gaps.
+                let gap = pace.map_or(0.0, |rate| -(1.0 - self.keys.f64()).ln() / rate);
+                due += Duration::from_secs_f64(gap);
+            }
+            if free.len() == self.connections.len() && due >= start + duration {
+                break;
+            } else if free.is_empty() || due >= start + duration {
+                self.poll.poll(&mut events, Some(PATIENCE))?;
+                ensure!(
+                    !events.is_empty(),
+                    "{} requests got no reply",
+                    self.connections.len() - free.len()
+                );
+            } else {
+                // epoll counts its timeout in milliseconds.
+                let timeout = due.saturating_duration_since(Instant::now()).try_into()?;
+                rustix::event::poll(
+                    &mut [PollFd::new(self.poll.registry(), PollFlags::IN)],
+                    Some(&timeout),
+                )?;
+                self.poll.poll(&mut events, Some(Duration::ZERO))?;
+            }
+            for Token(index) in events.iter().map(|event| event.token()) {
+                if self.connections[index].receive()? {
+                    latencies.push(self.connections[index].due.elapsed());
+                    free.push(index);
+                }
+            }
+        }
+        Ok(Outcome::new(vec![latencies.len() as f64], start, latencies))
+    }
+}
+
+impl Connection {
+    fn send(&mut self, operation: Operation, key: u32, request: &mut Vec<u8>) -> Result<()> {
+        request.clear();
+        let start = if operation == Operation::Get { "*2\r\n$3\r\nGET" } else { "*3\r\n$3\r\nSET" };
+        write!(request, "{start}\r\n${}\r\nkey:{key}\r\n", 5 + key.checked_ilog10().unwrap_or(0))?;
+        match operation {
+            Operation::Get => put_value(&mut self.expected, key)?,
+            Operation::Set => {
+                put_value(request, key)?;
+                self.expected.extend(b"+OK\r\n");
+            }
+        }
+        self.stream.write_all(request).context("cannot send a request")
+    }
+
+    /// Returns whether the reply is now whole.
+    fn receive(&mut self) -> Result<bool> {
+        let mut buffer = [0; 2 * VALUE_LEN];
+        let got = match self.stream.read(&mut buffer) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+            result => &buffer[..result.context("cannot read a reply")?],
+        };
+        ensure!(!got.is_empty(), "Redis closed a connection");
+        ensure!(
+            self.expected.starts_with(got),
+            "wrong reply: {:.80}",
+            got.escape_ascii().to_string()
+        );
+        self.expected.drain(..got.len());
+        Ok(self.expected.is_empty())
+    }
+}
+
+/// The value that `DEBUG POPULATE` gives a key, so SETs and GETs may come in any order.
+fn put_value(to: &mut Vec<u8>, key: u32) -> Result<()> {
+    write!(to, "${VALUE_LEN}\r\n")?;
+    let end = to.len() + VALUE_LEN;
+    write!(to, "value:{key}")?;
+    to.resize(end, 0);
+    to.extend(b"\r\n");
+    Ok(())
+}

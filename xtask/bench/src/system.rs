@@ -1,0 +1,27 @@
+//! What is measured: Arrakis, and its rivals.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum System {
+    Arrakis,
+    /// Linux, tuned
+    Linux,
+    /// Tuned, and polling the card from its socket calls
+    Polling,
+    /// As Debian ships it
+    Stock,
+    /// DPDK's testpmd, where an experiment has it
+    Dpdk,
+}
+
+impl System {
+    pub const LINUXES: [Self; 3] = [Self::Linux, Self::Polling, Self::Stock];
+
+    pub fn name(self) -> &'static str {
+        ["arrakis", "linux", "polling", "stock", "dpdk"][self as usize]
+    }
+
+    pub fn title(self) -> &'static str {
+        ["Arrakis", "Linux", "Busy-polling", "Stock", "DPDK"][self as usize]
+    }
+}
