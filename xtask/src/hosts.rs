@@ -8,6 +8,7 @@ pub const KERNEL_ONLY: &[&str] = &[
     "devices::",
     "intel_82599::",
     "power_cut::",
+    "virtio::",
     "protection::direct",
     "qemu",
     "a_cpu_without_x2apic",
@@ -23,4 +24,5 @@ pub const KERNEL_ONLY: &[&str] = &[
 ];
 
 /// With `--long`, these run again on each of the other cards.
-pub const OTHER_CARDS: &[(&str, &[&str])] = &[("82599", &["redis::", "protection::"])];
+pub const OTHER_CARDS: &[(&str, &[&str])] =
+    &[("82599", &["redis::", "protection::"]), ("virtio", &["redis::"])];

@@ -60,7 +60,7 @@ pub enum Request {
     },
     /// Starts a virtio device afresh: a VNIC, or the disk that a VSIC reaches as `namespace`. `rings` is
     /// pinned memory, in which the device's rings are zeros; a VSIC's has those of each namespace in turn,
-    /// from 1. A disk stops whenever its VSA is assigned or grows. Replies [`Reply::Doorbells`].
+    /// from 1. A disk stops whenever its VSA is assigned or resized. Replies [`Reply::Doorbells`].
     StartVirtio {
         vic: Handle,
         namespace: u32,
@@ -233,6 +233,9 @@ pub struct VsicInfo {
     pub ring_len: Option<u64>,
     /// For a VSIC that turns out, once started, to be an io_uring. It has nothing to map.
     pub uring: Option<crate::linux::Uring>,
+    /// For one that turns out to be virtio disks, the last namespace. It maps a page for each, from 1, and
+    /// each disk must be [started](Request::StartVirtio).
+    pub virtio_namespaces: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -85,8 +85,20 @@ pub const PLAIN_DRIVE: &str = "nvme,bus=storage-port,serial=arrakis,max_ioqpairs
 
 /// The options that make the image at `path` a namespace. With SR-IOV, no controller has it yet.
 pub fn disk(driver: &str, name: &str, namespace: u32, path: &str, layout: Layout) -> [String; 4] {
-    let Layout { drive, sector_size } = layout;
-    let detached = if drive == Drive::Sriov { "on" } else { "off" };
+    let detached = if layout.drive == Drive::Sriov { "on" } else { "off" };
+    let device = format!("nvme-ns,nsid={namespace},shared=off,detached={detached}");
+    disk_on(&device, driver, name, path, layout)
+}
+
+/// A virtio disk that stands for a namespace. By default a full host would pause the machine.
+pub fn virtio_disk(namespace: u32, has_iommu: bool) -> String {
+    let options = "num-queues=1,werror=report,rerror=report";
+    virtio(&format!("virtio-blk-pci,serial=arrakis-{namespace},{options}"), has_iommu)
+}
+
+/// The options that put the image at `path` behind a device.
+pub fn disk_on(device: &str, driver: &str, name: &str, path: &str, layout: Layout) -> [String; 4] {
+    let sector_size = layout.sector_size;
     [
         "-blockdev".into(),
         format!(
@@ -94,8 +106,7 @@ pub fn disk(driver: &str, name: &str, namespace: u32, path: &str, layout: Layout
         ),
         "-device".into(),
         format!(
-            "nvme-ns,drive={name},nsid={namespace},shared=off,detached={detached},\
-             logical_block_size={sector_size},physical_block_size={sector_size}"
+            "{device},drive={name},logical_block_size={sector_size},physical_block_size={sector_size}"
         ),
     ]
 }

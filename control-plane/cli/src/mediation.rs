@@ -1,7 +1,7 @@
 //! Whether a plan needs the mediator. The control plane decides who it serves, by the same rules.
 
 use crate::hardware::{self, STORAGE_FUNCTIONS};
-use crate::options::Host;
+use crate::options::{Host, Nic};
 use crate::plan::Plan;
 use crate::{state, vsa};
 use anyhow::Result;
@@ -33,7 +33,10 @@ fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refu
         Host::Linux => arrakis_linux::hardware(&namespaces, &table),
         Host::Kernel => Hardware {
             nic_functions: hardware::nic_functions(plan.nic),
-            storage_functions: STORAGE_FUNCTIONS,
+            storage_functions: match plan.nic {
+                Nic::Virtio => namespaces.len(),
+                _ => STORAGE_FUNCTIONS,
+            },
             confines_dma: plan.has_iommu,
             namespaces: &namespaces,
             table: &table,

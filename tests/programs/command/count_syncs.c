@@ -11,7 +11,7 @@ int fdatasync(int file) {
         return -1;
     char link[32], path[4096] = {0};
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
-    if (readlink(link, path, sizeof path - 1) > 0 && strstr(path, "/area-")) {
+    if (readlink(link, path, sizeof path - 1) > 0 && strstr(path, ".img") && !strstr(path, "/table.img")) {
         int log = open(getenv("SYNC_LOG"), O_WRONLY | O_APPEND);
         if (write(log, ".", 1) != 1)
             abort();

@@ -4,7 +4,7 @@ use arrakis_abi::status::Resources;
 use arrakis_tests::{Finished, Launch, Running, Sandbox, Signal, eventually, staged};
 use std::io::Write;
 
-fn application(name: &str, scenario: &str, host: u8, vsas: &[&str]) -> String {
+pub fn application(name: &str, scenario: &str, host: u8, vsas: &[&str]) -> String {
     let probe = staged("control-probe");
     let vsas: String =
         vsas.iter().map(|vsa| format!("{{ name = {vsa:?}, size = '1MiB' }},")).collect();
@@ -25,7 +25,7 @@ fn start(sandbox: &Sandbox, scenario: &str) -> Running {
 
 /// However an application ends, all that it held must come back.
 #[track_caller]
-fn finish(sandbox: &Sandbox, machine: Running) -> Finished {
+pub fn finish(sandbox: &Sandbox, machine: Running) -> Finished {
     let finished = machine.finish();
     let json = std::fs::read(sandbox.path("resources")).unwrap_or_else(|_| panic!("{finished}"));
     let [at_boot, at_end]: [Resources; 2] = serde_json::from_slice(&json).unwrap();

@@ -25,3 +25,4 @@ mod redis;
 mod servers;
 mod sharing;
 mod sqlite;
+mod virtio;

@@ -36,7 +36,7 @@ impl Monitor {
                 name: image.name,
                 reads: count("rd_operations")?,
                 writes: count("wr_operations")?,
-                flushes: self.log.flushes(image.namespace),
+                flushes: self.log.flushes(image.namespace) + count("flush_operations")?,
                 bytes_read: count("rd_bytes")?,
                 bytes_written: count("wr_bytes")?,
             })

@@ -144,6 +144,7 @@ impl Qemu {
     pub fn add_disks(&mut self, state: &State, options: &Run) -> Result<()> {
         self.inherit(state.disk_lock().try_clone()?);
         let controller: &[_] = match state.layout().drive {
+            _ if options.nic == Nic::Virtio => &[],
             Drive::Sriov => &hardware::SRIOV_DRIVE,
             Drive::Plain => &[hardware::PLAIN_DRIVE],
         };
@@ -165,13 +166,12 @@ impl Qemu {
                     )
                 }
             };
-            self.command.args(hardware::disk(
-                &format,
-                name,
-                image.namespace,
-                &path,
-                state.layout(),
-            ));
+            self.command.args(if options.nic == Nic::Virtio {
+                let device = hardware::virtio_disk(image.namespace, !options.testing.no_iommu);
+                hardware::disk_on(&device, &format, name, &path, state.layout())
+            } else {
+                hardware::disk(&format, name, image.namespace, &path, state.layout())
+            });
         }
         Ok(())
     }

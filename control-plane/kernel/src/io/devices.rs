@@ -13,7 +13,9 @@ use arrakis_abi::{boot::Claim, grant::Grant};
 use arrakis_drivers::hal::Window;
 use arrakis_drivers::nvme::primary;
 use arrakis_drivers::pci::{Address, Bus, Endpoint, Function};
-use arrakis_drivers::{platform, virtio::net, vtd};
+use arrakis_drivers::virtio::{block, net};
+use arrakis_drivers::{platform, vtd};
+use arrakis_policy::vsa::Table;
 
 #[derive(Default)]
 pub struct Devices {
@@ -44,14 +46,17 @@ impl Devices {
         let is_nic = |function: &_| network::is_known(function) || net::MODEL.is(function);
         let nic =
             (addresses > 0).then(|| claim(&mut buses, "Intel 82576, 82599 or virtio NIC", is_nic));
-        let drive =
-            (vsas > 0).then(|| claim(&mut buses, "NVMe drive", |f| f.class() == primary::CLASS));
+        let is_nvme = |function: &Function<_>| function.class() == primary::CLASS;
+        let drive = (vsas > 0).then(|| try_claim(&mut buses, "NVMe drive", is_nvme)).flatten();
+        let (disk_endpoints, disks) =
+            if vsas > 0 && drive.is_none() { virtio_disks(&mut buses) } else { Default::default() };
         let card = (nic.as_ref().filter(|(nic, _)| net::MODEL.is(&nic.function)))
             .map(|(nic, _)| started(network::NAME, virtio::Function::new(nic, &net::MODEL)));
         // One device that goes round the IOMMU needs physical addresses, and the mediator has one kind for all.
-        let dmar = acpi.dmar.filter(|_| card.iter().all(virtio::Function::can_be_confined));
+        let dmar =
+            acpi.dmar.filter(|_| card.iter().chain(&disks).all(virtio::Function::can_be_confined));
         let mut iommu = dmar.map_or_else(Iommu::default, |dmar| {
-            start_iommu(dmar, nic.iter().chain(&drive), grants.len())
+            start_iommu(dmar, nic.iter().chain(&drive).chain(&disk_endpoints), grants.len())
         });
         let card = card.map(|card| started(network::NAME, virtio::Card::new(card, &mut iommu)));
         // The NIC is first, since its link takes longer than all the rest.
@@ -61,6 +66,7 @@ impl Devices {
             started(network::NAME, Network::new(&nic, bus, &mut iommu))
         });
         let storage = drive.map(|(drive, _)| Storage::new(drive, &mut iommu, claim_drive));
+        let disks = (!disks.is_empty()).then(|| virtio::Disks::new(disks, &mut iommu, claim_drive));
 
         if let Some(network) = &network {
             crate::log!("{} has {} virtual functions", network::NAME, network.functions.count());
@@ -68,13 +74,24 @@ impl Devices {
         if let Some(storage) = &storage {
             crate::log!("{} has {} virtual functions", storage::NAME, storage.functions.count());
         }
-        let (arena, virtio) = (dmar.is_none().then(Arena::new), Virtio { card });
+        let (arena, virtio) = (dmar.is_none().then(Arena::new), Virtio { card, disks });
         Self { iommu: Some(iommu), arena, virtio, network, storage }
     }
 
     pub fn nic_functions(&self) -> usize {
         let virtual_functions = self.network.as_ref().map(|network| network.functions.count());
         virtual_functions.unwrap_or(self.virtio.card.iter().count())
+    }
+
+    pub fn storage_functions(&self) -> usize {
+        let vsics = self.virtio.disks.as_ref().map_or(0, |disks| disks.vsics.len());
+        self.storage.as_ref().map_or(vsics, |storage| storage.functions.count())
+    }
+
+    pub fn store(&mut self) -> Option<(&mut Table, &mut storage::Pool)> {
+        let disks =
+            self.virtio.disks.as_mut().map(|disks| (&mut disks.table, disks.pool.as_pool()));
+        self.storage.as_mut().map(|storage| (&mut storage.table, storage.drive.pool())).or(disks)
     }
 
     pub fn holder_of(&self, device: Address) -> Option<u16> {
@@ -90,14 +107,34 @@ impl Devices {
 }
 
 fn claim(buses: &mut [(Bus<Window>, u16)], what: &str, is: fn(&Function<Window>) -> bool) -> Card {
-    let found = buses.iter_mut().find_map(|(bus, segment)| Some((bus.claim(is)?, *segment)));
-    let Some((endpoint, segment)) = found else {
-        crate::fail!("this machine has no {what}, and a grant needs one")
+    try_claim(buses, what, is)
+        .unwrap_or_else(|| crate::fail!("this machine has no {what}, and a grant needs one"))
+}
+
+/// At least one. A disk that cannot be driven might be the one with our data, and so ends the boot.
+fn virtio_disks(buses: &mut [(Bus<Window>, u16)]) -> (Vec<Card>, Vec<virtio::Function>) {
+    let is_disk = |function: &_| block::MODEL.is(function);
+    let first = claim(buses, "NVMe drive or virtio disk", is_disk);
+    let rest = core::iter::from_fn(|| try_claim(buses, "virtio disk", is_disk));
+    let start = |disk: Card| {
+        let name = alloc::format!("the virtio disk at {}", disk.0.function.address());
+        let function = started(&name, virtio::Function::new(&disk.0, &block::MODEL));
+        (disk, function)
     };
+    [first].into_iter().chain(rest).map(start).unzip()
+}
+
+fn try_claim(
+    buses: &mut [(Bus<Window>, u16)],
+    what: &str,
+    is: fn(&Function<Window>) -> bool,
+) -> Option<Card> {
+    let (endpoint, segment) =
+        buses.iter_mut().find_map(|(bus, segment)| Some((bus.claim(is)?, *segment)))?;
     let endpoint =
         endpoint.unwrap_or_else(|error| crate::fail!("the {what} cannot be used: {error}"));
     crate::log!("{what} at {}", endpoint.function.address());
-    (endpoint, segment)
+    Some((endpoint, segment))
 }
 
 fn start_iommu<'a>(

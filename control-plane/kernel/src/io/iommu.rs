@@ -61,7 +61,7 @@ pub enum Reach {
 /// A page in the kernel's own domain, for good.
 #[derive(Clone, Copy)]
 pub struct KernelPage {
-    window: Window,
+    pub window: Window,
     address: u64,
 }
 

@@ -117,6 +117,8 @@ impl Io {
             virtio.card.iter().flat_map(|it| it.function.holder).count() as u64;
         resources.storage_functions =
             storage.as_ref().map_or(0, |s| s.functions.leases().count() as u64);
+        resources.storage_functions +=
+            virtio.disks.iter().flat_map(|it| it.vsics.iter().flatten()).count() as u64;
         resources.iommu_domains = iommu.as_ref().map_or(0, |iommu| iommu.domains() as u64);
     }
 

@@ -9,15 +9,11 @@ use arrakis_policy::vsa::Table;
 
 /// Also tells the operator of whatever is slower or weaker than a grant asked for.
 pub fn place(devices: &mut Devices, grants: &[&Grant], has_mediator: bool) -> Vec<Placement> {
-    let namespaces = devices.storage.as_mut().map(|it| it.drive.pool().namespaces().to_vec());
-    let (storage, no_table) = (devices.storage.as_ref(), Table::default());
-    let hardware = Hardware {
-        nic_functions: devices.nic_functions(),
-        storage_functions: storage.map_or(0, |storage| storage.functions.count()),
-        namespaces: &namespaces.unwrap_or_default(),
-        confines_dma: devices.arena.is_none(),
-        table: storage.map_or(&no_table, |storage| &storage.table),
-    };
+    let (nic_functions, storage_functions) = (devices.nic_functions(), devices.storage_functions());
+    let (confines_dma, no_table) = (devices.arena.is_none(), Table::default());
+    let (table, namespaces) =
+        devices.store().map_or((&no_table, &[][..]), |(table, pool)| (table, pool.namespaces()));
+    let hardware = Hardware { nic_functions, storage_functions, confines_dma, namespaces, table };
     let placed =
         placement::check_vsas(grants, hardware).and_then(|()| placement::place(grants, hardware));
     let placements = placed.unwrap_or_else(|refusal| fail!("{refusal}"));

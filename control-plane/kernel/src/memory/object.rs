@@ -5,7 +5,7 @@ use super::{
     Account, Charge, Fault, Frame, OutOfMemory, PAGE, USER_END, frames, page_of, physical,
 };
 use crate::errno::{EACCES, EBUSY, EINVAL, Errno};
-use alloc::rc::Rc;
+use alloc::{boxed::Box, rc::Rc, vec};
 use arrakis_drivers::hal::Mmio;
 use core::cell::{Cell, RefCell};
 use core::ops::Range;
@@ -33,6 +33,8 @@ enum Pages {
     Image(u64),
     /// A device's registers from this address.
     Registers(u64),
+    /// A page of each of several devices' registers, or none.
+    Doorbells(Box<[Cell<Option<u64>>]>),
 }
 
 impl MemoryObject {
@@ -61,6 +63,19 @@ impl MemoryObject {
         Self { len: Cell::new(range.end - range.start), pages: Pages::Registers(range.start) }
     }
 
+    /// With no page there yet.
+    pub fn doorbells(pages: usize) -> Self {
+        let len = Cell::new(pages as u64 * PAGE);
+        Self { len, pages: Pages::Doorbells(vec![Cell::new(None); pages].into()) }
+    }
+
+    /// Sets one page of [`doorbells`](Self::doorbells). Mappings of what was there must then be removed.
+    pub fn show(&self, page: usize, registers: Option<u64>) {
+        if let Pages::Doorbells(pages) = &self.pages {
+            pages[page].set(registers);
+        }
+    }
+
     pub fn lent(pages: Pinned, account: &Account) -> Result<Self, OutOfMemory> {
         let charge = account.charge(size_of::<Self>() as u64)?;
         let len = Cell::new(pages.0.len());
@@ -76,7 +91,7 @@ impl MemoryObject {
     }
 
     pub fn is_device(&self) -> bool {
-        matches!(self.pages, Pages::Registers(_))
+        matches!(self.pages, Pages::Registers(_) | Pages::Doorbells(_))
     }
 
     /// Makes every later fault on it fail. Present mappings must have been removed.
@@ -92,6 +107,7 @@ impl MemoryObject {
         match &self.pages {
             _ if offset >= self.len() => None,
             Pages::Image(start) | Pages::Registers(start) => Some(start + offset),
+            Pages::Doorbells(pages) => pages[(offset / PAGE) as usize].get(),
             Pages::Lent { pages, .. } => pages.borrow().as_ref()?.0.resident(offset),
             Pages::Sparse { table, .. } => {
                 Some(table.borrow().entry(offset)).filter(|e| e.has(PRESENT)).map(Entry::address)

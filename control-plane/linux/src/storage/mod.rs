@@ -159,6 +159,7 @@ impl plane::Storage for Linux {
             max_zeroes: 32 << 20,
             ring_len: None,
             uring: Some(Uring { index: vsic.ring, ..self.ring_of(vsic).layout }),
+            virtio_namespaces: None,
         })
     }
 

@@ -186,6 +186,10 @@ pub trait Storage: Memories {
         Err(Error::Invalid)
     }
 
+    /// Says that the host may be asked to zero some of an attached namespace. A virtio disk has only one
+    /// queue, and so stops until it is started again.
+    fn pause(&mut self, _: &mut Self::Vsic, _namespace: u32) {}
+
     fn detach(&mut self, vsic: &mut Self::Vsic, namespace: u32);
 
     /// Lets a function finish its commands, and then stops it and detaches its namespaces.

@@ -65,6 +65,7 @@ impl<H: Host> Plane<H> {
             max_zeroes: 0,
             ring_len,
             uring: None,
+            virtio_namespaces: None,
         })
     }
 }
@@ -131,11 +132,16 @@ impl<H: Host> Tenant<H> {
         handle: Handle,
         size: u64,
     ) -> Result<VsaInfo, Setback> {
-        let Vsa { grant, vsic, .. } = of_kind!(Vsa, self.objects.get(handle))?;
+        let Vsa { grant, vsic, namespace } = of_kind!(Vsa, self.objects.get(handle))?;
         if grant.read_only || size > grant.size {
             return Err(Error::Denied.into());
         }
-        let (name, vsic) = (grant.name.clone(), *vsic);
+        let (name, vsic, namespace) = (grant.name.clone(), *vsic, *namespace);
+        if let Some(Ok(vsic)) = vsic.map(|vsic| of_kind!(Vsic, self.objects.get_mut(vsic)))
+            && let (Backing::Direct(id), Some(namespace)) = (&mut vsic.function.id, namespace)
+        {
+            host.pause(id, namespace);
+        }
         self.change_vsa(host, &name, Some(size))?;
         if let Some(Ok(vsic)) = vsic.map(|vsic| of_kind!(Vsic, self.objects.get(vsic))) {
             self.seats.touch(&vsic.function.id);

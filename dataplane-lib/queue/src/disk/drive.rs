@@ -3,6 +3,7 @@
 use super::nvme::Nvme;
 use super::ring::Ring;
 use super::uring::Uring;
+use super::virtio::Virtio;
 use arrakis_abi::Handle;
 use arrakis_abi::control::Extent;
 use caladan_log::device::DeviceError;
@@ -62,6 +63,7 @@ pub(super) enum Backend {
     Nvme(Nvme),
     Ring(Ring),
     Uring(Uring),
+    Virtio(Virtio),
 }
 
 macro_rules! on_drive {
@@ -70,6 +72,7 @@ macro_rules! on_drive {
             Backend::Nvme($drive) => $call,
             Backend::Ring($drive) => $call,
             Backend::Uring($drive) => $call,
+            Backend::Virtio($drive) => $call,
         }
     };
 }

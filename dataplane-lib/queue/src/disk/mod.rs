@@ -4,6 +4,7 @@ mod drive;
 mod nvme;
 mod ring;
 pub mod uring;
+mod virtio;
 mod vsa;
 mod vsic;
 
@@ -80,7 +81,7 @@ impl<C: Clock> Disk<C> {
 
 impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
     /// A VSA that is only lent can be assigned again once the disk has gone.
-    pub fn assign(vsic: Vsic, vsa: V, clock: C) -> Result<Self, Error> {
+    pub fn assign(mut vsic: Vsic, vsa: V, clock: C) -> Result<Self, Error> {
         let enforcer = vsic.assign(vsa.borrow())?;
         Ok(Self::new(vsic, vsa, enforcer, clock))
     }
@@ -106,7 +107,8 @@ impl<C: Clock, V: BorrowMut<Vsa>> Disk<C, V> {
         if self.in_flight() > 0 {
             return Err(Error::InUse);
         }
-        self.vsa.borrow_mut().resize(size)
+        let outcome = self.vsa.borrow_mut().resize(size);
+        outcome.and(self.vsic.resume(self.vsa.borrow()))
     }
 
     /// Who keeps requests within the VSA's size.

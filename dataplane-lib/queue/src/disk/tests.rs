@@ -43,6 +43,7 @@ fn connect() -> (Disk<ManualClock>, Controller) {
         max_zeroes: 0,
         ring_len: None,
         uring: None,
+        virtio_namespaces: None,
     };
     let (drive, area) = Nvme::start(&info, function.mapping, queues, memory);
     let vsic = Vsic::new(&info, handle(), Backend::Nvme(drive), area);

@@ -5,6 +5,7 @@ use super::drive::{Backend, Command, Drive};
 use super::nvme::{self, Nvme};
 use super::ring::Ring;
 use super::uring::Uring;
+use super::virtio::Virtio;
 use crate::host::{self, OwnedHandle};
 use crate::memory::{Mapper, Mapping, Pinned};
 use crate::ring::Shared;
@@ -13,6 +14,7 @@ use crate::throttle::Throttle;
 use arrakis_abi::control::{Enforcer, Reply, Request, Source, VsicInfo, earlier};
 use arrakis_abi::grant::Rate;
 use arrakis_abi::{Error, Handle, PAGE_SIZE, meter};
+use arrakis_drivers::virtio::block;
 use caladan_log::device::DeviceError;
 use core::time::Duration;
 
@@ -53,6 +55,11 @@ impl Vsic {
         let (drive, staging) = if let Some(layout) = info.uring {
             let staging = Shared::of(staging.mapping);
             (Backend::Uring(Uring::new(vsic, layout, staging.clone())?), Staging::new(staging))
+        } else if let Some(namespaces) = info.virtio_namespaces.map(|last| last as usize) {
+            let rings = Pinned::new(namespaces * block::RINGS_LEN, mapper)?;
+            let doorbells = Mapping::new(vsic, namespaces * PAGE_SIZE, mapper)?;
+            let drive = Virtio::new(doorbells, rings, staging.device_address, info.max_transfer);
+            (Backend::Virtio(drive), Staging::new(Shared::of(staging.mapping)))
         } else {
             let function = Mapping::new(vsic, PAGE_SIZE, mapper)?;
             let (drive, staging) = Nvme::start(&info, function, rings, staging);
@@ -105,8 +112,20 @@ impl Vsic {
     }
 
     /// Lets it reach `vsa` until either is dropped. Says who keeps commands within the VSA's size.
-    pub fn assign(&self, vsa: &Vsa) -> Result<Enforcer, Error> {
-        host::assign_vsa(self.handle, vsa.handle())
+    /// None of that VSA's commands may be in flight.
+    pub fn assign(&mut self, vsa: &Vsa) -> Result<Enforcer, Error> {
+        let enforcer = host::assign_vsa(self.handle, vsa.handle())?;
+        vsa.namespaces().try_for_each(|namespace| self.open(namespace)).map(|()| enforcer)
+    }
+
+    /// Readies it for a namespace that the control plane has just let it reach.
+    pub fn open(&mut self, namespace: u32) -> Result<(), Error> {
+        if let Backend::Virtio(drive) = &mut self.drive { drive.open(namespace) } else { Ok(()) }
+    }
+
+    /// Carries on with a VSA that has been resized, which stops a virtio disk.
+    pub(super) fn resume(&mut self, vsa: &Vsa) -> Result<(), Error> {
+        if let Backend::Virtio(_) = self.drive { self.assign(vsa).map(drop) } else { Ok(()) }
     }
 
     /// Rings when a command completes while the VSIC is [armed](Self::arm).

@@ -7,6 +7,7 @@ mod mediated;
 mod raw;
 mod raw_nic;
 mod under_igb;
+mod virtio;
 mod witness;
 
 use arrakis_abi::control::{Enforcer, Request, Source};
@@ -44,6 +45,7 @@ fn main() {
         "intruder" => intruder::run(),
         "mediated" => mediated::run(),
         "under-igb" => under_igb::run(),
+        "virtio" => virtio::run(),
         "witness" => witness::run(),
         "revoked" => revoked(),
         unknown => panic!("no scenario {unknown}"),

@@ -18,7 +18,7 @@ pub fn map(handle: Handle, len: usize) -> Result<Window, Error> {
     map_at(handle, 0, len)
 }
 
-fn map_at(handle: Handle, offset: usize, len: usize) -> Result<Window, Error> {
+pub fn map_at(handle: Handle, offset: usize, len: usize) -> Result<Window, Error> {
     // SAFETY: the kernel picks the place, and the mapping is never removed or referenced.
     unsafe { Ok(Window::new(host::map(0, len, READ_WRITE, SHARED, handle, offset as u64)?, len)) }
 }

@@ -1,7 +1,7 @@
 //! An NVMe drive with SR-IOV and several namespaces, whose virtual functions are lent one by one.
 
 use super::nvme::{DOORBELLS, Failure, Primary, Starter, in_bytes};
-use super::{Drive, NAME, Storage};
+use super::{Drive, NAME, Storage, ZEROING_TIME};
 use crate::clock;
 use crate::io::{functions::Functions, machine::Machine, report};
 use alloc::{boxed::Box, vec::Vec};
@@ -16,8 +16,6 @@ use arrakis_policy::vsa::{Namespace, Pool, TABLE_NAMESPACE, Table, looks_blank};
 
 const MAX_VFS: u16 = 64;
 
-/// Zeroing lets go of the kernel's lock after the step in which this many nanoseconds have passed.
-const ZEROING_TIME: u64 = 1_000_000;
 const ZEROING_STEP: u64 = 256 << 20;
 
 pub struct Divided {

@@ -18,8 +18,12 @@ use arrakis_drivers::pci::Endpoint;
 use arrakis_drivers::platform;
 use arrakis_policy::plane::{self, App, Setback};
 use arrakis_policy::vsa::{self, Table};
+use core::ops::Range;
 
 pub const NAME: &str = "the drive";
+
+/// Zeroing lets go of the kernel's lock after the step in which this many nanoseconds have passed.
+pub const ZEROING_TIME: u64 = 1_000_000;
 
 pub type Pool = dyn vsa::Pool<Error = platform::Error>;
 
@@ -75,7 +79,7 @@ impl plane::Storage for Kernel {
     type Pool = Pool;
 
     fn store(&mut self) -> Option<(&mut Table, &mut Pool)> {
-        self.io.devices.storage.as_mut().map(|storage| (&mut storage.table, storage.drive.pool()))
+        self.io.devices.store()
     }
 
     fn explain(&mut self, error: vsa::Error<platform::Error>) -> Error {
@@ -94,10 +98,13 @@ impl plane::Storage for Kernel {
     }
 
     fn storage_functions(&self) -> usize {
-        self.io.devices.storage.as_ref().map_or(0, |storage| storage.functions.count())
+        self.io.devices.storage_functions()
     }
 
     fn create_vsic(&mut self, app: App) -> Result<Lent, Setback> {
+        if let Some((disks, _)) = self.virtio_disks() {
+            return Ok(disks.lend(app)?);
+        }
         let (storage, iommu) = self.storage();
         storage.functions.lend(iommu, app, 1)
     }
@@ -110,6 +117,9 @@ impl plane::Storage for Kernel {
         &mut index: &mut usize,
         rings: plane::Rings,
     ) -> Result<VsicInfo, Error> {
+        if let Some((disks, _)) = self.virtio_disks() {
+            return Ok(disks.describe());
+        }
         let (storage, iommu) = self.storage();
         let &Lease { app, device, .. } = storage.functions.lease(index);
         let (drive, registers) = (&mut storage.drive, storage.functions.registers(index));
@@ -122,15 +132,43 @@ impl plane::Storage for Kernel {
     }
 
     fn attach(&mut self, &mut index: &mut usize, namespace: u32) -> Result<(), Error> {
+        if let Some((disks, iommu)) = self.virtio_disks() {
+            return disks.attach(iommu, index, namespace);
+        }
         self.storage().0.drive.attach(index, namespace)
     }
 
+    fn start_disk(
+        &mut self,
+        &mut index: &mut usize,
+        namespace: u32,
+        rings: Range<u64>,
+    ) -> Result<[u32; 2], Error> {
+        let (disks, iommu) = self.virtio_disks().ok_or(Error::Invalid)?;
+        disks.start(iommu, index, namespace, rings)
+    }
+
+    fn pause(&mut self, &mut index: &mut usize, namespace: u32) {
+        if let Some((disks, iommu)) = self.virtio_disks() {
+            disks.pause(iommu, index, namespace);
+        }
+    }
+
     fn detach(&mut self, &mut index: &mut usize, namespace: u32) {
+        if let Some((disks, iommu)) = self.virtio_disks() {
+            if let Some((app, doorbells)) = disks.detach(iommu, index, namespace) {
+                self.unmap_everywhere(app, &doorbells, 0..doorbells.len());
+            }
+            return;
+        }
         self.storage().0.drive.detach(index, namespace);
     }
 
     fn destroy_vsic(&mut self, index: usize) {
         self.io.collect_faults();
+        if let Some((disks, iommu)) = self.virtio_disks() {
+            return disks.take_back(iommu, index);
+        }
         let (storage, iommu) = self.storage();
         storage.drive.stop(index, storage.functions.registers(index));
         storage.functions.take_back(iommu, index);

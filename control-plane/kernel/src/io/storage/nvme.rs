@@ -118,6 +118,7 @@ impl Starter {
             max_zeroes: primary.max_zeroes(),
             ring_len: None,
             uring: None,
+            virtio_namespaces: None,
         })
     }
 }

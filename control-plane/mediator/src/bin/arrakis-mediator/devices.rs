@@ -61,7 +61,8 @@ pub struct Direct {
 
 impl Drive for Direct {
     fn reach(&mut self, namespace: u32) -> Result<(), Error> {
-        ask(Ask::Reach { vsic: self.vsic.handle(), namespace }).map(drop)
+        ask(Ask::Reach { vsic: self.vsic.handle(), namespace })?;
+        self.vsic.open(namespace)
     }
 
     fn max_transfer(&self) -> usize {

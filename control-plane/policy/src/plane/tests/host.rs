@@ -217,6 +217,7 @@ impl Storage for Books {
             max_zeroes: 0,
             ring_len: None,
             uring: None,
+            virtio_namespaces: None,
         })
     }
 

@@ -1,0 +1,190 @@
+//! Which virtio disks are the storage pool: those that are numbered as its namespaces, or else one plain disk.
+
+use super::disk::Disk;
+use super::function::Function;
+use crate::clock;
+use crate::io::iommu::{Iommu, Reach};
+use crate::io::storage::{self, ZEROING_TIME};
+use crate::{fail, warn};
+use alloc::{boxed::Box, vec::Vec};
+use arrakis_abi::{boot::Claim, control::Extent};
+use arrakis_drivers::virtio::block::Request;
+use arrakis_drivers::{pci::Address, platform::Error};
+use arrakis_policy::vsa::{self, Disk as _, Holds, Namespace, Plain, Table, looks_blank};
+use core::{fmt::Display, slice};
+
+/// Each VSIC has room for the rings of every namespace up to the last.
+const MAX_NAMESPACE: u32 = 16;
+
+pub enum Pool {
+    Numbered(Numbered),
+    Plain(Box<Plain<Disk>>),
+}
+
+pub struct Numbered {
+    /// In the order of their namespaces, of which the table's is the first.
+    disks: Vec<Disk>,
+    namespaces: Vec<Namespace>,
+}
+
+fn refuse(disk: Address, why: impl Display) -> ! {
+    fail!("the virtio disk at {disk} cannot be used: {why}")
+}
+
+impl Pool {
+    /// Takes at least one function. Only the disks that are chosen are written to.
+    pub fn choose(functions: Vec<Function>, iommu: &mut Iommu, claim: Claim) -> (Self, Table) {
+        let (mut disks, mut unfit) = (Vec::new(), Vec::new());
+        for function in functions {
+            let address = function.address;
+            match Disk::new(function, iommu) {
+                Ok(mut disk) => disks.push((disk.read_number(), disk)),
+                Err(error) => unfit.push((address, error)),
+            }
+        }
+        if let (true, Some(&(address, error))) = (disks.is_empty(), unfit.first()) {
+            refuse(address, error);
+        }
+        unfit
+            .iter()
+            .for_each(|(at, error)| warn!("the virtio disk at {at} is left alone: {error}"));
+
+        let all: Vec<_> = disks.iter().map(|(_, disk)| disk.function.address).collect();
+        let mut pool = match disks.iter().filter(|(number, _)| number.is_some()).count() {
+            0 | 1 => Self::Plain(best(disks.into_iter().map(|(_, disk)| disk), claim).into()),
+            _ => Self::Numbered(Numbered::new(disks)),
+        };
+        let first = pool.disks()[0].function.address;
+        let table =
+            Table::claim(pool.as_pool(), claim).unwrap_or_else(|error| refuse(first, error));
+        pool.disks_mut().iter_mut().for_each(Disk::rest);
+        for address in all {
+            match pool.disks().iter().find(|disk| disk.function.address == address) {
+                Some(disk) => disk.function.route(iommu),
+                None => iommu.attach(address, Reach::Nothing),
+            }
+        }
+        (pool, table)
+    }
+
+    pub fn as_pool(&mut self) -> &mut storage::Pool {
+        match self {
+            Self::Numbered(pool) => pool,
+            Self::Plain(pool) => &mut **pool,
+        }
+    }
+
+    pub fn disks(&self) -> &[Disk] {
+        match self {
+            Self::Numbered(pool) => &pool.disks,
+            Self::Plain(pool) => slice::from_ref(&pool.disk),
+        }
+    }
+
+    pub fn disks_mut(&mut self) -> &mut [Disk] {
+        match self {
+            Self::Numbered(pool) => &mut pool.disks,
+            Self::Plain(pool) => slice::from_mut(&mut pool.disk),
+        }
+    }
+}
+
+/// The first disk that has our table, or else the first that has our partition, or else the first blank one.
+fn best(disks: impl ExactSizeIterator<Item = Disk>, claim: Claim) -> Plain<Disk> {
+    let (count, mut failure) = (disks.len(), None);
+    let survey = |disk: Disk| {
+        let (address, size) = (disk.function.address, disk.geometry.size);
+        let surveyed = Plain::new(disk).and_then(|mut plain| {
+            let holds = if count > 1 { vsa::survey(&mut plain) } else { Ok(Holds::Ours) };
+            plain.disk.rest();
+            let is_whole = vsa::Pool::namespaces(&plain)[0].size == size;
+            Ok(((holds? != Holds::Ours, is_whole, holds?), plain))
+        });
+        surveyed.map_err(|error| match error {
+            // It could be the one with our data, and starting afresh on another would hide that.
+            vsa::Error::Pool(_) | vsa::Error::Partition => refuse(address, error),
+            _ => failure = Some((address, error)),
+        })
+    };
+    match (disks.flat_map(survey).min_by_key(|&(rank, _)| rank), failure) {
+        (Some(((_, true, Holds::Foreign), _)), _) if claim == Claim::Overwrite => {
+            fail!(
+                "every virtio disk holds other data; attach only the one that is to be overwritten"
+            )
+        }
+        (Some((_, plain)), _) => plain,
+        (None, failure) => failure.map(|(at, error)| refuse(at, error)).expect("there is a disk"),
+    }
+}
+
+impl Numbered {
+    fn new(disks: Vec<(Option<u32>, Disk)>) -> Self {
+        let number = |(number, mut disk): (Option<u32>, Disk)| {
+            disk.namespace = number?;
+            Some(disk)
+        };
+        let mut disks: Vec<_> = disks.into_iter().filter_map(number).collect();
+        disks.sort_unstable_by_key(|disk| disk.namespace);
+        let mut last = 0;
+        for Disk { function, geometry, namespace, .. } in &disks {
+            if !(last + 1..=MAX_NAMESPACE).contains(namespace) {
+                let why = format_args!("its number is another's, or not from 1 to {MAX_NAMESPACE}");
+                refuse(function.address, why);
+            }
+            if geometry.max_zeroes == 0 {
+                refuse(function.address, Error::Lacks("Write Zeroes, which a numbered disk needs"));
+            }
+            last = *namespace;
+        }
+        Self { namespaces: disks.iter().map(Disk::namespace).collect(), disks }
+    }
+
+    /// Returns how many bytes it zeroed.
+    fn zero_until(&mut self, extent: Extent, deadline: u64) -> Result<u64, Error> {
+        let disk = self.disks.iter_mut().find(|disk| disk.namespace == extent.namespace);
+        let (disk, mut done) = (disk.expect("it is in the pool"), 0);
+        while done < extent.len {
+            let len = (extent.len - done).min(disk.geometry.max_zeroes.into());
+            disk.run(Request::Zero { offset: extent.offset + done, len })?;
+            done += len;
+            if done < extent.len && clock::now() >= deadline {
+                return Ok(done);
+            }
+        }
+        disk.flush().map(|()| done)
+    }
+}
+
+impl vsa::Pool for Numbered {
+    type Error = Error;
+
+    fn namespaces(&self) -> &[Namespace] {
+        &self.namespaces
+    }
+
+    fn read_table(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        self.disks[0].read(offset, buffer)
+    }
+
+    fn write_table(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        self.disks[0].write(offset, bytes)
+    }
+
+    fn flush_table(&mut self) -> Result<(), Error> {
+        self.disks[0].flush()
+    }
+
+    fn zero(&mut self, extent: Extent) -> Result<(), Error> {
+        self.zero_until(extent, u64::MAX).map(drop)
+    }
+
+    fn zero_some(&mut self, extent: Extent) -> Result<u64, Error> {
+        self.zero_until(extent, clock::now() + ZEROING_TIME)
+    }
+
+    fn looks_unused(&mut self) -> Result<bool, Error> {
+        self.disks.iter_mut().try_fold(true, |so_far, disk| {
+            Ok(so_far && looks_blank(disk.geometry.size, |at, block| disk.read(at, block))?)
+        })
+    }
+}
