@@ -10,7 +10,7 @@ PHDRS {
 
 SECTIONS {
     . = KERNEL_BASE + 2M;
-    .text : AT(2M) { KEEP(*(.text.boot)) *(.text .text.*) } :text
+    .text : AT(2M) { KEEP(*(.text.uefi)) KEEP(*(.text.boot)) *(.text .text.*) } :text
     .note : { KEEP(*(.note.pvh)) } :text :note
     .rodata : { *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*) } :text
     .got : { *(.got .got.*) } :text

@@ -4,6 +4,7 @@
 
 extern crate alloc;
 
+pub mod firmware;
 pub mod hal;
 pub mod intel;
 pub mod nvme;

@@ -6,6 +6,7 @@ pub const KERNEL_ONLY: &[&str] = &[
     "linux::",
     // These are about the kernel, QEMU, or the emulated devices and what they record.
     "devices::",
+    "image::",
     "intel_82599::",
     "power_cut::",
     "virtio::",

@@ -41,7 +41,7 @@ pub fn test(selection: Selection) -> Result<()> {
     let prepare = || {
         let fetch = || {
             let tools = Tools::set_up(PROGRAMS)?.with_pkg_config()?.with_82599()?;
-            bundle::ensure(&[&bundle::LINUX, &bundle::UTILITIES]).and(Ok(tools))
+            bundle::ensure(&[&bundle::LINUX, &bundle::UTILITIES, &bundle::OVMF]).and(Ok(tools))
         };
         let ((), tools) = together(|| if is_whole { lint::lint() } else { Ok(()) }, fetch)?;
         let suite = Suite { selection, tools };
@@ -82,7 +82,8 @@ impl Suite {
         let skipped: Vec<_> = hosts::KERNEL_ONLY.iter().flat_map(|name| ["--skip", name]).collect();
         let mut on_linux = self.binary("system");
         self.run("whole-system tests on Linux", on_linux.env("ARRAKIS_HOST", "linux"), &skipped)?;
-        self.run("whole-system tests", &mut self.binary("system"), &[])
+        let firmware = bundle::OVMF.root().join("usr/share/ovmf/OVMF.fd");
+        self.run("whole-system tests", self.binary("system").env("ARRAKIS_OVMF", firmware), &[])
     }
 
     fn in_guests(&self) -> Result<()> {

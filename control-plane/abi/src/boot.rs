@@ -16,6 +16,8 @@ pub struct Machine {
     /// Whether to send the kernel's log.
     pub verbose: bool,
     pub claim: Claim,
+    /// The PCI functions, by requester id, that are to be used in place of any others of their class.
+    pub devices: Vec<u16>,
     /// The loader's ELF file.
     pub loader: Span,
     pub applications: Vec<Application>,

@@ -107,7 +107,8 @@ pub fn write(
             place == 0 && io::stdin().is_terminal(),
             is_alone && io::stdout().is_terminal(),
             is_alone && io::stderr().is_terminal(),
-        ];
+        ]
+        .map(|is_terminal| is_terminal && !plan.is_image);
         images.push(Layout::with_index(|layout| {
             postcard::to_allocvec(&launch(application, root, terminals, options.trace, layout))
         })?);
@@ -143,6 +144,7 @@ pub fn write(
             magic: MAGIC,
             verbose: options.verbose,
             claim,
+            devices: options.image.clone().unwrap_or_default(),
             loader,
             applications,
         })

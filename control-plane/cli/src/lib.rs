@@ -11,6 +11,7 @@ mod doctor;
 mod failure;
 mod gateway;
 pub mod hardware;
+mod image;
 mod machine;
 mod mediation;
 mod options;
@@ -46,6 +47,8 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         state: Option<PathBuf>,
     },
+    /// Write a disk image that boots a real machine, by UEFI, and runs a manifest
+    Image(Box<image::Options>),
     /// Show what a running machine holds and has done
     Status(status::Options),
     /// Stop one application of a running machine
@@ -78,6 +81,7 @@ impl Command {
             Self::Doctor(options) => return doctor::run(&options),
             Self::Bind(functions) => functions.bind()?,
             Self::Unbind(functions) => functions.unbind()?,
+            Self::Image(options) => image::run(*options)?,
             Self::Check { manifest, state } => run::check(manifest, state)?,
             Self::ControlPlane(options) => machine::linux::serve(options)?,
             Self::Completions { shell } => {

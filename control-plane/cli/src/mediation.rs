@@ -11,6 +11,11 @@ use arrakis_policy::vsa::{Namespace, Table};
 
 /// The mediator's grant, if it is needed. It depends on the VSAs that the state folder already has.
 pub fn grant(plan: &Plan) -> Result<Option<Grant>> {
+    if plan.is_image {
+        let grants: Vec<_> =
+            plan.applications.iter().map(|application| &application.grant).collect();
+        return Ok(placement::mediator_grant(&grants, &placement::at_worst(&grants)?));
+    }
     on_hardware(plan, |grants, hardware| {
         Ok(placement::mediator_grant(grants, &placement::place(grants, hardware)?))
     })
@@ -37,6 +42,7 @@ fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refu
                 Nic::Virtio => namespaces.len(),
                 _ => STORAGE_FUNCTIONS,
             },
+            leaks: Default::default(),
             confines_dma: plan.has_iommu,
             namespaces: &namespaces,
             table: &table,

@@ -76,6 +76,10 @@ pub struct Run {
     #[arg(long, short)]
     pub verbose: bool,
 
+    /// Set for `arrakis image`, with the functions that its machine is to use.
+    #[arg(skip)]
+    pub image: Option<Vec<u16>>,
+
     #[command(flatten)]
     pub testing: Testing,
 }

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Does all that needs no machine, and changes no state.
-fn prepare(options: &Run, search: &Search) -> Result<(Plan, boot::Image)> {
+pub fn prepare(options: &Run, search: &Search) -> Result<(Plan, boot::Image)> {
     let mut plan = Plan::new(options)?;
     let gather = |application: &Application| {
         let root = Root::gather(application, &plan.applications, search);

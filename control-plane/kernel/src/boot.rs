@@ -1,43 +1,45 @@
 //! From the boot protocol's hand-over to the first idle CPU.
 
-use crate::acpi::Acpi;
 use crate::application::Application;
 use crate::arch::{apic, cpu, power, smp, trap};
-use crate::io::Io;
+use crate::firmware::{BootInfo, Origin};
+use crate::io::{Io, Setting};
 use crate::kernel::Kernel;
 use crate::loader::Loader;
-use crate::memory::{self, MemoryObject, PAGE, Ram, frames, heap};
+use crate::memory::{self, MemoryObject, PAGE, frames, heap, physical::firmware_bytes};
 use crate::{clock, console, fail, log};
 use alloc::{rc::Rc, vec::Vec};
 use arrakis_abi::boot::{MAGIC, Machine, Span};
 use arrakis_abi::{console::FromMachine, grant::Grant};
-use arrakis_policy::supervisor::Supervisor;
-
-/// What any boot protocol tells the kernel. Addresses are physical.
-pub struct BootInfo {
-    /// Memory that holds neither firmware, the kernel nor the boot image.
-    pub ram: Ram,
-    pub image: &'static [u8],
-    pub rsdp: u64,
-}
+use arrakis_drivers::firmware::acpi::{self, Acpi};
+use arrakis_policy::{supervisor::Supervisor, terminal::Terminal};
 
 /// Memory left outside the grants, for what drivers take after boot.
 const DRIVER_RESERVE: u64 = 1 << 20;
 
-pub fn start(info: BootInfo) -> ! {
-    memory::init(info.ram);
-    console::init();
-    let acpi = Acpi::read(info.rsdp).unwrap_or_else(|| fail!("the ACPI tables are incomplete"));
+pub fn start(mut info: BootInfo) -> ! {
+    let low_page = info.set_memory_aside();
+    let BootInfo { ram, image, origin } = info;
+    memory::init(ram);
+    let rsdp = origin.rsdp(firmware_bytes).unwrap_or_default();
+    console::init(origin.is_command(), acpi::console(firmware_bytes, rsdp));
+    let acpi = Acpi::read(firmware_bytes, rsdp).unwrap_or_else(|error| fail!("{error}"));
     power::init(acpi.soft_off);
     cpu::init(0);
-    apic::init(acpi.local_apic);
+    apic::init(acpi.dmar.map(|dmar| !dmar.opts_out_of_x2apic()));
     clock::calibrate(acpi.timer_port);
 
-    let machine = postcard::from_bytes::<Machine>(info.image).ok().filter(|m| m.magic == MAGIC);
+    let image = firmware_bytes(image.start, (image.end - image.start) as usize).unwrap_or_default();
+    let machine = postcard::from_bytes::<Machine>(image).ok().filter(|m| m.magic == MAGIC);
     let machine = machine.unwrap_or_else(|| fail!("the boot image is missing or of another build"));
     console::set_verbose(machine.verbose);
+    if let Origin::Firmware { unix_time, .. } = origin {
+        let names = machine.applications.iter().map(|app| app.grant.name.clone());
+        let nanoseconds = unix_time.unwrap_or_default().saturating_mul(clock::SECOND);
+        console::attach(Terminal::new(names, nanoseconds));
+    }
     let part = |span: Span| {
-        span.of(info.image)
+        span.of(image)
             .filter(|bytes| (bytes.as_ptr() as u64).is_multiple_of(PAGE))
             .unwrap_or_else(|| fail!("the boot image is cut short or misaligned"))
     };
@@ -48,8 +50,9 @@ pub fn start(info: BootInfo) -> ! {
     let loader = program(machine.loader, "loader");
 
     let grants: Vec<_> = machine.applications.iter().map(|app| &app.grant).collect();
-    let io = Io::new(&acpi, &grants, machine.claim);
-    let cpus = smp::start(&acpi.apic_ids);
+    let setting = Setting { acpi: &acpi, origin, claim: machine.claim, chosen: &machine.devices };
+    let io = Io::new(&setting, &grants);
+    let cpus = low_page.map_or(1, |page| smp::start(&acpi.apic_ids, page));
     make_room(&grants, io.set_aside());
     log!("{cpus} CPUs at {} MHz, {} MiB free", clock::megahertz(), frames::free_bytes() >> 20);
 
@@ -58,7 +61,12 @@ pub fn start(info: BootInfo) -> ! {
         let loader = if app.service { program(app.root, &app.grant.name) } else { loader.clone() };
         Application::new(app.grant, loader, Rc::new(MemoryObject::image(part(app.root))))
     });
-    trap::install(Kernel::new(io, applications.collect(), supervisor, cpus));
+    let mut kernel = Kernel::new(io, applications.collect(), supervisor, cpus);
+    if !origin.is_command() {
+        kernel.poll_console_later();
+        clock::interrupt_at(0);
+    }
+    trap::install(kernel);
     console::send(&FromMachine::Hello);
     trap::idle()
 }

@@ -1,8 +1,12 @@
 //! Messages to and from the `arrakis` command, buffered so that a slow reader holds nobody up.
+//!
+//! A machine that has booted by itself has a [`Terminal`] in the command's place, and its port carries text.
 
 use crate::arch::{cpu, power, serial};
 use alloc::{collections::VecDeque, string::ToString, vec::Vec};
 use arrakis_abi::console::{FromMachine, MAX_CHUNK, ToMachine};
+use arrakis_drivers::firmware::acpi::Serial;
+use arrakis_policy::terminal::{self, Terminal};
 use core::fmt::Arguments;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use spin::mutex::SpinMutex;
@@ -21,6 +25,8 @@ static UNSENT: SpinMutex<VecDeque<u8>> = SpinMutex::new(VecDeque::new());
 static RECEIVED: SpinMutex<Vec<u8>> = SpinMutex::new(Vec::new());
 /// How many bytes have left since boot.
 static SENT: AtomicU64 = AtomicU64::new(0);
+static HAS_COMMAND: AtomicBool = AtomicBool::new(true);
+static TERMINAL: SpinMutex<Option<Terminal>> = SpinMutex::new(None);
 static VERBOSE: AtomicBool = AtomicBool::new(false);
 
 /// Sends a line of the kernel's log, if the operator asked for it.
@@ -41,9 +47,19 @@ macro_rules! fail {
     ($($text:tt)*) => { $crate::console::fail(format_args!($($text)*)) };
 }
 
-pub fn init() {
-    serial::init();
-    UNSENT.lock().push_back(0);
+pub fn init(has_command: bool, port: Option<Serial>) {
+    serial::init(port);
+    HAS_COMMAND.store(has_command, Relaxed);
+    // This ends whatever firmware printed.
+    UNSENT.lock().extend(if has_command { &b"\0"[..] } else { b"\r\n" });
+}
+
+pub fn has_command() -> bool {
+    HAS_COMMAND.load(Relaxed)
+}
+
+pub fn attach(terminal: Terminal) {
+    *TERMINAL.lock() = Some(terminal);
 }
 
 pub fn set_verbose(verbose: bool) {
@@ -52,8 +68,15 @@ pub fn set_verbose(verbose: bool) {
 
 pub fn send(message: &FromMachine) {
     let mut unsent = UNSENT.lock();
-    unsent.extend(postcard::to_allocvec_cobs(message).unwrap_or_default());
+    match &mut *TERMINAL.lock() {
+        Some(terminal) => show(&mut unsent, &terminal.hear(message)),
+        None => unsent.extend(postcard::to_allocvec_cobs(message).unwrap_or_default()),
+    }
     serial::rearm(true);
+}
+
+fn show(unsent: &mut VecDeque<u8>, text: &str) {
+    unsent.extend(text.replace('\n', "\r\n").as_bytes());
 }
 
 /// Sends a message that can be done without if nobody is reading.
@@ -78,8 +101,12 @@ pub fn fail(text: Arguments) -> ! {
     if !FAILING.swap(true, Relaxed) {
         let mut unsent =
             UNSENT.try_lock().map(|mut u| core::mem::take(&mut *u)).unwrap_or_default();
-        let message = FromMachine::Failed(text.to_string());
-        unsent.extend(postcard::to_allocvec_cobs(&message).unwrap_or_default());
+        if has_command() {
+            let message = FromMachine::Failed(text.to_string());
+            unsent.extend(postcard::to_allocvec_cobs(&message).unwrap_or_default());
+        } else {
+            show(&mut unsent, &terminal::failure(&text.to_string()));
+        }
         let mut progress = cpu::ticks();
         while !(unsent.is_empty() && serial::is_idle())
             && cpu::ticks() - progress < LAST_WORDS_PATIENCE
@@ -122,16 +149,21 @@ pub fn is_drained() -> bool {
 /// Serves the port's interrupt, and returns the messages that it completed.
 pub fn exchange() -> Vec<ToMachine> {
     let mut messages = Vec::new();
-    let mut frame = RECEIVED.lock();
+    let (mut unsent, mut frame, mut terminal) = (UNSENT.lock(), RECEIVED.lock(), TERMINAL.lock());
     for byte in core::iter::from_fn(serial::receive).take(BURST) {
-        if byte == 0 {
+        if let Some(terminal) = &mut *terminal {
+            let echo = terminal.press(byte);
+            if unsent.len() < REPORTS_BACKLOG {
+                show(&mut unsent, &echo);
+            }
+        } else if byte == 0 {
             messages.extend(postcard::from_bytes_cobs::<ToMachine>(&mut frame).ok());
             frame.clear();
         } else if frame.len() < MAX_FRAME {
             frame.push(byte);
         }
     }
-    let mut unsent = UNSENT.lock();
+    messages.extend(terminal.iter_mut().flat_map(Terminal::take_replies));
     let before = unsent.len();
     while before - unsent.len() < BURST.min(before) && serial::transmit(&mut unsent) {}
     SENT.fetch_add((before - unsent.len()) as u64, Relaxed);

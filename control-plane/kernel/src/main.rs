@@ -8,7 +8,6 @@
 
 extern crate alloc;
 
-mod acpi;
 mod application;
 mod arch;
 mod boot;
@@ -17,6 +16,7 @@ mod clock;
 mod console;
 mod doorbell;
 mod errno;
+mod firmware;
 mod holds;
 mod io;
 mod kernel;

@@ -2,7 +2,7 @@
 
 use crate::kernel::Kernel;
 use crate::memory::{frames, heap};
-use crate::task::{Id, Key, Usage};
+use crate::task::{Id, Key, Timer, Usage};
 use crate::{clock, console};
 use alloc::string::ToString;
 use arrakis_abi::console::{Answer, FromMachine, MAX_CHUNK, Question, ToMachine};
@@ -12,7 +12,22 @@ use arrakis_abi::status::{ApplicationStatus, MachineStatus, Resources};
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
+/// In nanoseconds: about the time in which a port's FIFO empties, and a wait that a typist can bear.
+const BUSY_POLL: u64 = 1_000_000;
+const IDLE_POLL: u64 = 50_000_000;
+
 impl Kernel {
+    /// On a real machine the port's interrupt may be another one, or not be wired, or there may be no port.
+    pub fn poll_console(&mut self) {
+        self.serve_console();
+        self.poll_console_later();
+    }
+
+    pub fn poll_console_later(&mut self) {
+        let wait = if console::backlog() > 0 { BUSY_POLL } else { IDLE_POLL };
+        self.sleepers.timers.insert((clock::now() + wait, Timer::Console));
+    }
+
     pub fn serve_operator(&mut self) {
         for message in console::exchange() {
             self.obey(message);

@@ -53,6 +53,7 @@ pub fn hardware<'a>(
         nic_functions,
         storage_functions,
         confines_dma: true,
+        leaks: Default::default(),
         namespaces,
         table,
     }

@@ -82,7 +82,10 @@ impl<C: Control, W: Wire, D: Drive> Mediator<C, W, D> {
                     network.iter_mut().for_each(|network| network.rota.watch(slot, now));
                     storage.iter_mut().for_each(|storage| storage.rota.watch(slot, now));
                 }
-                Notice::Chore => storage.iter_mut().for_each(|storage| storage.has_chores = true),
+                Notice::Chore => match storage {
+                    Some(storage) => storage.has_chores = true,
+                    None => fail_chores(control)?,
+                },
             }
         }
         let rounds = [
@@ -102,6 +105,15 @@ impl<C: Control, W: Wire, D: Drive> Mediator<C, W, D> {
         self.network.iter_mut().for_each(|network| network.rota.rest());
         self.storage.iter_mut().for_each(|storage| storage.rota.rest());
     }
+}
+
+/// Lets those go who would wait for a mediator that has no drive.
+#[cold]
+pub fn fail_chores(control: &mut impl Control) -> Result<(), Error> {
+    while let Some(chore) = control.next_chore()? {
+        control.finish_chore(chore.id, false)?;
+    }
+    Ok(())
 }
 
 #[cold]

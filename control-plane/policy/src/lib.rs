@@ -14,6 +14,7 @@ mod handles;
 pub mod placement;
 pub mod plane;
 pub mod supervisor;
+pub mod terminal;
 pub mod vsa;
 
 use core::net::IpAddr;

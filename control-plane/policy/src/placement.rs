@@ -18,8 +18,16 @@ pub struct Hardware<'a> {
     pub storage_functions: usize,
     /// Whether an IOMMU keeps each function to its holder's memory. If not, only the mediator gets one.
     pub confines_dma: bool,
+    pub leaks: Leaks,
     pub namespaces: &'a [Namespace],
     pub table: &'a Table,
+}
+
+/// The cards whose DMA a bridge could pass to another device, round the IOMMU.
+#[derive(Clone, Copy, Default)]
+pub struct Leaks {
+    pub nic: bool,
+    pub drive: bool,
 }
 
 /// Why an application's VNICs, and its VSICs, are mediated. `None` is direct.
@@ -35,6 +43,8 @@ pub enum Reason {
     Enforcement,
     #[error("no IOMMU confines the devices")]
     NoIommu,
+    #[error("a bridge above the card lacks ACS, so the IOMMU might not see its DMA")]
+    NoAcs,
     #[error("too few virtual functions are left")]
     NoFunction,
     #[error("a drive cannot make a VSA read-only")]
@@ -93,6 +103,19 @@ pub fn place(grants: &[&Grant], hardware: Hardware) -> Result<Vec<Placement>, Re
     }
 }
 
+/// The placements on the least hardware that will do.
+pub fn at_worst(grants: &[&Grant]) -> Result<Vec<Placement>, Refusal> {
+    let hardware = Hardware {
+        nic_functions: 1,
+        storage_functions: 1,
+        confines_dma: false,
+        leaks: Leaks::default(),
+        namespaces: &[],
+        table: &Table::default(),
+    };
+    place(grants, hardware)
+}
+
 /// What the mediator needs, if it is needed. The control plane adds its devices.
 pub fn mediator_grant(grants: &[&Grant], placements: &[Placement]) -> Option<Grant> {
     let slots = slots(grants, placements) as u64;
@@ -139,6 +162,7 @@ fn explain(
         Reason::SharedVsa,
         Reason::NoNamespace,
         Reason::PlainDrive,
+        Reason::NoAcs,
     ]
     .into_iter()
     .filter_map(line)
@@ -174,6 +198,9 @@ fn place_network(grant: &Grant, hardware: Hardware, functions: &mut usize) -> Op
     if grant.enforce {
         return Some(Reason::Enforcement);
     }
+    if hardware.confines_dma && hardware.leaks.nic {
+        return Some(Reason::NoAcs);
+    }
     if !hardware.confines_dma {
         return Some(Reason::NoIommu);
     }
@@ -186,7 +213,7 @@ fn place_network(grant: &Grant, hardware: Hardware, functions: &mut usize) -> Op
 
 fn place_storage(
     grant: &Grant,
-    Hardware { table, namespaces, confines_dma, .. }: Hardware,
+    Hardware { table, namespaces, confines_dma, leaks, .. }: Hardware,
     functions: &mut usize,
     free: &mut Vec<Namespace>,
 ) -> Option<Reason> {
@@ -202,6 +229,8 @@ fn place_storage(
         Some(Reason::NoIommu)
     } else if namespaces.len() == 1 && !grant.vsas.is_empty() {
         Some(Reason::PlainDrive)
+    } else if leaks.drive && !grant.vsas.is_empty() {
+        Some(Reason::NoAcs)
     } else if any(&|vsa| vsa.read_only) {
         Some(Reason::ReadOnly)
     } else if any(&|vsa| table.get(&vsa.name).is_some_and(|area| area.owned_namespace().is_none()))

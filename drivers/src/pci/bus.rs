@@ -1,6 +1,6 @@
-//! Finding functions, and finishing what firmware left undone: bus numbers, BARs and bridge windows.
+//! Finding functions, numbering the buses that firmware did not, and taking an endpoint for use.
 
-use super::{Address, BARS, Bar, Function, Regions, VENDOR, regions, sriov};
+use super::{Address, BARS, Bar, Function, Regions, VENDOR, regions, space, sriov};
 use crate::hal::Mmio;
 use crate::platform::{Error, Platform};
 use alloc::vec::Vec;
@@ -10,21 +10,18 @@ const HEADER_TYPE: usize = 0x0e;
 const PRIMARY_BUS: usize = 0x18;
 const SECONDARY_BUS: usize = 0x19;
 const SUBORDINATE_BUS: usize = 0x1a;
-const MEMORY_WINDOW: usize = 0x20;
-const PREFETCH_WINDOW: usize = 0x24;
-const PREFETCH_LIMIT_HIGH: usize = 0x2c;
 
+const ENDPOINT: u8 = 0;
 const BRIDGE: u8 = 1;
 const MULTI_FUNCTION: u8 = 0x80;
-const WINDOW_ALIGNMENT: u64 = 1 << 20;
-/// A window whose base is above its limit.
-const CLOSED_WINDOW: u32 = 0xfff0;
-/// Where the I/O APIC and the other fixed devices of a PC begin.
-const FIXED_DEVICES: u64 = 0xfec0_0000;
 
-/// Access control services, and the controls that send all of a device's requests up to the IOMMU.
-const ACS: u16 = 0x0d;
-const ACS_ISOLATE: u16 = 0b1_1101;
+/// A window on configuration space.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ecam {
+    /// The address of bus 0, whether or not that is among the buses.
+    pub base: u64,
+    pub buses: RangeInclusive<u8>,
+}
 
 /// A function that is no bridge.
 #[derive(Clone, Debug)]
@@ -36,90 +33,144 @@ pub struct Endpoint<R> {
     pub(super) vf_bars: Vec<Bar>,
 }
 
+/// Where an endpoint is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The bridges from a root bus down, and then itself.
+    pub path: Vec<Address>,
+    /// Those that it and its virtual functions can be on.
+    pub buses: RangeInclusive<u8>,
+}
+
+impl Place {
+    pub fn address(&self) -> Address {
+        *self.path.last().expect("it ends with the endpoint")
+    }
+}
+
 impl<R: Mmio> Endpoint<R> {
     pub fn regions(&self) -> Regions {
         regions(&self.bars, 0)
     }
 
-    /// The function on the root bus that this one is, or is behind.
-    pub fn root(&self) -> Address {
+    pub fn place(&self) -> Place {
+        let bus = self.function.address.bus();
+        let last = self.bridges.last().map_or(bus, |bridge| bridge.config.read(SUBORDINATE_BUS));
+        let path = self.bridges.iter().chain([&self.function]).map(Function::address).collect();
+        Place { path, buses: bus..=last.max(bus) }
+    }
+
+    /// The function on a root bus that this one is, or is behind.
+    pub(super) fn root(&self) -> Address {
         self.bridges.first().unwrap_or(&self.function).address
     }
 }
 
-/// Everything under one host bridge.
+/// Every function of a PCI segment.
 #[derive(Debug)]
 pub struct Bus<R> {
-    unclaimed: Vec<Endpoint<R>>,
-    /// The [root](Endpoint::root) of every endpoint, claimed or not.
-    roots: Vec<Address>,
-    /// Addresses between configuration space and the lowest that firmware gave out.
-    spare: Range<u64>,
-    last_used_bus: u8,
+    pub(super) unclaimed: Vec<Endpoint<R>>,
+    /// The [root](Endpoint::root) of each endpoint that has been claimed.
+    pub(super) claimed: Vec<Address>,
+    /// The functions on root buses.
+    pub(super) top: Vec<Function<R>>,
+    /// Addresses that are not for BARs.
+    pub(super) reserved: Vec<Range<u64>>,
+    pub(super) ecam_end: u64,
+}
+
+impl<R: Mmio> Function<R> {
+    pub(super) fn is_bridge(&self) -> bool {
+        self.config.read::<u8>(HEADER_TYPE) & !MULTI_FUNCTION == BRIDGE
+    }
+
+    pub(super) fn has_siblings(&self) -> bool {
+        self.address.function() != 0 || self.config.read::<u8>(HEADER_TYPE) & MULTI_FUNCTION != 0
+    }
 }
 
 impl<R: Mmio + Clone> Bus<R> {
-    /// `ecam` is the physical address of bus 0's configuration space.
+    /// Only AML says which buses are roots. So with `has_more_roots`, each bus that no bridge leads to is
+    /// tried as one. No BAR is put at the addresses that are `reserved`.
     pub fn scan(
         platform: &impl Platform<Registers = R>,
-        ecam: u64,
-        buses: RangeInclusive<u8>,
+        windows: &[Ecam],
+        has_more_roots: bool,
+        reserved: Vec<Range<u64>>,
     ) -> Self {
-        let (first, last) = buses.into_inner();
-        let spare = ecam + ((u64::from(last) + 1) << 20)..FIXED_DEVICES;
-        let mut bus =
-            Self { unclaimed: Vec::new(), roots: Vec::new(), spare, last_used_bus: first };
-        bus.visit(platform, ecam, first..=last, &mut Vec::new());
-        bus.roots = bus.unclaimed.iter().map(Endpoint::root).collect();
-        bus
+        let mut this = Self {
+            unclaimed: Vec::new(),
+            claimed: Vec::new(),
+            top: Vec::new(),
+            reserved,
+            ecam_end: 0,
+        };
+        for Ecam { base, buses } in windows {
+            let [first, last] = [*buses.start(), *buses.end()];
+            this.ecam_end = base + ((u64::from(last) + 1) << 20);
+            this.reserved.push(base + (u64::from(first) << 20)..this.ecam_end);
+            let mut next = Some(first);
+            while let Some(root) = next.filter(|&root| root <= last) {
+                let used = this.visit(platform, *base, root..=last, &mut Vec::new());
+                next = used.checked_add(1).filter(|_| has_more_roots);
+            }
+        }
+        this
     }
 
+    /// Returns the highest bus that is in use, of the first and those that it may lead to.
     fn visit(
         &mut self,
         platform: &impl Platform<Registers = R>,
         ecam: u64,
         buses: RangeInclusive<u8>,
         bridges: &mut Vec<Function<R>>,
-    ) {
+    ) -> u8 {
         let (bus, last) = buses.into_inner();
-        for function in functions_on(platform, ecam, bus) {
-            let config = &function.config;
-            if config.read::<u8>(HEADER_TYPE) & !MULTI_FUNCTION != BRIDGE {
-                (0..6).for_each(|bar| self.avoid(config.read::<u32>(BARS + 4 * bar) & !0xf));
+        let functions = functions_on(platform, ecam, bus);
+        if bridges.is_empty() {
+            self.top.extend(functions.iter().cloned());
+        }
+        let numbers = |bridge: &Function<R>| {
+            let [first, end] =
+                [SECONDARY_BUS, SUBORDINATE_BUS].map(|at| bridge.config.read::<u8>(at));
+            (bus < first && first <= end.min(last)).then_some(first..=end.min(last))
+        };
+        let numbered = functions.iter().filter(|function| function.is_bridge()).filter_map(numbers);
+        let mut used = numbered.map(|buses| *buses.end()).max().unwrap_or(bus);
+        let mut visited = Vec::new();
+        for function in functions {
+            let config = function.config.clone();
+            if config.read::<u8>(HEADER_TYPE) & !MULTI_FUNCTION == ENDPOINT {
                 let (bars, vf_bars) = (Vec::new(), Vec::new());
                 self.unclaimed.push(Endpoint { function, bridges: bridges.clone(), bars, vf_bars });
                 continue;
             }
-            for window in [MEMORY_WINDOW, PREFETCH_WINDOW] {
-                self.avoid(config.read::<u32>(window) << 16 & 0xfff0_0000);
-            }
-            let numbered = config.read::<u8>(SECONDARY_BUS) > bus;
-            if !numbered {
-                if self.last_used_bus >= last {
-                    continue;
+            let (is_bridge, given) = (function.is_bridge(), numbers(&function));
+            bridges.push(function);
+            match given {
+                _ if !is_bridge => {}
+                Some(buses) if visited.iter().any(|seen| buses.contains(seen)) => {}
+                Some(buses) => {
+                    visited.extend(buses.clone());
+                    self.visit(platform, ecam, buses, bridges);
                 }
-                config.write(PRIMARY_BUS, bus);
-                config.write(SECONDARY_BUS, self.last_used_bus + 1);
-                config.write(SUBORDINATE_BUS, last);
+                None if used < last => {
+                    config.write(PRIMARY_BUS, bus);
+                    config.write(SECONDARY_BUS, used + 1);
+                    config.write(SUBORDINATE_BUS, last);
+                    used = self.visit(platform, ecam, used + 1..=last, bridges);
+                    config.write(SUBORDINATE_BUS, used);
+                }
+                None => {}
             }
-            let secondary: u8 = config.read(SECONDARY_BUS);
-            if !(bus + 1..=last).contains(&secondary) {
-                continue;
-            }
-            self.last_used_bus = self.last_used_bus.max(secondary);
-            bridges.push(function.clone());
-            self.visit(platform, ecam, secondary..=last, bridges);
             bridges.pop();
-            if !numbered {
-                config.write(SUBORDINATE_BUS, self.last_used_bus);
-            }
         }
+        used
     }
 
-    fn avoid(&mut self, assigned: u32) {
-        if self.spare.contains(&assigned.into()) {
-            self.spare.end = assigned.into();
-        }
+    pub fn unclaimed(&self) -> &[Endpoint<R>] {
+        &self.unclaimed
     }
 
     /// Takes the first endpoint that is `wanted`, and enables it and the bridges above it.
@@ -128,66 +179,50 @@ impl<R: Mmio + Clone> Bus<R> {
         wanted: impl Fn(&Function<R>) -> bool,
     ) -> Option<Result<Endpoint<R>, Error>> {
         let index = self.unclaimed.iter().position(|endpoint| wanted(&endpoint.function))?;
-        let mut endpoint = self.unclaimed.remove(index);
-        Some(self.enable(&mut endpoint).map(|()| endpoint))
+        let addressed = self.address(index);
+        let endpoint = self.unclaimed.remove(index);
+        self.claimed.push(endpoint.root());
+        Some(addressed.map(|()| {
+            endpoint.isolate();
+            endpoint.bridges.iter().for_each(Function::forward);
+            endpoint.function.enable();
+            endpoint
+        }))
     }
 
-    fn enable(&mut self, endpoint: &mut Endpoint<R>) -> Result<(), Error> {
-        endpoint.function.disable();
-        endpoint.bars = endpoint.function.bars(BARS).collect();
-        let (vfs, vf_bars) = sriov::probe(&endpoint.function);
-        endpoint.vf_bars = vf_bars;
-        if endpoint.bars.iter().chain(&endpoint.vf_bars).any(|bar| bar.address == 0) {
-            self.place(endpoint, vfs)?;
+    /// Sizes an endpoint's BARs, and sees that each has an address. It can do without its VFs'.
+    fn address(&mut self, index: usize) -> Result<(), Error> {
+        self.unclaimed[index].function.check_presence()?;
+        self.unclaimed[index].size_bars();
+        let Endpoint { bars, vf_bars, .. } = &self.unclaimed[index];
+        let is_placed = |bars: &[Bar]| bars.iter().all(|bar| bar.address != 0);
+        let has_own = is_placed(bars);
+        if has_own && is_placed(vf_bars) || self.rearrange(self.unclaimed[index].root()).is_some() {
+            return Ok(());
         }
-        for bridge in &endpoint.bridges {
-            if let Some(acs) = bridge.extended_capability(ACS, 8) {
-                bridge.set_bits(acs + 6, bridge.config.read::<u16>(acs + 4) & ACS_ISOLATE);
-            }
-            bridge.enable();
-        }
-        endpoint.function.enable();
-        Ok(())
+        self.unclaimed[index].vf_bars.clear();
+        if has_own { Ok(()) } else { Err(space::NO_ROOM) }
     }
+}
 
-    /// Firmware that ignores VF BARs leaves no room for them either, so all of the endpoint's BARs
-    /// move to a new window.
-    fn place(&mut self, endpoint: &mut Endpoint<R>, vfs: u16) -> Result<(), Error> {
-        let no_room = Error::Lacks("address space for its BARs, which firmware did not assign");
-        if self.roots.iter().filter(|&&root| root == endpoint.root()).count() > 1 {
-            return Err(no_room);
-        }
-        let start = self.spare.start;
-        let mut next = start;
-        let own = endpoint.bars.iter_mut().map(|bar| (bar, 1));
-        for (bar, count) in own.chain(endpoint.vf_bars.iter_mut().map(|bar| (bar, vfs))) {
-            let address = next.next_multiple_of(bar.size);
-            next = address.saturating_add(bar.size.saturating_mul(count.into()));
-            if next > self.spare.end / WINDOW_ALIGNMENT * WINDOW_ALIGNMENT {
-                return Err(no_room);
-            }
-            endpoint.function.move_bar(bar, address);
-        }
-        self.spare.start = next.next_multiple_of(WINDOW_ALIGNMENT);
-        let window = (start >> 16 | (self.spare.start - 1) & 0xfff0_0000) as u32;
-        for bridge in &endpoint.bridges {
-            bridge.config.write(MEMORY_WINDOW, window);
-            bridge.config.write(PREFETCH_WINDOW, CLOSED_WINDOW);
-            bridge.config.write(PREFETCH_LIMIT_HIGH, 0u32);
-        }
-        Ok(())
+impl<R: Mmio> Endpoint<R> {
+    /// Leaves it disabled.
+    pub(super) fn size_bars(&mut self) {
+        self.function.disable();
+        self.bars = self.function.bars(BARS, 6).collect();
+        self.vf_bars = sriov::probe(&self.function);
     }
 }
 
 fn functions_on<P: Platform>(platform: &P, ecam: u64, bus: u8) -> Vec<Function<P::Registers>> {
     let present = |device, function| {
         Some(Function::at(platform, ecam, Address::new(bus, device, function)))
-            .filter(|found| found.config.read::<u16>(VENDOR) != u16::MAX)
+            .filter(|found| !matches!(found.config.read::<u16>(VENDOR), 0 | u16::MAX))
     };
     let mut found = Vec::new();
     for device in 0..32 {
         let Some(first) = present(device, 0) else { continue };
-        let count = if first.config.read::<u8>(HEADER_TYPE) & MULTI_FUNCTION != 0 { 8 } else { 1 };
+        let count = if first.has_siblings() { 8 } else { 1 };
         found.push(first);
         found.extend((1..count).filter_map(|function| present(device, function)));
     }

@@ -1,15 +1,17 @@
 //! PCI Express: configuration space, the bus tree, MSI-X and SR-IOV.
 
 mod bus;
+mod isolation;
 mod msix;
+mod space;
 mod sriov;
 
-pub use bus::{Bus, Endpoint};
+pub use bus::{Bus, Ecam, Endpoint, Place};
 pub use msix::{Message, MsiX};
 pub use sriov::VirtualFunction;
 
 use crate::hal::Mmio;
-use crate::platform::{PAGE, Platform};
+use crate::platform::{Error, PAGE, Platform};
 use core::{fmt, iter, ops::Range};
 
 const VENDOR: usize = 0x00;
@@ -28,6 +30,7 @@ const HAS_CAPABILITIES: u16 = 1 << 4;
 
 /// The PCI Express capability.
 const EXPRESS: u8 = 0x10;
+const DEVICE_CONTROL: usize = 0x08;
 
 /// Bus, device and function, packed as the requester id that the function's DMA carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,11 +44,19 @@ impl Address {
     pub fn bus(self) -> u8 {
         (self.0 >> 8) as u8
     }
+
+    pub fn device(self) -> u8 {
+        self.0 as u8 >> 3
+    }
+
+    pub fn function(self) -> u8 {
+        self.0 as u8 & 7
+    }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:02x}:{:02x}.{}", self.bus(), self.0 >> 3 & 0x1f, self.0 & 7)
+        write!(f, "{:02x}:{:02x}.{}", self.bus(), self.device(), self.function())
     }
 }
 
@@ -96,6 +107,16 @@ impl<R: Mmio> Function<R> {
         self.config.write(COMMAND, MEMORY_SPACE | BUS_MASTER | NO_INTX);
     }
 
+    /// Likewise for a bridge, which may serve firmware's devices too.
+    fn forward(&self) {
+        self.set_bits(COMMAND, MEMORY_SPACE | BUS_MASTER);
+    }
+
+    /// A virtual function's ids are all ones even while it is there.
+    fn check_presence(&self) -> Result<(), Error> {
+        if self.config.read::<u16>(COMMAND) == u16::MAX { Err(Error::Vanished) } else { Ok(()) }
+    }
+
     fn disable(&self) {
         self.config.write(COMMAND, NO_INTX);
     }
@@ -126,8 +147,8 @@ impl<R: Mmio> Function<R> {
             .find(|&at| self.config.read::<u16>(at) == id && at + len <= PAGE)
     }
 
-    /// Sizes the six BARs that start at `first`. Their decoding must be off.
-    fn bars(&self, first: usize) -> impl Iterator<Item = Bar> {
+    /// Sizes the BARs that start at `first`. Their decoding must be off.
+    fn bars(&self, first: usize, count: usize) -> impl Iterator<Item = Bar> {
         let probe = move |register| {
             let value: u32 = self.config.read(register);
             self.config.write(register, u32::MAX);
@@ -135,7 +156,7 @@ impl<R: Mmio> Function<R> {
             self.config.write(register, value);
             (u64::from(value), u64::from(writable))
         };
-        let mut indices = 0..6;
+        let mut indices = 0..count;
         iter::from_fn(move || {
             loop {
                 let index = indices.next()?;

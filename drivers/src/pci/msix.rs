@@ -45,6 +45,7 @@ impl<R: Mmio> MsiX<R> {
         regions: &Regions,
         used: u16,
     ) -> Result<Self, Error> {
+        function.check_presence()?;
         let lacks = Error::Lacks("MSI-X");
         let msix = function.capability(MSIX).ok_or(lacks)?;
         let entries = u64::from(function.config.read::<u16>(msix + CONTROL) & TABLE_SIZE) + 1;

@@ -1,6 +1,6 @@
 //! Virtual functions: making them, waking them and resetting them.
 
-use super::{Address, Bar, EXPRESS, Endpoint, Function, Regions, STATUS, regions};
+use super::{Address, Bar, DEVICE_CONTROL, EXPRESS, Endpoint, Function, Regions, STATUS, regions};
 use crate::hal::{Clock, Mmio};
 use crate::platform::{Error, PAGE, Platform};
 use alloc::vec::Vec;
@@ -25,7 +25,6 @@ const RECEIVED_MASTER_ABORT: u16 = 1 << 13;
 const ARI: u16 = 0x0e;
 
 // In the PCI Express capability.
-const DEVICE_CONTROL: usize = 0x08;
 const DEVICE_STATUS: usize = 0x0a;
 const DEVICE_CAPABILITIES_2: usize = 0x24;
 const DEVICE_CONTROL_2: usize = 0x28;
@@ -35,15 +34,22 @@ const ARI_FORWARDING: u16 = 1 << 5;
 
 /// How long a function must be left alone after it is made or reset.
 const SETTLE: Duration = Duration::from_millis(100);
+/// How much longer one may take to answer again.
+const RESET_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Turns a function's VFs off, and returns how many it can have and the BARs that they share.
-pub(super) fn probe<R: Mmio>(function: &Function<R>) -> (u16, Vec<Bar>) {
-    let Some(sriov) = function.extended_capability(SRIOV, SRIOV_LEN) else {
-        return (0, Vec::new());
-    };
-    function.config.write(sriov + CONTROL, 0u16);
-    function.config.write(sriov + SYSTEM_PAGE_SIZE, 1u32);
-    (function.config.read(sriov + TOTAL_VFS), function.bars(sriov + VF_BARS).collect())
+/// Turns a function's VFs off, and returns the BARs that they share.
+pub(super) fn probe<R: Mmio>(function: &Function<R>) -> Vec<Bar> {
+    let sriov = function.extended_capability(SRIOV, SRIOV_LEN);
+    let Some(sriov) = sriov.filter(|_| total_vfs(function) > 0) else { return Vec::new() };
+    let config = &function.config;
+    config.write(sriov + CONTROL, config.read::<u16>(sriov + CONTROL) & ARI_HIERARCHY);
+    config.write(sriov + SYSTEM_PAGE_SIZE, 1u32);
+    function.bars(sriov + VF_BARS, 6).collect()
+}
+
+pub(super) fn total_vfs<R: Mmio>(function: &Function<R>) -> u16 {
+    let sriov = function.extended_capability(SRIOV, SRIOV_LEN);
+    sriov.map_or(0, |sriov| function.config.read(sriov + TOTAL_VFS))
 }
 
 impl<R: Mmio> Endpoint<R> {
@@ -60,19 +66,28 @@ impl<R: Mmio> Endpoint<R> {
         let Function { address, ecam, ref config } = self.function;
         let sriov = self.function.extended_capability(SRIOV, SRIOV_LEN);
         let sriov = sriov.ok_or(Error::Lacks("SR-IOV"))?;
+        if self.vf_bars.is_empty() {
+            return Err(Error::Lacks("addresses for its VFs; turn SR-IOV on in the firmware"));
+        }
         if self.vf_bars.iter().any(|bar| bar.size < PAGE as u64) {
             return Err(Error::Lacks("VF registers in pages of their own"));
         }
         // The VFs' addresses depend on both of these.
         let control = if self.forward_ari() { ARI_HIERARCHY } else { 0 };
         let count = most.min(config.read(sriov + TOTAL_VFS));
+        // Of a card's functions, only the first has that bit.
+        let first = Function::at(platform, ecam, Address(address.0 & !7));
+        if let Some(sriov) = first.extended_capability(SRIOV, SRIOV_LEN) {
+            first.set_bits(sriov + CONTROL, control);
+        }
         config.write(sriov + CONTROL, control);
         config.write(sriov + NUM_VFS, count);
 
         let [offset, stride] = [FIRST_OFFSET, STRIDE].map(|at| config.read::<u16>(sriov + at));
+        let buses = self.place().buses;
         let vf = |nth: u16| {
             let id = nth.checked_mul(stride)?.checked_add(offset)?.checked_add(address.0)?;
-            (Address(id).bus() == address.bus()).then(|| VirtualFunction {
+            buses.contains(&Address(id).bus()).then(|| VirtualFunction {
                 function: Function::at(platform, ecam, Address(id)),
                 regions: regions(&self.vf_bars, nth),
                 settled_at: Duration::ZERO,
@@ -80,7 +95,8 @@ impl<R: Mmio> Endpoint<R> {
             })
         };
         let vfs: Option<Vec<_>> = (0..count).map(vf).collect();
-        let mut vfs = vfs.ok_or(Error::Lacks("room for its VFs on its own bus"))?;
+        let mut vfs =
+            vfs.ok_or(Error::Lacks("bus numbers for its VFs; turn SR-IOV on in the firmware"))?;
         config.write(sriov + CONTROL, control | VF_ENABLE | VF_MEMORY_SPACE);
         let settled_at = platform.now() + SETTLE;
         vfs.iter_mut().for_each(|vf| vf.settled_at = settled_at);
@@ -140,6 +156,7 @@ impl<R: Mmio> VirtualFunction<R> {
     /// Lets the function answer at its BARs and do DMA.
     pub fn enable(&self, clock: &impl Clock) {
         clock.wait_for(SETTLE, || (clock.now() >= self.settled_at).then_some(()));
+        clock.wait_for(RESET_PATIENCE, || self.function.check_presence().ok());
         self.function.enable();
     }
 

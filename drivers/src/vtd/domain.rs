@@ -1,6 +1,5 @@
 //! A domain: the page tables that say what memory a set of devices can reach.
 
-use super::Format;
 use crate::hal::{Dma, Mmio};
 use crate::platform::{Error, PAGE, Platform};
 use alloc::collections::BTreeMap;
@@ -10,8 +9,33 @@ use core::ops::Range;
 pub const ADDRESS_LIMIT: u64 = 1 << 39;
 
 const READ_WRITE: u64 = 0b11;
+const SNOOP: u64 = 1 << 11;
 
-/// Changes take effect through the [`Unit`](super::Unit), and the tables are freed with the domain.
+/// How units want their tables.
+#[derive(Clone, Copy)]
+pub(super) struct Format {
+    pub levels: u32,
+    /// Whether their walks see what is still in the CPU's caches.
+    pub coherent: bool,
+    /// Whether they can make a device's own accesses see that, even those that ask not to.
+    pub forces_snooping: bool,
+}
+
+impl Format {
+    pub fn table<P: Platform>(self, platform: &P) -> Result<P::Page, Error> {
+        let table = platform.page()?;
+        self.publish(platform, &table, 0..PAGE);
+        Ok(table)
+    }
+
+    pub fn publish<P: Platform>(self, platform: &P, table: &P::Page, bytes: Range<usize>) {
+        if !self.coherent {
+            platform.write_back(table, bytes);
+        }
+    }
+}
+
+/// Changes take effect through the [`Units`](super::Units), and the tables are freed with the domain.
 pub struct Domain<P: Platform> {
     /// Supplies the tables, so that they can be charged to the domain's owner.
     platform: P,
@@ -46,7 +70,8 @@ impl<P: Platform> Domain<P> {
 
     /// Points a reserved address at a frame, or at nothing.
     pub(super) fn set_page(&self, address: u64, frame: Option<u64>) {
-        self.set(0, address, frame.map_or(0, |frame| frame | READ_WRITE));
+        let flags = READ_WRITE | if self.format.forces_snooping { SNOOP } else { 0 };
+        self.set(0, address, frame.map_or(0, |frame| frame | flags));
     }
 
     fn set(&self, level: u32, address: u64, entry: u64) {

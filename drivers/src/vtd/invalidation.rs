@@ -5,6 +5,7 @@ use crate::pci::Address;
 use crate::platform::{Error, PAGE, Platform};
 use core::time::Duration;
 
+const HEAD: usize = 0x80;
 const TAIL: usize = 0x88;
 const ADDRESS: usize = 0x90;
 
@@ -31,6 +32,12 @@ pub enum Cache {
         domain: u16,
     },
     Interrupts,
+}
+
+/// Gives the queue of whoever had the unit before some time to finish.
+pub fn drain<P: Platform>(platform: &P, registers: &P::Registers) {
+    let is_empty = || registers.read::<u32>(HEAD) == registers.read::<u32>(TAIL);
+    platform.wait_for(PATIENCE, || is_empty().then_some(()));
 }
 
 pub struct Queue<P: Platform> {

@@ -9,6 +9,7 @@ mod devices;
 mod drives;
 mod entry;
 mod file_oracle;
+mod image;
 mod intel_82599;
 mod kernel;
 mod link;

@@ -34,6 +34,10 @@ pub const QEMU: Bundle = Bundle {
 /// One that can reach the model of the 82599.
 pub const QEMU_82599: Bundle = Bundle { name: "qemu-82599", suite: Suite::TrixieBackports, ..QEMU };
 
+/// UEFI firmware, under which the tests boot an image.
+pub const OVMF: Bundle =
+    Bundle { name: "ovmf", suite: Suite::Bookworm, packages: &["ovmf"], data: &[], commands: &[] };
+
 /// What the examples and the tests run, unmodified.
 pub const PROGRAMS: Bundle = Bundle {
     name: "programs",

@@ -51,6 +51,8 @@ pub struct Plan {
     pub state: Option<PathBuf>,
     pub drive: state::Choice,
     overwrite: bool,
+    /// Whether it is for an image, and so for hardware of which nothing is known.
+    pub is_image: bool,
     pub tap: Option<String>,
     /// Real cards take the place of the wire, and a real drive that of the state folder's disks.
     pub passed: Passed,
@@ -118,6 +120,7 @@ impl Plan {
             nic: options.nic,
             drive: options.drive,
             overwrite: options.overwrite,
+            is_image: options.image.is_some(),
             has_iommu: !options.testing.no_iommu,
             accelerator: options.accel.or(machine.accel),
             state: options.state.clone().or(machine.state.map(|state| base.join(state))),
@@ -144,7 +147,7 @@ impl Plan {
         };
         Ok(match self.overwrite {
             true => Claim::Overwrite,
-            false if self.passed.drive.is_some() || is_plain()? => Claim::IfBlank,
+            false if self.is_image || self.passed.drive.is_some() || is_plain()? => Claim::IfBlank,
             false => Claim::Ours,
         })
     }

@@ -3,18 +3,12 @@
 use super::report::*;
 use crate::rate::Limits;
 use crate::size::Size;
-use arrakis_abi::console::{Exit, Phase};
+use arrakis_abi::console::Phase;
 use arrakis_abi::grant;
 use arrakis_abi::report::State;
 use arrakis_abi::status::KernelEntries;
+pub use arrakis_policy::terminal::ending;
 use std::fmt::{self, Display, Formatter};
-
-pub fn ending(exit: Exit) -> String {
-    match exit {
-        Exit::Code(code) => format!("exited with status {code}"),
-        Exit::Signal(signal) => format!("died of signal {signal}"),
-    }
-}
 
 macro_rules! row {
     ($out:expr, $title:expr, $($text:tt)*) => {

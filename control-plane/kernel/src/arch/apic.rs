@@ -8,6 +8,9 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use x86_64::registers::model_specific::Msr;
 
+const HAS_X2APIC: u32 = 21;
+const HAS_HYPERVISOR: u32 = 31;
+
 const BASE_MSR: u32 = 0x1b;
 const ENABLE: u64 = 1 << 11;
 const ENABLE_X2APIC: u64 = 1 << 10;
@@ -35,13 +38,23 @@ pub(super) const START_UP: u32 = 0x4600;
 /// Null with x2APIC.
 static REGISTERS: AtomicPtr<u8> = AtomicPtr::new(core::ptr::null_mut());
 
-/// Sets up the first CPU's APIC, which also takes the 8259's interrupts.
-pub fn init(address: u64) {
-    if __cpuid(1).ecx & (1 << 21) == 0 {
+/// Sets up the first CPU's APIC, which also takes the 8259's interrupts. x2APIC mode stays on if firmware
+/// turned it on. Otherwise it needs a hypervisor, or an IOMMU whose table `allows` it.
+pub fn init(allows: Option<bool>) {
+    let has = |bit: u32| __cpuid(1).ecx & 1 << bit != 0;
+    let is_wanted = has(HAS_X2APIC) && allows.unwrap_or(has(HAS_HYPERVISOR));
+    // SAFETY: every CPU has this register.
+    let base = unsafe { Msr::new(BASE_MSR).read() };
+    if base & ENABLE_X2APIC == 0 && !is_wanted {
+        let address = base & !0xfff;
         REGISTERS.store(physical::map_uncached(address, 4096).as_ptr(), Relaxed);
     }
     enable(0);
     write(LINT0, EXTERNAL);
+}
+
+pub fn is_x2apic() -> bool {
+    window().is_none()
 }
 
 pub(super) fn enable(cpu: usize) {

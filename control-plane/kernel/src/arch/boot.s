@@ -1,4 +1,4 @@
-# Takes the first CPU from PVH's 32-bit mode, and the others from real mode, to Rust in the top half.
+# Takes the first CPU from 32-bit mode, and the others from real mode, to Rust in the top half.
 .set BASE, 0xffffffff80000000
 .set TABLE, 0x3                         # present, writable
 .set LARGE, 0x83                        # the same, and 2 MiB
@@ -30,6 +30,7 @@ trampoline_end:
 .code32
 other_cpu:
     xor %ebx, %ebx
+.Lprotected:
     mov $0x18, %eax
     mov %eax, %ds
 .globl pvh_entry

@@ -11,4 +11,5 @@ pub mod serial;
 pub mod smp;
 pub mod tlb;
 pub mod trap;
+mod uefi;
 pub mod vector;

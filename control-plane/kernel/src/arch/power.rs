@@ -1,11 +1,12 @@
 //! ACPI's fixed hardware: its timer, and turning the machine off.
 
-use crate::acpi::SoftOff;
+use arrakis_drivers::firmware::acpi::SoftOff;
 use spin::Once;
 use x86_64::instructions::port::Port;
 
 /// QEMU's `isa-debug-exit`, which exits with twice the value plus one.
 const DEBUG_EXIT: u16 = 0xf4;
+const SLEEP_TYPE: u16 = 7 << 10;
 const SLEEP_ENABLE: u16 = 1 << 13;
 
 static SOFT_OFF: Once<Option<SoftOff>> = Once::new();
@@ -22,9 +23,16 @@ pub fn read_timer(port: u16) -> u32 {
 pub fn off(success: bool) -> ! {
     // SAFETY: nothing runs afterwards.
     unsafe {
-        Port::new(DEBUG_EXIT).write(u8::from(!success));
+        if crate::console::has_command() {
+            Port::new(DEBUG_EXIT).write(u8::from(!success));
+        }
         if let Some(Some(SoftOff { port, sleep_type })) = SOFT_OFF.get() {
-            Port::new(*port).write(u16::from(sleep_type & 7) << 10 | SLEEP_ENABLE);
+            // Some chipsets want the type before the order.
+            let mut control = Port::<u16>::new(*port);
+            let typed =
+                control.read() & !(SLEEP_TYPE | SLEEP_ENABLE) | u16::from(sleep_type & 7) << 10;
+            control.write(typed);
+            control.write(typed | SLEEP_ENABLE);
         }
     }
     loop {

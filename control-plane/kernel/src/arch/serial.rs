@@ -1,17 +1,21 @@
-//! The first 16550 serial port, and the 8259 that carries its interrupt.
+//! A 16550 serial port, and the 8259 that carries the first one's interrupt.
 //!
 //! That route needs no entry in an IOMMU's interrupt table, so the console works whatever that does.
 
 use super::vector;
 use alloc::collections::VecDeque;
+use arrakis_drivers::firmware::acpi::Serial;
+use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use x86_64::instructions::port::Port;
 
-const DATA: u16 = 0x3f8;
-const INTERRUPTS: u16 = DATA + 1;
-const FIFO_CONTROL: u16 = DATA + 2;
-const LINE_CONTROL: u16 = DATA + 3;
-const MODEM_CONTROL: u16 = DATA + 4;
-const LINE_STATUS: u16 = DATA + 5;
+const FIRST: Serial = Serial { port: 0x3f8, baud: 115_200 };
+
+const DATA: u16 = 0;
+const INTERRUPTS: u16 = 1;
+const FIFO_CONTROL: u16 = 2;
+const LINE_CONTROL: u16 = 3;
+const MODEM_CONTROL: u16 = 4;
+const LINE_STATUS: u16 = 5;
 
 const ON_RECEIVE: u8 = 1;
 const ON_ROOM: u8 = 2;
@@ -24,16 +28,24 @@ const PIC_COMMAND: u16 = 0x20;
 const PIC_DATA: u16 = 0x21;
 const SECOND_PIC_DATA: u16 = 0xa1;
 
-pub fn init() {
+static BASE: AtomicU16 = AtomicU16::new(FIRST.port);
+
+/// Takes the port that firmware `named`, or else the first.
+pub fn init(named: Option<Serial>) {
+    let Serial { port, baud } = named.unwrap_or(FIRST);
+    BASE.store(port, Relaxed);
     let steps = [
         (INTERRUPTS, 0),
-        // 115,200 baud, eight bits, no parity.
+        // Eight bits, no parity.
         (LINE_CONTROL, 0x80),
-        (DATA, 1),
+        (DATA, (FIRST.baud / baud) as u8),
         (DATA + 1, 0),
         (LINE_CONTROL, 3),
         (FIFO_CONTROL, 0xc7),
         (MODEM_CONTROL, 0x0b),
+    ];
+    steps.into_iter().for_each(|(register, value)| write(register, value));
+    let steps = [
         // Edge-triggered, with automatic end of interrupt and every other line masked.
         (PIC_COMMAND, 0x11),
         (PIC_DATA, vector::FIRST_INTERRUPT),
@@ -42,7 +54,7 @@ pub fn init() {
         (PIC_DATA, !(1 << (vector::SERIAL - vector::FIRST_INTERRUPT))),
         (SECOND_PIC_DATA, 0xff),
     ];
-    steps.into_iter().for_each(|(port, value)| write(port, value));
+    steps.into_iter().for_each(|(port, value)| write_port(port, value));
 }
 
 /// Asks for an interrupt when there is input, or room if there is more to send. Dropping the line
@@ -53,7 +65,9 @@ pub fn rearm(more_to_send: bool) {
 }
 
 pub fn receive() -> Option<u8> {
-    (read(LINE_STATUS) & HAS_DATA != 0).then(|| read(DATA))
+    // A port that is not there reads as all ones.
+    let status = read(LINE_STATUS);
+    (status & HAS_DATA != 0 && status != u8::MAX).then(|| read(DATA))
 }
 
 /// Fills the port's FIFO if that is empty, and returns whether it took anything.
@@ -67,12 +81,16 @@ pub fn is_idle() -> bool {
     read(LINE_STATUS) & IDLE != 0
 }
 
-fn read(port: u16) -> u8 {
+fn read(register: u16) -> u8 {
     // SAFETY: these devices do not touch memory.
-    unsafe { Port::new(port).read() }
+    unsafe { Port::new(BASE.load(Relaxed) + register).read() }
 }
 
-fn write(port: u16, value: u8) {
+fn write(register: u16, value: u8) {
+    write_port(BASE.load(Relaxed) + register, value);
+}
+
+fn write_port(port: u16, value: u8) {
     // SAFETY: these devices do not touch memory.
     unsafe { Port::new(port).write(value) }
 }

@@ -9,9 +9,6 @@ use arrakis_drivers::hal::Clock;
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 use core::time::Duration;
 
-/// A page below 1 MiB that firmware leaves free.
-const TRAMPOLINE_PAGE: u64 = 0x8000;
-
 unsafe extern "C" {
     static trampoline: u8;
     static trampoline_end: u8;
@@ -20,16 +17,18 @@ unsafe extern "C" {
 static APIC_IDS: [AtomicU32; MAX_CPUS] = [const { AtomicU32::new(0) }; MAX_CPUS];
 static RUNNING: AtomicUsize = AtomicUsize::new(1);
 
-/// Starts the CPUs one after another, and returns how many then run.
-pub fn start(apic_ids: &[u32]) -> usize {
-    // SAFETY: the symbols bound a few bytes of `boot.s`, and no low memory is ever allocated.
+/// Starts the CPUs one after another, and returns how many then run. They begin in `page`, which is
+/// below 1 MiB and used for nothing else.
+pub fn start(apic_ids: &[u32], page: u64) -> usize {
+    // SAFETY: the symbols bound a few bytes of `boot.s`, and the page is free.
     unsafe {
         let len = (&raw const trampoline_end).addr() - (&raw const trampoline).addr();
-        physical::pointer::<u8>(TRAMPOLINE_PAGE).copy_from(&raw const trampoline, len);
+        physical::pointer::<u8>(page).copy_from(&raw const trampoline, len);
     }
-    for &id in apic_ids.iter().filter(|&&id| id != apic_id(0)).take(MAX_CPUS - 1) {
+    let reachable = |id| id < 255 || apic::is_x2apic();
+    for &id in apic_ids.iter().filter(|&&id| id != apic_id(0) && reachable(id)).take(MAX_CPUS - 1) {
         let before = count();
-        let start_up = apic::START_UP | (TRAMPOLINE_PAGE >> 12) as u32;
+        let start_up = apic::START_UP | (page >> 12) as u32;
         let steps = [(apic::INIT, 1), (start_up, 10), (start_up, 30_000)];
         let started = steps.into_iter().any(|(command, milliseconds)| {
             apic::send(id, command);

@@ -4,21 +4,21 @@
 //! the mediator have any.
 
 use super::machine::Machine;
-use crate::arch::vector::Vector;
+use crate::arch::{apic, vector::Vector};
 use crate::memory::{Account, Charge, Frame, PAGE, Pinned};
 use alloc::vec::Vec;
 use arrakis_abi::Error;
 use arrakis_drivers::hal::{Dma, Mmio, Window};
 use arrakis_drivers::pci::{Address, Message};
 use arrakis_drivers::platform::{self, Platform};
-use arrakis_drivers::vtd::{ADDRESS_LIMIT, Domain, Fault, Target, Unit};
+use arrakis_drivers::vtd::{ADDRESS_LIMIT, Domain, FIRST_DOMAIN, Fault, Plan, Target, Units};
 use core::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Applications' device addresses start here. The kernel's are all below, so an address of its admin
 /// rings leads nowhere in an application's domain.
 const FIRST_APPLICATION_ADDRESS: u64 = 1 << 32;
-const KERNEL_DOMAIN: u16 = 1;
+const KERNEL_DOMAIN: u16 = FIRST_DOMAIN;
 /// Covers a pin's record, with room for the list's growth.
 const PIN_COST: u64 = 4 * size_of::<Pin>() as u64;
 
@@ -32,7 +32,7 @@ pub struct Iommu {
 }
 
 struct Vtd {
-    unit: Unit<Machine>,
+    units: Units<Machine>,
     kernel: Domain<Machine>,
     _fault_vector: Vector,
 }
@@ -66,16 +66,13 @@ pub struct KernelPage {
 }
 
 impl Iommu {
-    pub fn new(
-        registers: Range<u64>,
-        buses: impl Iterator<Item = u8>,
-        applications: usize,
-    ) -> Result<Self, platform::Error> {
+    pub fn new(plan: Plan, applications: usize) -> Result<Self, platform::Error> {
         let vector = Vector::allocate().ok_or(platform::Error::Lacks("an interrupt vector"))?;
-        let unit = Unit::new(Machine::KERNEL, registers, buses, target(&vector))?;
-        let kernel = unit.domain(Machine::KERNEL, KERNEL_DOMAIN)?;
+        let units = Units::start(Machine::KERNEL, plan, target(&vector), apic::is_x2apic())?;
+        crate::log!("the cards are behind {} IOMMUs", units.count());
+        let kernel = units.domain(Machine::KERNEL, KERNEL_DOMAIN)?;
         Ok(Self {
-            vtd: Some(Vtd { unit, kernel, _fault_vector: vector }),
+            vtd: Some(Vtd { units, kernel, _fault_vector: vector }),
             kernel_frames: Vec::new(),
             spaces: (0..applications).map(|_| None).collect(),
         })
@@ -84,9 +81,9 @@ impl Iommu {
     pub fn kernel_page(&mut self) -> Result<KernelPage, platform::Error> {
         let frame = Machine::KERNEL.page()?;
         let mut address = frame.address();
-        if let Some(Vtd { unit, kernel, .. }) = &mut self.vtd {
+        if let Some(Vtd { units, kernel, .. }) = &mut self.vtd {
             address = (self.kernel_frames.len() as u64 + 1) * PAGE;
-            unit.map(kernel, address..address + PAGE, [frame.address()].into_iter())?;
+            units.map(kernel, address..address + PAGE, [frame.address()].into_iter())?;
         }
         let page = KernelPage { window: frame.window(), address };
         self.kernel_frames.push(frame);
@@ -95,11 +92,11 @@ impl Iommu {
 
     /// Gives an application its domain, unless it has one.
     pub fn admit(&mut self, app: u16, account: &Account) -> Result<(), Error> {
-        if let Some(Vtd { unit, .. }) = &mut self.vtd
+        if let Some(Vtd { units, .. }) = &mut self.vtd
             && let vacant @ None = &mut self.spaces[usize::from(app)]
         {
             let id = app.checked_add(KERNEL_DOMAIN + 1).ok_or(Error::Exhausted)?;
-            let domain = unit.domain(Machine(account.clone()), id).map_err(|error| {
+            let domain = units.domain(Machine(account.clone()), id).map_err(|error| {
                 if error == platform::Error::NoMemory { Error::NoMemory } else { Error::Exhausted }
             })?;
             *vacant = Some(Space { domain, pins: Vec::new() });
@@ -108,7 +105,7 @@ impl Iommu {
     }
 
     /// Frees an application's domain. No device may still be attached to it: detaching the last also
-    /// emptied the unit's caches.
+    /// emptied the units' caches.
     pub fn evict(&mut self, app: u16) {
         self.spaces.get_mut(usize::from(app)).and_then(Option::take);
     }
@@ -124,10 +121,10 @@ impl Iommu {
         let (index, addresses) =
             first_gap(FIRST_APPLICATION_ADDRESS..ADDRESS_LIMIT, taken, frames.pages() * PAGE)?;
         self.admit(app, account)?;
-        let Vtd { unit, .. } = self.vtd.as_mut().ok_or(Error::Denied)?;
+        let Vtd { units, .. } = self.vtd.as_mut().ok_or(Error::Denied)?;
         let space = self.spaces[usize::from(app)].as_mut().expect("just admitted");
         space.pins.try_reserve(1).map_err(|_| Error::NoMemory)?;
-        match unit.map(&mut space.domain, addresses.clone(), frames.frames()) {
+        match units.map(&mut space.domain, addresses.clone(), frames.frames()) {
             Err(platform::Error::NoMemory) => return Err(Error::NoMemory),
             outcome => insist(outcome),
         }
@@ -137,11 +134,11 @@ impl Iommu {
     }
 
     pub fn unpin(&mut self, app: u16, address: u64) {
-        if let Some(Vtd { unit, .. }) = &mut self.vtd
+        if let Some(Vtd { units, .. }) = &mut self.vtd
             && let Some(space) = &mut self.spaces[usize::from(app)]
             && let Ok(index) = space.pins.binary_search_by_key(&address, |pin| pin.addresses.start)
         {
-            insist(unit.unmap(&mut space.domain, space.pins[index].addresses.clone()));
+            insist(units.unmap(&mut space.domain, space.pins[index].addresses.clone()));
             space.pins.remove(index);
         }
     }
@@ -151,7 +148,7 @@ impl Iommu {
     }
 
     pub fn attach(&mut self, device: Address, reach: Reach) {
-        let Some(Vtd { unit, kernel, .. }) = &mut self.vtd else { return };
+        let Some(Vtd { units, kernel, .. }) = &mut self.vtd else { return };
         let domain = match reach {
             Reach::Nothing => None,
             Reach::Kernel => Some(&*kernel),
@@ -159,23 +156,23 @@ impl Iommu {
                 Some(&self.spaces[usize::from(app)].as_ref().expect("admitted").domain)
             }
         };
-        insist(unit.attach(device, domain));
+        insist(units.attach(device, domain));
     }
 
     pub fn route(&mut self, device: Address, vector: &Vector) -> Message {
         match &mut self.vtd {
-            Some(vtd) => insist(vtd.unit.route(device, target(vector))),
+            Some(vtd) => insist(vtd.units.route(device, target(vector))),
             None => Message::unremapped(vector.number(), vector.apic_id() as u8),
         }
     }
 
     pub fn unroute(&mut self, vector: Vector) {
-        self.vtd.iter_mut().for_each(|vtd| insist(vtd.unit.unroute(vector.number())));
+        self.vtd.iter_mut().for_each(|vtd| insist(vtd.units.unroute(vector.number())));
     }
 
     pub fn take_faults(&mut self, report: impl FnMut(Fault)) {
         if let Some(vtd) = &mut self.vtd {
-            vtd.unit.take_faults(report);
+            vtd.units.take_faults(report);
         }
     }
 }
@@ -193,7 +190,7 @@ pub fn first_gap<'a>(
 }
 
 fn target(vector: &Vector) -> Target {
-    Target { vector: vector.number(), apic_id: vector.apic_id() as u8 }
+    Target { vector: vector.number(), apic_id: vector.apic_id() }
 }
 
 /// With an IOMMU that stops answering, no memory is known to be out of a device's reach.

@@ -12,6 +12,7 @@ use core::{ops::Range, time::Duration};
 const CACHE_LINE: usize = 64;
 
 /// Charges the pages that it gives out to one account.
+#[derive(Clone)]
 pub struct Machine(pub Account);
 
 impl Machine {

@@ -4,6 +4,7 @@
 
 mod arena;
 mod devices;
+mod discovery;
 mod functions;
 mod iommu;
 mod machine;
@@ -12,11 +13,11 @@ mod placement;
 mod storage;
 mod virtio;
 
-use crate::acpi::Acpi;
+pub use discovery::Setting;
+
 use crate::memory::{Account, Pinned};
 use alloc::{string::String, vec::Vec};
 use arena::Arena;
-use arrakis_abi::boot::Claim;
 use arrakis_abi::grant::Grant;
 use arrakis_abi::status::Resources;
 use arrakis_abi::{Error, mediator};
@@ -46,13 +47,13 @@ struct Tenant {
 
 impl Io {
     /// The last grant may be the mediator's.
-    pub fn new(acpi: &Acpi, grants: &[&Grant], claim: Claim) -> Self {
+    pub fn new(setting: &Setting, grants: &[&Grant]) -> Self {
         let has_mediator = grants.last().is_some_and(|grant| grant.name == mediator::NAME);
         let clients = &grants[..grants.len() - usize::from(has_mediator)];
         if let Err(error) = arrakis_policy::grant::check(clients.iter().copied()) {
             crate::fail!("{error}")
         }
-        let mut devices = Devices::start(acpi, grants, claim);
+        let mut devices = Devices::start(setting, grants);
         let placements =
             Some(placement::place(&mut devices, clients, has_mediator)).filter(|_| has_mediator);
         let tenant = |grant: &&Grant| Tenant { name: grant.name.clone(), faults: 0 };

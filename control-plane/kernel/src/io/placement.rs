@@ -10,10 +10,12 @@ use arrakis_policy::vsa::Table;
 /// Also tells the operator of whatever is slower or weaker than a grant asked for.
 pub fn place(devices: &mut Devices, grants: &[&Grant], has_mediator: bool) -> Vec<Placement> {
     let (nic_functions, storage_functions) = (devices.nic_functions(), devices.storage_functions());
-    let (confines_dma, no_table) = (devices.arena.is_none(), Table::default());
+    let (confines_dma, leaks, no_table) =
+        (devices.arena.is_none(), devices.leaks, Table::default());
     let (table, namespaces) =
         devices.store().map_or((&no_table, &[][..]), |(table, pool)| (table, pool.namespaces()));
-    let hardware = Hardware { nic_functions, storage_functions, confines_dma, namespaces, table };
+    let hardware =
+        Hardware { nic_functions, storage_functions, confines_dma, leaks, namespaces, table };
     let placed =
         placement::check_vsas(grants, hardware).and_then(|()| placement::place(grants, hardware));
     let placements = placed.unwrap_or_else(|refusal| fail!("{refusal}"));

@@ -38,6 +38,7 @@ pub enum Timer {
     Alarm(Id),
     Supervisor,
     PowerOff,
+    Console,
     DmaFaults,
     Nic,
 }
@@ -206,6 +207,7 @@ impl Kernel {
                 Timer::Thread(id) => self.wake(id),
                 Timer::Supervisor => self.supervise(),
                 Timer::PowerOff => self.power_off_when_drained(),
+                Timer::Console => self.poll_console(),
                 Timer::Nic => self.tend_nic(),
                 Timer::DmaFaults => self.io.collect_faults(),
                 Timer::Alarm(process) => self.sound_alarm(process, deadline, now),

@@ -14,6 +14,8 @@ const SAMPLES: u64 = 256;
 pub enum Holds {
     /// A VSA table, even one that is damaged or newer.
     Ours,
+    /// A partition that was made for one.
+    Room,
     Nothing,
     Foreign,
 }
@@ -22,11 +24,21 @@ pub enum Holds {
 pub fn survey<P: Pool + ?Sized>(pool: &mut P) -> Result<Holds, Error<P::Error>> {
     match Table::read(pool) {
         Ok(table) if table.sound_copies() > 0 => Ok(Holds::Ours),
-        Ok(_) if pool.looks_unused().map_err(Error::Pool)? => Ok(Holds::Nothing),
+        Ok(_) if pool.looks_unused().map_err(Error::Pool)? => {
+            let is_partition = pool.window().is_some_and(|window| window.offset > 0);
+            Ok(if is_partition { Holds::Room } else { Holds::Nothing })
+        }
         Ok(_) | Err(Error::Foreign) => Ok(Holds::Foreign),
         Err(error @ (Error::Pool(_) | Error::Truncated)) => Err(error),
         Err(_) => Ok(Holds::Ours),
     }
+}
+
+/// Which of some drives to use. Only among those that are empty is the choice left to their order.
+pub fn choose<E>(drives: &[Holds], claim: Claim) -> Result<usize, Error<E>> {
+    let (index, &best) = drives.iter().enumerate().min_by_key(|it| it.1).ok_or(Error::Truncated)?;
+    let matters = best == Holds::Ours || best == Holds::Foreign && claim == Claim::Overwrite;
+    if matters && drives[index + 1..].contains(&best) { Err(Error::Ambiguous) } else { Ok(index) }
 }
 
 impl Table {

@@ -11,8 +11,8 @@ mod relay;
 mod space;
 mod table;
 
-pub use claim::{Holds, looks_blank, survey};
-pub use plain::{Disk, PARTITION_TYPE, Plain};
+pub use claim::{Holds, choose, looks_blank, survey};
+pub use plain::{BOOT_PARTITION, Disk, PARTITION_TYPE, Plain, partition};
 pub use table::Table;
 
 use crate::MAX_NAME;
@@ -123,6 +123,10 @@ pub enum Error<E> {
     Occupied,
     #[error("its partition table puts the VSAs outside the drive, or over the table itself")]
     Partition,
+    #[error("it is an Arrakis boot disk that has no partition for VSAs")]
+    BootDisk,
+    #[error("several drives could hold the VSAs; name one with `arrakis image --device`")]
+    Ambiguous,
     #[error("the VSA table is truncated: it needs {TABLE_SIZE} bytes")]
     Truncated,
     #[error("namespace {0} is missing or truncated: the VSA table puts data past its end")]

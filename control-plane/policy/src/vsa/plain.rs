@@ -6,11 +6,14 @@ use super::{BLOCK, Error, Namespace, Pool, TABLE_NAMESPACE, TABLE_SIZE, Table, l
 use alloc::vec;
 use arrakis_abi::{boot::Claim, control::Extent};
 use zerocopy::FromBytes;
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::{U16, U32, U64};
 
 /// The GPT partition type 7a0c5e1d-41b7-4c3a-9d52-a44a15c0de01, as it is stored.
 pub const PARTITION_TYPE: [u8; 16] =
     *b"\x1d\x5e\x0c\x7a\xb7\x41\x3a\x4c\x9d\x52\xa4\x4a\x15\xc0\xde\x01";
+
+/// The name of an image's system partition.
+pub const BOOT_PARTITION: &str = "Arrakis";
 
 const ENTRY_LEN: usize = 128;
 const MOST_ENTRIES: u32 = 1024;
@@ -50,6 +53,8 @@ struct Partition {
     _id: [u8; 16],
     first: U64,
     last: U64,
+    _flags: U64,
+    name: [U16; 8],
 }
 
 impl<D: Disk> Plain<D> {
@@ -71,7 +76,7 @@ impl<D: Disk> Plain<D> {
 }
 
 /// The offset and length of our partition, if the disk has one.
-fn partition<D: Disk>(disk: &mut D) -> Result<Option<(u64, u64)>, Error<D::Error>> {
+pub fn partition<D: Disk>(disk: &mut D) -> Result<Option<(u64, u64)>, Error<D::Error>> {
     let Namespace { size, sector_size, .. } = disk.namespace();
     let bytes_of = |sector: u64| sector.checked_mul(sector_size.into()).filter(|&at| at <= size);
     let mut block = vec![0; BLOCK];
@@ -86,8 +91,11 @@ fn partition<D: Disk>(disk: &mut D) -> Result<Option<(u64, u64)>, Error<D::Error
     let entries = entries.chunks(ENTRY_LEN).take(header.count.get() as usize);
     let mut partitions =
         entries.filter_map(|entry| Some(Partition::read_from_prefix(entry).ok()?.0));
-    let Some(ours) = partitions.find(|partition| partition.kind == PARTITION_TYPE) else {
-        return Ok(None);
+    let Some(ours) = partitions.clone().find(|partition| partition.kind == PARTITION_TYPE) else {
+        // An image that may overwrite must not take the disk that it boots from.
+        let name = || BOOT_PARTITION.encode_utf16().chain([0]).map(U16::new);
+        let is_boot_disk = partitions.any(|partition| partition.name.into_iter().eq(name()));
+        return if is_boot_disk { Err(Error::BootDisk) } else { Ok(None) };
     };
     match (bytes_of(ours.first.get()), bytes_of(ours.last.get().saturating_add(1))) {
         (Some(first), Some(end)) if start + len as u64 <= first && first < end => {

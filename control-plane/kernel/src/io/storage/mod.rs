@@ -8,7 +8,7 @@ use super::functions::{Functions, Lease, Lent};
 use super::iommu::{Iommu, Reach};
 use super::report;
 use crate::kernel::Kernel;
-use alloc::boxed::Box;
+use alloc::{boxed::Box, vec::Vec};
 use arrakis_abi::Error;
 use arrakis_abi::boot::Claim;
 use arrakis_abi::control::VsicInfo;
@@ -17,7 +17,7 @@ use arrakis_drivers::nvme::queue::Status;
 use arrakis_drivers::pci::Endpoint;
 use arrakis_drivers::platform;
 use arrakis_policy::plane::{self, App, Setback};
-use arrakis_policy::vsa::{self, Table};
+use arrakis_policy::vsa::{self, Holds, Table};
 use core::ops::Range;
 
 pub const NAME: &str = "the drive";
@@ -59,11 +59,43 @@ pub trait Drive {
 }
 
 impl Storage {
-    pub fn new(endpoint: Endpoint<Window>, iommu: &mut Iommu, claim: Claim) -> Self {
-        let address = endpoint.function.address();
-        let adopted = nvme::Candidate::new(endpoint, iommu).and_then(|it| it.adopt(iommu, claim));
-        adopted.unwrap_or_else(|error| crate::fail!("{NAME} at {address} cannot be used: {error}"))
+    /// Takes the NVMe drive that suits best. Of several, those that fail are passed over.
+    pub fn new(endpoints: Vec<Endpoint<Window>>, iommu: &mut Iommu, claim: Claim) -> Self {
+        let refuse =
+            |address, error| -> ! { crate::fail!("{NAME} at {address} cannot be used: {error}") };
+        let (is_alone, mut drives, mut holds) = (endpoints.len() == 1, Vec::new(), Vec::new());
+        for endpoint in endpoints {
+            let address = endpoint.function.address();
+            let surveyed = nvme::Candidate::new(endpoint, iommu).and_then(|mut drive| {
+                Ok((if is_alone { Holds::Nothing } else { drive.survey()? }, drive))
+            });
+            match surveyed {
+                Ok((found, drive)) => {
+                    holds.push(found);
+                    drives.push(drive);
+                }
+                // One that does not answer may be the one that has the VSAs.
+                Err(error) if is_alone || is_malfunction(error) => refuse(address, error),
+                Err(error) => {
+                    crate::warn!("{NAME} at {address} is not used: {error}");
+                    iommu.attach(address, Reach::Nothing);
+                }
+            }
+        }
+        if drives.is_empty() {
+            crate::fail!("no drive can hold the VSAs");
+        }
+        let chosen = vsa::choose::<platform::Error>(&holds, claim);
+        let drive = drives.remove(chosen.unwrap_or_else(|error| crate::fail!("{error}")));
+        drives.into_iter().for_each(|other| other.dismiss(iommu));
+        let address = drive.endpoint.function.address();
+        crate::log!("the VSAs are on {NAME} at {address}");
+        drive.adopt(iommu, claim).unwrap_or_else(|error| refuse(address, error))
     }
+}
+
+fn is_malfunction(error: nvme::Failure) -> bool {
+    matches!(error, vsa::Error::Pool(error) if !matches!(error, platform::Error::Lacks(_)))
 }
 
 impl Kernel {

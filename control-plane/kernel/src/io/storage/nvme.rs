@@ -17,7 +17,7 @@ use arrakis_drivers::nvme::quirks::Quirks;
 use arrakis_drivers::pci::{Endpoint, MsiX};
 use arrakis_drivers::platform::{self, PAGE, Platform};
 use arrakis_policy::plane;
-use arrakis_policy::vsa::{self, Namespace, Plain};
+use arrakis_policy::vsa::{self, Holds, Namespace, Plain};
 use core::ops::Range;
 
 pub type Primary = primary::Primary<KernelPage, Window, Tsc>;
@@ -44,13 +44,39 @@ impl Candidate {
             true => primary.gather_namespaces().map_err(Failure::Pool)?,
             false => [].into(),
         };
-        let kind = if Divided::suits(&primary, &namespaces) {
-            Kind::Divided(Divided::new(primary, starter, namespaces).map_err(Failure::Pool)?.into())
-        } else {
-            let namespace = primary.first_namespace().map_err(Failure::Pool)?;
-            Kind::Plain(Plain::new(plain::Disk { primary, namespace, starter })?.into())
+        let mut is_divided = Divided::suits(&primary, &namespaces);
+        let namespace = match is_divided {
+            true => namespaces[0],
+            false => primary.first_namespace().map_err(Failure::Pool)?,
+        };
+        let mut disk = plain::Disk { primary, namespace, starter };
+        // One that an image was copied to keeps the VSAs in that.
+        if is_divided && disk.primary.holder(namespace.id).is_some() {
+            is_divided = vsa::partition(&mut disk)?.is_none();
+        }
+        let kind = match is_divided {
+            true => Kind::Divided(
+                Divided::new(disk.primary, disk.starter, namespaces).map_err(Failure::Pool)?.into(),
+            ),
+            false => Kind::Plain(Plain::new(disk)?.into()),
         };
         Ok(Self { endpoint, kind })
+    }
+
+    pub fn survey(&mut self) -> Result<Holds, Failure> {
+        match &mut self.kind {
+            Kind::Divided(drive) => vsa::survey(&mut **drive),
+            Kind::Plain(drive) => vsa::survey(&mut **drive),
+        }
+    }
+
+    /// Leaves it ready to lose its power, and cut off from memory.
+    pub fn dismiss(self, iommu: &mut Iommu) {
+        match self.kind {
+            Kind::Divided(mut drive) => super::Drive::shut_down(&mut *drive),
+            Kind::Plain(mut drive) => _ = drive.disk.primary.shut_down(),
+        }
+        iommu.attach(self.endpoint.function.address(), Reach::Nothing);
     }
 
     pub fn adopt(self, iommu: &mut Iommu, claim: Claim) -> Result<Storage, Failure> {

@@ -9,7 +9,7 @@ mod runtime;
 use arrakis_abi::Error;
 use arrakis_abi::control::{Reply, Source};
 use arrakis_abi::mediator::{Answer, Ask, board};
-use arrakis_mediator::{Failure, Next, edge::Control};
+use arrakis_mediator::{Failure, Next, edge::Control, fail_chores};
 use arrakis_queue::disk::Vsic;
 use arrakis_queue::memory::PlainMapper;
 use arrakis_queue::ring::Shared;
@@ -32,7 +32,11 @@ fn run() -> Result<Infallible, Failure> {
     let Reply::Mediator(Answer::Duties(duties)) = devices::ask(start)? else {
         return Err(Error::Unsupported.into());
     };
-    let vsic = duties.has_storage.then(|| Vsic::create(&mut PlainMapper)).transpose()?;
+    let vsic = match duties.has_storage.then(|| Vsic::create(&mut PlainMapper)).transpose() {
+        // A drive that has failed must not take the network with it. The operator has been told.
+        Err(Error::Device) if duties.address.is_some() => fail_chores(&mut Plane).map(|()| None)?,
+        vsic => vsic?,
+    };
     let mut nic = duties.address.map(|ip| Nic::open(ip, &mut PlainMapper, &Clock)).transpose()?;
     if let Some(nic) = &mut nic {
         nic.listen_for((0..).map_while(|app| Plane.grant(app).ok()));

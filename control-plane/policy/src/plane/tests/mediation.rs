@@ -205,6 +205,7 @@ fn functions_go_in_order_and_the_mediator_gets_one_only_if_it_is_needed() {
             nic_functions: functions,
             storage_functions: functions,
             confines_dma: confines_dma.get(),
+            leaks: Default::default(),
             namespaces,
             table,
         };
