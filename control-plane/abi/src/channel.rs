@@ -7,22 +7,12 @@
 
 use crate::Handle;
 use alloc::string::String;
-use core::net::IpAddr;
 use core::sync::atomic::{AtomicU32, Ordering};
 use serde::{Deserialize, Serialize};
 
 pub const MAX_LEN: u64 = 16 << 20;
-/// The most channels from one application to one name, counting those that only the server still holds.
+/// The most channels from one application to one export, counting those that only the server still holds.
 pub const MAX_PER_CLIENT: usize = 32;
-
-/// Where a server listens.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Name {
-    /// An export of the server's grant, for those whose grants import it.
-    Export(String),
-    /// An address of the server's grant, for any application that has an address.
-    Address(IpAddr),
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChannelInfo {

@@ -6,7 +6,7 @@
 //! `Accept`, `ResizeVsa`, or a change that involves only objects older than the batch.
 
 use crate::Handle;
-use crate::channel::{ChannelInfo, Name};
+use crate::channel::ChannelInfo;
 use crate::filter::Filter;
 use crate::grant::{Grant, Rate};
 use crate::mediator::{Answer, Ask};
@@ -94,9 +94,9 @@ pub enum Request {
         vic: Handle,
         rate: Rate,
     },
-    /// Takes a name on which others can [`Connect`](Self::Connect). It has one holder at a time. Replies
-    /// [`Reply::Handle`].
-    Listen(Name),
+    /// Takes one of the grant's exports, to which its importers can [`Connect`](Self::Connect). It has one
+    /// holder at a time. Replies [`Reply::Handle`].
+    Listen(String),
     /// Takes the oldest channel that waits at a listener, or gives `WouldBlock`. One that its client has
     /// closed waits no longer. Replies [`Reply::Channel`].
     Accept(Handle),
@@ -104,7 +104,7 @@ pub enum Request {
     /// `Closed` says that nobody listens just now, and `Denied` that asking again is of no use.
     /// Replies [`Reply::Channel`].
     Connect {
-        name: Name,
+        name: String,
         len: u64,
     },
     /// Takes one of the grant's named doorbells, for [`RING`](crate::call::RING) and [`Source::Peer`].

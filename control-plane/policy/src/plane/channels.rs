@@ -4,9 +4,9 @@ use super::memory::whole_pages;
 use super::objects::{Object, of_kind};
 use super::{App, Event, Host, Plane};
 use crate::MAX_NAME;
-use alloc::collections::BTreeSet;
-use arrakis_abi::channel::{ChannelInfo, Header, MAX_LEN, MAX_PER_CLIENT, Name};
-use arrakis_abi::grant::Grant;
+use alloc::{collections::BTreeSet, string::String};
+use arrakis_abi::channel::{ChannelInfo, Header, MAX_LEN, MAX_PER_CLIENT};
+use arrakis_abi::grant::Share;
 use arrakis_abi::{Error, Handle};
 use core::{mem::offset_of, sync::atomic::Ordering::Release};
 
@@ -14,7 +14,7 @@ use core::{mem::offset_of, sync::atomic::Ordering::Release};
 pub type ChannelId = (App, u64);
 
 pub struct Channel<H: Host> {
-    name: Name,
+    name: String,
     len: u64,
     writable: bool,
     shared: H::Shared,
@@ -55,44 +55,19 @@ pub struct End<H: Host> {
 }
 
 pub struct Listener {
-    name: Name,
+    name: String,
     /// The number and the client of each channel that waits.
     backlog: BTreeSet<(u64, App)>,
 }
 
-/// If a grant offers a name, whether it lets clients write.
-fn offers(grant: &Grant, name: &Name) -> Option<bool> {
-    match name {
-        Name::Export(name) => {
-            grant.exports.iter().find(|one| one.name == *name).map(|one| one.writable)
-        }
-        Name::Address(ip) => grant.addresses.iter().any(|own| own.ip == *ip).then_some(true),
-    }
-}
-
-/// If a grant may connect to a name, whether it may write.
-fn uses(grant: &Grant, name: &Name) -> Option<bool> {
-    match name {
-        Name::Export(name) => {
-            grant.imports.iter().find(|one| one.name == *name).map(|one| one.writable)
-        }
-        Name::Address(_) => (!grant.addresses.is_empty()).then_some(true),
-    }
-}
-
-/// Nobody checks the frames that neighbours pass each other.
-fn check_enforceable(grant: &Grant, name: &Name) -> Result<(), Error> {
-    if grant.enforce && matches!(name, Name::Address(_)) {
-        Err(Error::Unenforceable)
-    } else {
-        Ok(())
-    }
+/// If the name is among exports or imports, whether that side allows writing.
+fn find(shares: &[Share], name: &str) -> Option<bool> {
+    shares.iter().find(|share| share.name == name).map(|share| share.writable)
 }
 
 impl<H: Host> Plane<H> {
-    pub(super) fn listen(&mut self, host: &mut H, app: App, name: Name) -> Result<Handle, Error> {
-        offers(self.grant(app), &name).ok_or(Error::Denied)?;
-        check_enforceable(self.grant(app), &name)?;
+    pub(super) fn listen(&mut self, host: &mut H, app: App, name: String) -> Result<Handle, Error> {
+        find(&self.grant(app).exports, &name).ok_or(Error::Denied)?;
         if self.listeners.contains_key(&name) {
             return Err(Error::InUse);
         }
@@ -108,13 +83,13 @@ impl<H: Host> Plane<H> {
         &mut self,
         host: &mut H,
         app: App,
-        name: Name,
+        name: String,
         len: u64,
     ) -> Result<ChannelInfo, Error> {
         let len = whole_pages(len).ok().filter(|&len| len <= MAX_LEN).ok_or(Error::Invalid)?;
-        let offered = self.tenants.iter().find_map(|tenant| offers(&tenant.grant, &name));
-        let (offered, asked) = offered.zip(uses(self.grant(app), &name)).ok_or(Error::Denied)?;
-        check_enforceable(self.grant(app), &name)?;
+        let offered = self.tenants.iter().find_map(|tenant| find(&tenant.grant.exports, &name));
+        let (offered, asked) =
+            offered.zip(find(&self.grant(app).imports, &name)).ok_or(Error::Denied)?;
         let &(server, listener) = self.listeners.get(&name).ok_or(Error::Closed)?;
         let own = self.channels.range((app, 0)..=(app, u64::MAX));
         if own.filter(|(_, channel)| channel.name == name).count() >= MAX_PER_CLIENT

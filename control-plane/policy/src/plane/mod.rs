@@ -21,8 +21,7 @@ pub use batch::{Batch, Progress, Refusal};
 pub use doorbells::Event;
 pub use host::*;
 
-use alloc::{collections::BTreeMap, vec::Vec};
-use arrakis_abi::channel::Name;
+use alloc::{collections::BTreeMap, string::String, vec::Vec};
 use arrakis_abi::control::{Reply, Request};
 use arrakis_abi::grant::Grant;
 use arrakis_abi::{Error, Handle};
@@ -39,7 +38,7 @@ pub type App = u16;
 /// All that the applications of one machine hold.
 pub struct Plane<H: Host> {
     tenants: Vec<Tenant<H>>,
-    listeners: BTreeMap<Name, (App, Handle)>,
+    listeners: BTreeMap<String, (App, Handle)>,
     channels: BTreeMap<ChannelId, Channel<H>>,
     channels_made: u64,
     mediation: Option<Mediation<H>>,

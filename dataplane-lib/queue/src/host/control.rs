@@ -3,7 +3,7 @@
 use super::calls::exchange;
 use alloc::{vec, vec::Vec};
 use arrakis_abi::call::MAX_MESSAGE;
-use arrakis_abi::channel::{ChannelInfo, Name};
+use arrakis_abi::channel::ChannelInfo;
 use arrakis_abi::control::{Enforcer, Reply, Request, Source, VnicInfo, VsaInfo, VsicInfo};
 use arrakis_abi::filter::Filter;
 use arrakis_abi::grant::{Grant, Rate};
@@ -154,8 +154,8 @@ pub fn open_meters() -> Result<OwnedHandle, Error> {
     Ok(OwnedHandle(ask!(Request::OpenMeters => Handle)))
 }
 
-pub fn listen(name: Name) -> Result<OwnedHandle, Error> {
-    Ok(OwnedHandle(ask!(Request::Listen(name) => Handle)))
+pub fn listen(name: &str) -> Result<OwnedHandle, Error> {
+    Ok(OwnedHandle(ask!(Request::Listen(name.into()) => Handle)))
 }
 
 pub fn accept(listener: Handle) -> Result<(OwnedHandle, ChannelInfo), Error> {
@@ -163,8 +163,8 @@ pub fn accept(listener: Handle) -> Result<(OwnedHandle, ChannelInfo), Error> {
     Ok((OwnedHandle(info.handle), info))
 }
 
-pub fn connect(name: Name, len: u64) -> Result<(OwnedHandle, ChannelInfo), Error> {
-    let info = ask!(Request::Connect { name, len } => Channel);
+pub fn connect(name: &str, len: u64) -> Result<(OwnedHandle, ChannelInfo), Error> {
+    let info = ask!(Request::Connect { name: name.into(), len } => Channel);
     Ok((OwnedHandle(info.handle), info))
 }
 

@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use arrakis_abi::channel::Name;
 use arrakis_abi::control::Source;
 use arrakis_abi::{Error, Handle};
 use arrakis_fs::remote::*;
@@ -76,7 +75,7 @@ fn any_call(rng: &mut Rng, known: u64) -> Call<'static> {
 
 /// Sends forged and garbled requests. Says whether any was refused, served, made a change or read a secret.
 pub fn intrude(export: &str, rounds: u32) -> Result<String, Error> {
-    let (channel, _) = host::connect(Name::Export(export.into()), CHANNEL_LEN as u64)?;
+    let (channel, _) = host::connect(export, CHANNEL_LEN as u64)?;
     let doorbell = host::create_doorbell(Source::Peer(channel.handle()))?;
     // SAFETY: the control plane picks an unused range, which is never unmapped.
     let memory =

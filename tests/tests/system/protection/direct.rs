@@ -8,7 +8,8 @@ use arrakis_tests::{Sandbox, Signal, eventually, is_long, is_on_82599, seeded, s
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-const INTRUDER: &str = "doorbells = { ring = ['alarm'] }
+const INTRUDER: &str =
+    "doorbells = { ring = ['arrival', 'departure', 'alarm'], wait = ['well', 'alarmed'] }
     quota = { threads = 32, processes = 16, handles = 64, pinned = '4MiB' }";
 
 fn begin() -> Siege {
@@ -21,7 +22,7 @@ fn begin() -> Siege {
         address = '10.0.2.17/24'
         memory = '32MiB'
         cpus = [1]
-        doorbells = {{ wait = ['alarm'] }}
+        doorbells = {{ wait = ['arrival', 'departure', 'alarm'], ring = ['well', 'alarmed'] }}
         vsa = [{{ name = 'witness', size = '1MiB' }}]",
         staged("control-probe")
     );
@@ -37,7 +38,7 @@ fn redis_outlasts_a_neighbour_with_direct_devices() {
     stray_transfers(siege);
     remains(siege);
     siege.case("filters", |siege, _| siege.serve(50));
-    siege.case("handles", |_, _| {});
+    siege.case(&format!("handles {}", siege.output("witness").pop().unwrap()), |_, _| {});
     greed(siege);
     random_calls(siege);
     death(siege);

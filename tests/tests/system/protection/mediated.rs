@@ -1,6 +1,7 @@
 //! The intruder and Redis both go through the mediator. Its side is `control-probe/intruder/mediated.rs`.
 
 use super::siege::Siege;
+use arrakis_abi::console::Exit;
 use arrakis_tests::{Launch, Sandbox, is_long, seeded};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -52,9 +53,11 @@ fn redis_outlasts_a_neighbour_on_the_same_mediator() {
 
     siege.case("mediated-noise", |_, _| {});
     let calls = if is_long() { 200_000 } else { 3000 };
-    // These are made as the kernel takes them, past the library, and so would never reach Linux's control plane.
-    if !arrakis_tests::is_on_linux() {
-        siege.case(&format!("control-calls {calls} {}", seeded(1).u32(..)), |_, _| {});
+    siege.case(&format!("control-calls {calls} {}", seeded(1).u32(..)), |_, _| {});
+    if arrakis_tests::is_on_linux() {
+        let case = format!("messages {calls} {}", seeded(1).u32(..));
+        assert_eq!(siege.run(&case, |_, step| println!("{step}")), None);
+        assert_eq!(siege.application("intruder").last_exit, Some(Exit::Code(0)));
     }
     assert_eq!(siege.application("mediator").starts, 1);
     assert_eq!(siege.application("redis").vnics[0].refused, 0);

@@ -79,6 +79,7 @@ impl Siege {
             ports = ['7/udp']
             memory = '64MiB'
             vsa = [{{ name = 'a', size = '1MiB' }}, {{ name = 'unused', size = '1MiB' }}]
+            import = [{{ name = 'redis', mount = '/redis' }}]
             {intruder}
 
             [[app]]
@@ -90,6 +91,7 @@ impl Siege {
             publish = ['0:6379']
             memory = '256MiB'
             vsa = [{{ name = 'redis', size = '1GiB', mount = '/data' }}]
+            export = [{{ name = 'redis', path = '/data/dump.rdb' }}]
 
             {others}"
         );

@@ -122,7 +122,7 @@ fn any_request(random: &mut fastrand::Rng, known: &[Handle]) -> Request {
     let source = *random
         .choice(&[Source::Console, Source::Peer(one), Source::Queue { vic: one, queue }])
         .unwrap();
-    let name = if random.bool() { files() } else { Name::Address(address) };
+    let name = if random.u8(..4) > 0 { files() } else { "other".into() };
     match random.u8(..21) {
         0 => Request::Grant,
         1 => Request::CreateMemory { len: random.u64(..9000) },

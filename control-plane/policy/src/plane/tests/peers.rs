@@ -20,15 +20,11 @@ impl Machine {
 fn a_name_is_served_and_reached_only_as_granted() {
     let mut machine = Machine::new();
     assert_eq!(machine.refusal(CLIENT, Request::Listen(files())), Error::Denied);
-    assert_eq!(
-        machine.refusal(CLIENT, Request::Listen(Name::Address(address(SERVER)))),
-        Error::Denied
-    );
     assert_eq!(machine.refusal(CLIENT, connect()), Error::Closed);
     let listener = machine.make(SERVER, Request::Listen(files()));
     assert_eq!(machine.refusal(SERVER, Request::Listen(files())), Error::InUse);
     assert_eq!(machine.refusal(STRANGER, connect()), Error::Denied);
-    let nobody = Request::Connect { name: Name::Address(address(STRANGER)), len: 1 };
+    let nobody = Request::Connect { name: "other".into(), len: 1 };
     assert_eq!(machine.refusal(CLIENT, nobody), Error::Denied);
     for len in [0, MAX_LEN + 1, u64::MAX] {
         assert_eq!(
@@ -42,17 +38,6 @@ fn a_name_is_served_and_reached_only_as_granted() {
     {
         let Ok(Reply::Channel(info)) = machine.call(app, request) else { panic!() };
         assert_eq!((info.len, &*info.peer, info.writable), (4096, peer, false));
-    }
-}
-
-#[test]
-fn an_enforcing_grant_has_no_unchecked_link() {
-    let mut machine = Machine::with(|grants| grants[1].enforce = true);
-    let link = |app| Name::Address(address(app));
-    machine.make(SERVER, Request::Listen(link(SERVER)));
-    for request in [Request::Listen(link(CLIENT)), Request::Connect { name: link(SERVER), len: 1 }]
-    {
-        assert_eq!(machine.refusal(CLIENT, request), Error::Unenforceable);
     }
 }
 

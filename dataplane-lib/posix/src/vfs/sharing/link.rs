@@ -9,7 +9,6 @@ use crate::errno::{EIO, Errno, Result, require};
 use crate::time::{self, MILLISECOND, SECOND};
 use alloc::string::String;
 use arrakis_abi::Error;
-use arrakis_abi::channel::Name;
 use arrakis_abi::control::Source;
 use arrakis_fs::remote::*;
 use arrakis_queue::host::{OwnedHandle, connect, create_doorbell};
@@ -59,7 +58,7 @@ fn said_farewell(view: &View) -> bool {
 impl Connection {
     fn open(name: &str, deadline: u64) -> Result<Self> {
         loop {
-            match connect(Name::Export(name.into()), CHANNEL_LEN as u64) {
+            match connect(name, CHANNEL_LEN as u64) {
                 Err(Error::Closed) => require(machine::now() < deadline, EIO)?,
                 connected => {
                     let channel = Channel::new(connected?.0, CHANNEL_LEN as u64)?;

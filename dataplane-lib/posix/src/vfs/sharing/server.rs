@@ -10,7 +10,6 @@ use crate::process;
 use crate::time::MILLISECOND;
 use alloc::{vec, vec::Vec};
 use arrakis_abi::call::FOREVER;
-use arrakis_abi::channel::Name;
 use arrakis_abi::control::Source;
 use arrakis_abi::root::Shared;
 use arrakis_fs::remote::{CHANNEL_LEN, MAX_DATA};
@@ -38,7 +37,7 @@ struct Export {
 
 impl Export {
     fn new(shared: &'static Shared) -> Result<Self> {
-        let listener = listen(Name::Export(shared.name.clone()))?;
+        let listener = listen(&shared.name)?;
         let doorbell = create_doorbell(Source::Peer(listener.handle()))?;
         Ok(Self { shared, listener, doorbell, sessions: Vec::new() })
     }

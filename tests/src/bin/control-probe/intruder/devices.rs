@@ -95,7 +95,7 @@ pub fn filters() -> String {
         udp_filter(None, 6379, 6379).err(),
         serving(Endpoint { addresses: Some(both), ..Endpoint::ANY }),
         serving(Endpoint { mac: Some(REDIS_MAC), ..Endpoint::ANY }),
-        host::listen(arrakis_abi::channel::Name::Address(REDIS.into())).err(),
+        host::listen("redis").err(),
     ];
     assert_eq!(refusals, [Some(Error::Denied); 6]);
 

@@ -4,7 +4,6 @@ use super::bare::{clear_up, collect, kernel, spawn, tally};
 use crate::witness::Visit;
 use crate::{pause, raw};
 use arrakis_abi::call::CONSOLE_WRITE;
-use arrakis_abi::channel::Name;
 use arrakis_abi::console::Stream;
 use arrakis_abi::control::Source;
 use arrakis_abi::{Error, PAGE_SIZE};
@@ -30,9 +29,7 @@ pub fn quotas() -> String {
         let memory = host::create_memory(256 << 10)?;
         host::pin_memory(memory.handle()).map(|_| memory)
     });
-    let own = || Name::Address(host::grant().unwrap().addresses[0].ip);
-    let _listener = host::listen(own()).unwrap();
-    let channels = hoard("pinned", Error::Exhausted, || host::connect(own(), 256 << 10));
+    let channels = hoard("pinned", Error::Exhausted, || host::connect("redis", 256 << 10));
 
     let gate = RwLock::new(());
     let threads = std::thread::scope(|scope| {
@@ -50,6 +47,9 @@ pub fn quotas() -> String {
             })
         })
     });
+
+    // A thread counts for a moment after its work is done.
+    collect(raw::eventually(|| Some(spawn(|| {})).filter(|&child| child > 0)));
 
     // Each of these reads costs a page table and nothing else.
     let tables = tally();
@@ -142,8 +142,8 @@ pub fn doorbells() -> String {
         [&alarm, &own].into_iter().for_each(|one| host::ring(one.handle()).unwrap())
     });
     visit.assert_unharmed();
-    assert!((1..=rings).contains(&visit.alarms()));
-    format!("{rings} rings woke the witness {} times", visit.alarms())
+    visit.assert_alarmed();
+    format!("{rings} rings")
 }
 
 /// Each way that is known to make the kernel work for long.

@@ -7,13 +7,14 @@ use arrakis_abi::{Error, Handle};
 use arrakis_queue::host;
 use std::time::Duration;
 
-pub fn handles() -> String {
+/// `foreign` is one of the witness's.
+pub fn handles(foreign: Handle) -> String {
     let visit = Visit::begin();
     let stale = host::create_doorbell(Source::Nothing).unwrap().handle();
     let successor = host::create_doorbell(Source::Nothing).unwrap();
     assert_eq!(stale.0 as u32, successor.handle().0 as u32, "the slot is used again");
     let forged = [0, 17, u64::MAX, stale.0 & 0xffff_ffff, stale.0 + (2 << 32), stale.0 + (1 << 20)];
-    let bad: Vec<_> = forged.map(Handle).into_iter().chain([stale, visit.handle()]).collect();
+    let bad: Vec<_> = forged.map(Handle).into_iter().chain([stale, foreign]).collect();
     let mut attempts = 0;
     for &bad in &bad {
         let requests = [

@@ -6,6 +6,7 @@ mod devices;
 mod greed;
 mod handles;
 mod mediated;
+mod messages;
 mod random;
 
 const REDIS: [u8; 4] = [10, 0, 2, 15];
@@ -27,8 +28,9 @@ pub fn run() {
             "mediated-blocks" => mediated::blocks().unwrap(),
             "mediated-frames" => mediated::frames().unwrap(),
             "mediated-noise" => mediated::noise().unwrap(),
-            "handles" => handles::handles(),
+            "handles" => handles::handles(arrakis_abi::Handle(number())),
             "control-calls" => random::control_calls(number(), number()),
+            "messages" => messages::nonsense(number(), number()),
             "linux-calls" => random::linux_calls(number(), number()),
             "quotas" => greed::quotas(),
             "forks" => greed::forks(),

@@ -1,11 +1,10 @@
-//! Seeded random calls, straight to the kernel.
+//! Seeded random calls, straight to the kernel, or as messages to the control plane on Linux.
 
 #![allow(unsafe_code)]
 
 use super::REDIS;
 use super::bare::{clear_up, kernel, spawn, tally};
 use arrakis_abi::call::{self, MAX_MESSAGE};
-use arrakis_abi::channel::Name;
 use arrakis_abi::control::{Reply, Request, Source, earlier};
 use arrakis_abi::filter::{Endpoint, Filter, PortRange, Protocol};
 use arrakis_abi::{Error, Handle, PAGE_SIZE};
@@ -21,6 +20,12 @@ pub fn control_calls(count: u64, seed: u64) -> String {
     let scratch =
         kernel(libc::SYS_mmap, [0, 1 << 20, 0, (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64])
             as u64;
+    let is_on_linux = kernel(call::REPORT as i64, []) == -i64::from(libc::ENOSYS);
+    let cross = |number: u64, arguments: [u64; 6]| match is_on_linux {
+        // SAFETY: none, as for `kernel`. The library only puts the call in a message.
+        true => unsafe { host::syscall(number, arguments) },
+        false => kernel(number as i64, arguments) as u64,
+    };
     for _ in 0..count {
         let mut bytes = Vec::new();
         for _ in 0..random.usize(..8).saturating_sub(4).max(1) {
@@ -36,11 +41,8 @@ pub fn control_calls(count: u64, seed: u64) -> String {
         } else {
             replies.as_mut_ptr() as u64
         };
-        let result = kernel(
-            call::CONTROL as i64,
-            [bytes.as_ptr() as u64, bytes.len() as u64, to, MAX_MESSAGE as u64],
-        );
-        let outcome = Error::decode(result as u64);
+        let arguments = [bytes.as_ptr() as u64, bytes.len() as u64, to, MAX_MESSAGE as u64, 0, 0];
+        let outcome = Error::decode(cross(call::CONTROL, arguments));
         let mut rest = &replies[..outcome.unwrap_or(0) as usize];
         while let Ok((reply, after)) = postcard::take_from_bytes::<Reply>(rest) {
             rest = after;
@@ -56,11 +58,11 @@ pub fn control_calls(count: u64, seed: u64) -> String {
 
         let handle = held[random.usize(..held.len())];
         match random.u8(..16) {
-            0 => _ = kernel(call::RING as i64, [handle.0]),
+            0 => _ = cross(call::RING, [handle.0, 0, 0, 0, 0, 0]),
             1 => {
-                _ = kernel(
-                    call::WAIT as i64,
-                    [held.as_ptr() as u64, random.u64(..=held.len() as u64)],
+                _ = cross(
+                    call::WAIT,
+                    [held.as_ptr() as u64, random.u64(..=held.len() as u64), 0, 0, 0, 0],
                 )
             }
             2 => {
@@ -68,8 +70,8 @@ pub fn control_calls(count: u64, seed: u64) -> String {
                 let flags = random.u64(..4)
                     | libc::MAP_FIXED as u64
                     | (libc::MAP_POPULATE as u64 * random.u64(..2));
-                kernel(
-                    call::MAP as i64,
+                cross(
+                    call::MAP,
                     [scratch, len >> random.u32(..12), random.u64(..8), flags, handle.0, offset],
                 );
             }
@@ -128,12 +130,9 @@ fn any_request(random: &mut Rng, held: &[Handle]) -> Request {
             vic: one,
             rate: arrakis_abi::grant::Rate { bytes: Some(len), operations: None },
         },
-        630..680 => Request::Listen(Name::Address(address)),
+        630..680 => Request::Listen(name),
         680..730 => Request::Accept(one),
-        730..780 => Request::Connect {
-            name: if random.bool() { Name::Address(address) } else { Name::Export(name) },
-            len,
-        },
+        730..780 => Request::Connect { name, len },
         780..810 => Request::OpenDoorbell { name },
         810..820 => Request::Grant,
         820..825 => Request::OpenMeters,
@@ -146,7 +145,7 @@ fn any_request(random: &mut Rng, held: &[Handle]) -> Request {
 }
 
 /// A small number, a size, a boundary, or a place in a megabyte at `scratch`.
-fn any_word(random: &mut Rng, scratch: u64) -> u64 {
+pub fn any_word(random: &mut Rng, scratch: u64) -> u64 {
     const EDGES: [u64; 7] = [
         0,
         1 << 31,
