@@ -35,7 +35,7 @@ fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refu
         None => vsa::peek(&state::location(plan.state.as_deref())?, plan.drive),
     };
     let hardware = match plan.host {
-        Host::Linux => arrakis_linux::hardware(&namespaces, &table),
+        Host::Linux => arrakis_linux::hardware(&plan.passed, &namespaces, &table),
         Host::Kernel => Hardware {
             nic_functions: hardware::nic_functions(plan.nic),
             storage_functions: match plan.nic {

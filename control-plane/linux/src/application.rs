@@ -3,7 +3,8 @@
 use crate::machine::{Machine, Token};
 use crate::memory::{Mapped, Memory, Piece};
 use crate::sandbox::{Limits, Process};
-use crate::storage::Ring;
+use crate::storage::{self, Ring};
+use crate::vfio::Domain;
 use anyhow::Result;
 use arrakis_abi::console::Exit;
 use arrakis_abi::linux::board;
@@ -32,6 +33,9 @@ pub struct Application {
     /// The memory objects that it has made.
     pub objects: Vec<Weak<File>>,
     pub run: Option<Run>,
+    /// If it has any real device.
+    pub domain: Option<Domain>,
+    pub has_failed_to_pin: bool,
 }
 
 /// What an application has while it runs.
@@ -105,8 +109,9 @@ impl Machine {
         let board = Mapped::new(Piece::new("arrakis-board", board::LEN as u64)?)?;
         board.write(board::START, start.as_bytes());
         board.u64(board::MEMORY).store(grant.memory, Relaxed);
-        let rings =
-            (0..*rings).map(|_| self.host.disks.create_ring()).collect::<Result<Vec<_>>>()?;
+        let folder = self.host.disks.folder();
+        let rings = (0..*rings).filter_map(|_| Some(folder?.create_ring()));
+        let rings = rings.collect::<Result<Vec<_>>>()?;
         let ((calls, their_calls), (output, their_output)) = (packet_pair()?, packet_pair()?);
 
         // In the order of `arrakis_abi::linux::descriptor`.
@@ -114,7 +119,7 @@ impl Machine {
         let files: Vec<_> = ([their_calls.as_fd(), their_output.as_fd()].into_iter().chain(files))
             .chain(rings.iter().map(AsFd::as_fd))
             .collect();
-        let file_len = self.host.disks.reach(*is_service);
+        let file_len = folder.map_or(0, |folder| folder.reach(*is_service));
         let cpus = self.cpus.iter().enumerate().filter(|&(place, _)| grant.allows_cpu(place));
         let limits = Limits {
             cpus: cpus.map(|(_, &cpu)| cpu).collect(),
@@ -127,7 +132,7 @@ impl Machine {
         epoll::add(&self.events, &calls, Token::Call(app).into(), EventFlags::IN)?;
         epoll::add(&self.outputs, &output, Token::Output(app).into(), EventFlags::IN)?;
         for (index, ring) in (0..).zip(&rings) {
-            let token = Token::Completion(app, index).into();
+            let token = Token::Interrupt(app, storage::line(index)).into();
             epoll::add(&self.events, &ring.interrupt, token, EventFlags::IN | EventFlags::ET)?;
         }
         let (input, fatal_signal) = Default::default();

@@ -6,16 +6,19 @@ use crate::clock::Clock;
 use crate::host::Linux;
 use crate::machine::Machine;
 use crate::memory::Piece;
+use crate::network::card::{self, Nic};
 use crate::network::{Claim, Medium, Switch};
 use crate::operator::Console;
+use crate::pci::{Address, Card, NIC_MEMORY, VSIC_MEMORY, check_locked_memory};
 use crate::sandbox::Sandbox;
-use crate::storage::Disks;
+use crate::storage::{Disks, Drive, Folder};
+use crate::vfio::Domain;
 use anyhow::{Context, Result, ensure};
 use arrakis_abi::boot::{self, MAGIC, Span};
 use arrakis_abi::{PAGE_SIZE, console::FromMachine, grant::Grant};
-use arrakis_policy::placement::{self, Placement};
+use arrakis_policy::placement::{self, Hardware, Placement};
 use arrakis_policy::plane::{App, Plane};
-use arrakis_policy::{mac_address, supervisor::Supervisor, vsa::Pool};
+use arrakis_policy::{mac_address, supervisor::Supervisor, vsa::Table};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::File;
@@ -25,12 +28,11 @@ use std::io::{self, Read, Seek, SeekFrom};
 const MOST_INDEX_LEN: u64 = 4 << 20;
 
 pub fn start(parts: Parts, console: &mut Console) -> Result<Machine> {
-    let Parts { mut image, disks, disk_lock, wire, capture, cpus } = parts;
+    let Parts { mut image, disks, disk_lock, wire, passed, capture, cpus } = parts;
     // Each memory object takes a descriptor.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     let (sandbox, clock) = (Sandbox::new()?, Clock::new(cpus.len() as u32)?);
-    let disks = Disks::open(disks, disk_lock)?;
 
     let mut index = Vec::new();
     image.rewind()?;
@@ -40,7 +42,23 @@ pub fn start(parts: Parts, console: &mut Console) -> Result<Machine> {
     let clients = booted.applications.iter().filter(|one| !one.service);
     let clients: Vec<_> = clients.map(|one| &one.grant).collect();
     let has_mediator = clients.len() < booted.applications.len();
-    let placements = place(&clients, &disks, has_mediator, console)?;
+    let has_vsas = clients.iter().any(|grant| !grant.vsas.is_empty());
+    let (table, mut disks, mut mediators_domain) = match passed.drive.as_ref().filter(|_| has_vsas)
+    {
+        Some(address) => {
+            check_locked_memory(VSIC_MEMORY)?;
+            let mut domain = Domain::new()?;
+            let (table, drive) = Drive::open(address, &mut domain, booted.claim)
+                .with_context(|| format!("the drive {address} cannot be used"))?;
+            (table, Disks::Drive(drive.into()), Some(domain))
+        }
+        None => {
+            let mut folder = Folder { images: disks, lock: disk_lock };
+            (Table::claim(&mut folder.images, booted.claim)?, Disks::Folder(folder), None)
+        }
+    };
+    let hardware = crate::hardware(&passed, disks.pool().namespaces(), &table);
+    let placements = place(&clients, hardware, has_mediator, console)?;
     let mut plane = Plane::new(booted.applications.iter().map(|one| one.grant.clone()));
     if has_mediator {
         plane.mediate(&placements);
@@ -69,6 +87,8 @@ pub fn start(parts: Parts, console: &mut Console) -> Result<Machine> {
             rings,
             objects,
             run: None,
+            domain: mediators_domain.take_if(|_| is_service),
+            has_failed_to_pin: false,
         });
     }
     let claims = clients.iter().zip(&placements).flat_map(|(&grant, placed)| {
@@ -80,20 +100,47 @@ pub fn start(parts: Parts, console: &mut Console) -> Result<Machine> {
             .map(move |own| Claim::new(grant, own, mediators.unwrap_or(mac_address(own.ip))))
     });
     let (wire, warnings) = Medium::new(wire, claims)?;
-    let switch = Switch::new(&ports, wire, capture)?;
-    let host = Linux { applications, switch, disks, warnings };
+    let mut nics = give_nics(&passed.nics, &ports, &mut applications)?;
+    let mut fixed_mac = None;
+    if let ([nic], [(_, card)]) = (&mut nics[..], &passed.nics[..]) {
+        fixed_mac = card::fixed_mac(nic, *card)?;
+        nic.mac = fixed_mac.unwrap_or(nic.mac);
+    }
+    let switch = Switch::new(if nics.is_empty() { &ports } else { &[] }, wire, capture)?;
+    let host = Linux { applications, switch, nics, fixed_mac, disks, table, warnings };
     let supervisor = Supervisor::new(&booted.applications);
     Machine::new(plane, host, supervisor, sandbox, clock, cpus)
+}
+
+/// Gives real functions, in their order, to the addresses that need one.
+fn give_nics(
+    functions: &[(Address, Card)],
+    holders: &[(App, [u8; 6])],
+    applications: &mut [Application],
+) -> Result<Vec<Nic>> {
+    let mut nics = Vec::new();
+    for (function, &holder) in functions.iter().zip(holders) {
+        let domain = match &mut applications[usize::from(holder.0)].domain {
+            Some(domain) => domain,
+            none => none.insert(Domain::new()?),
+        };
+        let nic = card::open(function, nics.len(), holder, domain);
+        nics.push(nic.with_context(|| function.0.clone())?);
+    }
+    // A holder's devices reach all that it pins, the buffers of its io_urings too.
+    let with_devices = applications.iter().filter(|one| one.domain.is_some());
+    let vsics: usize = with_devices.map(|one| one.rings.min(one.grant.vsas.len().max(1))).sum();
+    check_locked_memory(nics.len() as u64 * NIC_MEMORY + vsics as u64 * VSIC_MEMORY)?;
+    Ok(nics)
 }
 
 /// Also tells the operator of whatever is slower or weaker than a grant asked for.
 fn place(
     grants: &[&Grant],
-    disks: &Disks,
+    hardware: Hardware,
     has_mediator: bool,
     console: &mut Console,
 ) -> Result<Vec<Placement>> {
-    let hardware = crate::hardware(disks.images.namespaces(), &disks.table);
     arrakis_policy::grant::check(grants.iter().copied())?;
     placement::check_vsas(grants, hardware)?;
     let placements = placement::place(grants, hardware)?;

@@ -19,6 +19,15 @@ pub struct Clock {
     pub read_only: Piece,
 }
 
+/// For the drivers' deadlines.
+pub struct Monotonic;
+
+impl arrakis_drivers::hal::Clock for Monotonic {
+    fn now(&self) -> Duration {
+        clock_gettime(ClockId::Monotonic).try_into().expect("it is after the start")
+    }
+}
+
 #[allow(unsafe_code)]
 fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has the counter.

@@ -2,24 +2,29 @@
 
 use crate::application::Application;
 use crate::memory::{Mapped, Memory, Piece};
-use crate::network::Switch;
-use crate::storage::Disks;
+use crate::network::{Switch, card::Nic};
+use crate::storage::{self, Disks};
 use arrakis_abi::linux::{RUNG, doorbell};
 use arrakis_abi::{Error, Handle};
-use arrakis_policy::plane::{App, Doorbells, Host, Memories, Setback};
+use arrakis_policy::plane::{App, Doorbells, Host, Line, Memories, Setback};
+use arrakis_policy::vsa::Table;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use rustix::thread::futex;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-/// No device here has addresses of its own, and one is never 0.
+/// For an application with no real device. An address is never 0.
 const DEVICE_ADDRESS: u64 = 1 << 40;
 
 pub struct Linux {
     pub applications: Vec<Application>,
     pub switch: Switch,
+    pub nics: Vec<Nic>,
+    /// What the administrator has chosen for the only one of them.
+    pub fixed_mac: Option<[u8; 6]>,
     pub disks: Disks,
+    pub table: Table,
     /// Lines for the operator.
     pub warnings: Vec<String>,
 }
@@ -81,11 +86,23 @@ impl Memories for Linux {
     }
 
     fn pin(&mut self, app: App, memory: &Owned) -> Result<u64, Setback> {
-        self.applications[usize::from(app)].check_room(&memory.memory)?;
-        Ok(memory.commit().and(Ok(DEVICE_ADDRESS))?)
+        let application = &mut self.applications[usize::from(app)];
+        application.check_room(&memory.memory)?;
+        let piece = memory.commit()?;
+        let Some(domain) = &mut application.domain else { return Ok(DEVICE_ADDRESS) };
+        // Pages that it has since discarded are pinned still.
+        let needed = domain.size() + piece.len;
+        if needed > application.grant.memory {
+            return Err(Error::NoMemory.into());
+        }
+        let pinned = domain.pin(piece.clone());
+        pinned.map_err(|error| self.cannot_pin(app, piece.len, error).into())
     }
 
-    fn unpin(&mut self, _: App, _: u64) {}
+    fn unpin(&mut self, app: App, address: u64) {
+        let domain = &mut self.applications[usize::from(app)].domain;
+        domain.iter_mut().for_each(|domain| domain.unpin(address));
+    }
 
     fn share(&mut self, memory: &Owned) -> Result<Rc<Mapped>, Error> {
         Mapped::new(memory.commit()?.clone()).map(Rc::new).map_err(explain)
@@ -105,6 +122,26 @@ impl Memories for Linux {
 }
 
 impl Linux {
+    /// Tells the operator, once for each application.
+    fn cannot_pin(&mut self, app: App, len: u64, error: std::io::Error) -> Error {
+        let domains = self.applications.iter().filter_map(|one| one.domain.as_ref());
+        let needed = len + domains.map(|domain| domain.size()).sum::<u64>();
+        let application = &mut self.applications[usize::from(app)];
+        if !std::mem::replace(&mut application.has_failed_to_pin, true) {
+            let cause = crate::pci::check_locked_memory(needed).err().unwrap_or(error.into());
+            self.warnings.push(format!("{} cannot pin memory: {cause}", application.grant.name));
+        }
+        Error::NoMemory
+    }
+
+    /// Whether an application holds the ring or the function that interrupts on a line.
+    pub fn is_lent(&self, app: App, line: Line) -> bool {
+        let rings = self.applications[usize::from(app)].run.iter().flat_map(|run| &run.rings);
+        (0..).zip(rings).any(|(index, ring)| ring.is_lent && line == storage::line(index))
+            || self.nics.iter().any(|nic| nic.is_lent && nic.lines.contains(&line))
+            || self.disks.drive().is_some_and(|drive| drive.is_lent && line == storage::DRIVE_LINE)
+    }
+
     /// A doorbell's word, and its quiet value.
     fn doorbell(&self, app: App, handle: Handle) -> Option<(&AtomicU32, u32)> {
         let (offset, quiet) = doorbell(handle)?;

@@ -20,6 +20,7 @@ mod sandbox;
 mod storage;
 mod stream;
 mod usage;
+mod vfio;
 
 pub use network::{Wire, open_tap};
 pub use requirements::requirements;
@@ -37,6 +38,8 @@ pub struct Parts {
     /// Is kept open for as long as anything may write to the disks.
     pub disk_lock: File,
     pub wire: Wire,
+    /// Real devices, which take the place of the wire and of the disks.
+    pub passed: pci::Passed,
     /// Where to record the wire's frames.
     pub capture: Option<File>,
     /// Linux's number for each of the machine's CPUs.
@@ -45,10 +48,15 @@ pub struct Parts {
 
 /// What this host has to hand out.
 pub fn hardware<'a>(
+    passed: &pci::Passed,
     namespaces: &'a [Namespace],
     table: &'a Table,
 ) -> arrakis_policy::placement::Hardware<'a> {
-    let (nic_functions, storage_functions) = (arrakis_abi::linux::MAX_PORTS, storage::FUNCTIONS);
+    let nic_functions = match passed.nics.len() {
+        0 => arrakis_abi::linux::MAX_PORTS,
+        functions => functions,
+    };
+    let storage_functions = if passed.drive.is_some() { 1 } else { storage::FUNCTIONS };
     arrakis_policy::placement::Hardware {
         nic_functions,
         storage_functions,

@@ -9,7 +9,7 @@ use crate::storage;
 use anyhow::{Context, Result};
 use arrakis_abi::console::{Exit, FromMachine};
 use arrakis_abi::status::{KernelEntries, Resources};
-use arrakis_policy::plane::{App, Event, Plane};
+use arrakis_policy::plane::{App, Event, Line, Plane};
 use arrakis_policy::supervisor::{Action, Supervisor};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use std::mem::MaybeUninit;
@@ -45,7 +45,7 @@ pub enum Token {
     Call(App),
     Output(App),
     End(App),
-    Completion(App, u8),
+    Interrupt(App, Line),
 }
 
 impl From<Token> for epoll::EventData {
@@ -54,7 +54,7 @@ impl From<Token> for epoll::EventData {
             Token::Call(app) => (app, 0),
             Token::Output(app) => (app, 1),
             Token::End(app) => (app, 2),
-            Token::Completion(app, ring) => (app, 3 + u64::from(ring)),
+            Token::Interrupt(app, line) => (app, 3 + u64::from(line)),
         };
         Self::new_u64(kind << 16 | u64::from(app))
     }
@@ -67,7 +67,7 @@ impl From<epoll::EventData> for Token {
             0 => Self::Call(app),
             1 => Self::Output(app),
             2 => Self::End(app),
-            kind => Self::Completion(app, (kind - 3) as u8),
+            kind => Self::Interrupt(app, (kind - 3) as Line),
         }
     }
 }
@@ -83,6 +83,16 @@ impl Machine {
     ) -> Result<Self> {
         let create = || epoll::create(epoll::CreateFlags::CLOEXEC);
         let (booted, events, outputs) = (Instant::now(), create()?, create()?);
+        for nic in &host.nics {
+            let token = |vector| Token::Interrupt(nic.app, nic.lines[vector as usize]).into();
+            nic.device.watch(&events, token)?;
+        }
+        if let Some(drive) = host.disks.drive() {
+            let mediator = host.applications.len() as App - 1;
+            drive
+                .device
+                .watch(&events, |_| Token::Interrupt(mediator, storage::DRIVE_LINE).into())?;
+        }
         let (paused, entries, has_started_any, has_halted) = Default::default();
         Ok(Self {
             plane,
@@ -131,6 +141,7 @@ impl Machine {
                 self.entries.timer_ticks += 1;
                 self.clock.follow_linux();
                 self.watch_memory();
+                self.rouse_nics();
                 next_tick = self.booted.elapsed() + TICK;
             }
         }
@@ -164,9 +175,9 @@ impl Machine {
         match token {
             Token::Call(app) => self.serve_call(app, console),
             Token::Output(app) => _ = self.pass_output(app, console),
-            Token::Completion(app, ring) => {
-                if self.running(app).is_some_and(|run| run.rings[usize::from(ring)].is_lent) {
-                    self.interrupt(app, storage::line(ring));
+            Token::Interrupt(app, line) => {
+                if self.host.is_lent(app, line) {
+                    self.interrupt(app, line);
                 }
             }
             Token::End(app) => {
@@ -175,6 +186,14 @@ impl Machine {
                     self.end(app, exit);
                 }
             }
+        }
+    }
+
+    /// When Linux resets a card, its functions get no interrupt, and their drivers must look for themselves.
+    fn rouse_nics(&mut self) {
+        let lent = self.host.nics.iter().filter(|nic| nic.is_lent);
+        for (app, line) in lent.map(|nic| (nic.app, nic.lines[0])).collect::<Vec<_>>() {
+            self.plane.raise(&mut self.host, app, Event::Interrupt(line));
         }
     }
 

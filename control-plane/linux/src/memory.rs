@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use arrakis_drivers::hal::Window;
 use arrakis_queue::ring::Shared;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
@@ -78,6 +79,12 @@ impl Mapped {
     /// Maps a piece for as long as the process lives.
     pub fn for_good(piece: &Piece) -> io::Result<Shared> {
         Ok(Self::map(piece)?.1)
+    }
+
+    /// The same, for registers or for what a device reads and writes.
+    pub fn window(piece: &Piece) -> io::Result<Window> {
+        // SAFETY: the range is never unmapped, and no other view of it is kept.
+        Ok(unsafe { Window::new(Self::map(piece)?.0, piece.len as usize) })
     }
 
     fn map(piece: &Piece) -> io::Result<(NonNull<u8>, Shared)> {

@@ -1,5 +1,6 @@
 //! The control plane's side of its conversation with the `arrakis` command.
 
+use crate::host::Linux;
 use crate::machine::Machine;
 use crate::stream::Stream;
 use arrakis_abi::console::{self, Answer, FromMachine, MAX_CHUNK, Question, ToMachine};
@@ -138,12 +139,16 @@ impl Machine {
     }
 
     pub fn resources(&self) -> Resources {
+        let Linux { applications, switch, nics, disks, .. } = &self.host;
         let mut resources = Resources {
             handles: self.plane.all_handles() as u64,
-            nic_functions: self.host.switch.lent() as u64,
+            nic_functions: (switch.lent() + nics.iter().filter(|nic| nic.is_lent).count()) as u64,
+            storage_functions: disks.drive().is_some_and(|drive| drive.is_lent).into(),
             ..Resources::default()
         };
-        for application in &self.host.applications {
+        for application in applications {
+            let has_domain = application.domain.is_some() && application.run.is_some();
+            resources.iommu_domains += u64::from(has_domain);
             let usage = application.usage();
             resources.frames += usage.memory / PAGE_SIZE as u64;
             resources.threads += u64::from(usage.threads);

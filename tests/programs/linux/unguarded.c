@@ -34,6 +34,10 @@ int main(int count, char **words) {
     attempt("signal", SYS_kill, atoi(words[2]), 0, 0, 0, 0);
     attempt("outlive", SYS_prctl, PR_SET_PDEATHSIG, 0, 0, 0, 0);
     attempt("namespace", SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0);
+    // These are how a VFIO descriptor reaches configuration space and the IOMMU.
+    attempt("ioctl", SYS_ioctl, 2, 0, 0, 0, 0);
+    attempt("read at", SYS_pread64, 2, (long)pair, 1, 0, 0);
+    attempt("write at", SYS_pwrite64, 2, (long)pair, 0, 0, 0);
     attempt("change the loader", SYS_mmap, 0, 4096, PROT_WRITE, MAP_SHARED, 5);
     attempt("change the clock", SYS_mmap, 0, 4096, PROT_WRITE, MAP_SHARED, 3);
 }

@@ -1,6 +1,7 @@
 //! Tests that boot a Linux guest. Those in a module named `long` run only with `--long`.
 
 mod igb;
+mod linux_host;
 
 use arrakis::hardware;
 use arrakis_guest::{Guest, tool};

@@ -154,6 +154,9 @@ fn a_program_that_gets_past_the_library_is_still_confined() {
         signal: ESRCH\n\
         outlive: ENOSYS\n\
         namespace: ENOSYS\n\
+        ioctl: ENOSYS\n\
+        read at: ENOSYS\n\
+        write at: ENOSYS\n\
         change the loader: EACCES\n\
         change the clock: EACCES\n";
     assert_eq!(run(&sandbox, &["--", &program, &file, &process]).finish().succeeded(), expected);

@@ -8,7 +8,7 @@ use crate::options::Run;
 use crate::plan::Plan;
 use crate::state::State;
 use anyhow::{Context, Result, bail};
-use arrakis_linux::{Parts, Wire};
+use arrakis_linux::{Parts, Wire, pci};
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::{net::UnixStream, process::CommandExt};
@@ -40,6 +40,8 @@ pub struct Options {
     capture: Option<RawFd>,
     #[arg(long)]
     cpu: Vec<usize>,
+    #[arg(long)]
+    vfio: Vec<pci::Address>,
 }
 
 /// Linux's numbers for the CPUs that this process may run on.
@@ -62,9 +64,6 @@ impl Linux {
         if let Some((option, _)) = emulators.into_iter().find(|&(_, is_given)| is_given) {
             bail!("{option} is for the emulated machine, and --host linux has none");
         }
-        if plan.passed != Default::default() {
-            bail!("--host linux cannot use --vfio");
-        }
         let usable = usable_cpus();
         if plan.cpus as usize > usable.len() {
             crate::say(format_args!(
@@ -77,6 +76,7 @@ impl Linux {
         command.arg0("arrakis").arg("control-plane");
         command
             .args(usable.iter().cycle().take(plan.cpus as usize).map(|cpu| format!("--cpu={cpu}")));
+        command.args(options.vfio.iter().map(|address| format!("--vfio={address}")));
         Ok(Self { command, inherited: Vec::new() })
     }
 
@@ -149,6 +149,7 @@ pub fn serve(options: Options) -> Result<()> {
         disks: crate::vsa::images(&options.state, true),
         disk_lock: disk_lock.try_clone()?,
         wire,
+        passed: pci::System::this().pass(&options.vfio)?,
         capture: options.capture.map(file).transpose()?,
         cpus: options.cpu,
     };

@@ -33,7 +33,7 @@ pub fn gather(
         protection: match console.host {
             super::Host::Kernel if is_dma_unconfined => super::protection::without_iommu(),
             super::Host::Kernel => Vec::new(),
-            super::Host::Linux => super::protection::on_linux(),
+            super::Host::Linux => super::protection::on_linux(resources.iommu_domains > 0),
         },
         memory: resources.frames * arrakis_abi::PAGE_SIZE as u64,
         threads: resources.threads,

@@ -8,7 +8,7 @@ pub fn without_iommu() -> Vec<Rule> {
 }
 
 /// docs/linux.md explains each rule.
-pub fn on_linux() -> Vec<Rule> {
+pub fn on_linux(has_devices: bool) -> Vec<Rule> {
     // Linux exempts root from its limit on threads.
     let threads = if rustix::process::getuid().is_root() { "nobody" } else { "linux" };
     let rules = [
@@ -23,5 +23,12 @@ pub fn on_linux() -> Vec<Rule> {
         ("a fair share of CPU", "nobody"),
         ("this user's other programs cannot read applications", "nobody"),
     ];
-    rules.map(|(rule, enforcer)| Rule { rule: rule.into(), enforcer: enforcer.into() }).into()
+    let with_devices = [
+        ("a real device reaches only its holder's pinned memory", "iommu"),
+        ("a holder cannot reach configuration space, the IOMMU or another's function", "linux"),
+        ("a holder keeps out of its function's MSI-X table", "nobody"),
+        ("a holder keeps to its MAC address", "nobody, unless `ip link` has fixed it"),
+    ];
+    let all = rules.into_iter().chain(with_devices.into_iter().filter(|_| has_devices));
+    all.map(|(rule, enforcer)| Rule { rule: rule.into(), enforcer: enforcer.into() }).collect()
 }

@@ -163,6 +163,11 @@ impl<'a> Function<'a> {
         u32::from_str_radix(read(self.path(file)).trim_start_matches("0x"), 16).unwrap_or(0)
     }
 
+    /// Its vendor's number, and its own.
+    pub fn id(&self) -> (u16, u16) {
+        (self.hexadecimal("vendor") as u16, self.hexadecimal("device") as u16)
+    }
+
     pub fn driver(&self) -> Option<String> {
         target(self.path("driver"))
     }
