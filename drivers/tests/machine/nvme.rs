@@ -84,7 +84,7 @@ impl Mmio for Part {
             0x1c => drive.sickness.unwrap_or(drive.configuration & 1),
             _ => 0,
         };
-        T::read_from_bytes(value.as_bytes()).ok().expect("32 bits")
+        T::read_from_bytes(value.as_bytes()).expect("32 bits")
     }
 
     fn write<T: IntoBytes + Immutable>(&self, offset: usize, value: T) {

@@ -160,7 +160,7 @@ fn a_card_on_conventional_pci_has_neither_a_name_of_its_own_nor_a_bus_for_its_vf
     tree.card(0x0100, 0xd000_0000, 0xd010_0000, 0x180);
     let card = claim(&mut tree.scan(&[]), 0x0100).unwrap();
     assert!(card.is_aliased() && card.leak().is_some());
-    assert!(card.enable_vfs(&tree, 1).unwrap_err().to_string().contains("bus numbers"));
+    assert!(card.enable_vfs(&tree, 1).err().unwrap().to_string().contains("bus numbers"));
 }
 
 /// A card of two ports whose VFs have no addresses, between two neighbours.
@@ -196,7 +196,7 @@ fn with_no_room_a_card_stays_where_it_is_and_has_no_vfs() {
     let tree = crowded();
     let card = claim(&mut tree.scan(&[0..0xd000_0000, 0xd080_0000..1 << 32]), 0x0100).unwrap();
     assert_eq!(card.regions()[0].start, 0xd000_0000);
-    assert!(card.enable_vfs(&tree, 1).unwrap_err().to_string().contains("turn SR-IOV on"));
+    assert!(card.enable_vfs(&tree, 1).err().unwrap().to_string().contains("turn SR-IOV on"));
 }
 
 #[test]
