@@ -116,6 +116,11 @@ impl<H: Host> Tenant<H> {
         if let Some(same) = vnic.filters.iter().find(|other| other.handle == handle) {
             return if same.queue == queue { Ok(same.enforcer) } else { Err(Error::InUse) };
         }
+        // Such a filter names the MAC address that goes with the IP address, which this card does not have.
+        if vnic.mac != mac_address(address.ip) && filter.services.iter().any(|it| it.mac.is_some())
+        {
+            return Err(Error::Unenforceable);
+        }
         if vnic.filters.len() == MAX_FILTERS {
             return Err(Error::Exhausted);
         }

@@ -62,6 +62,13 @@ pub(super) trait Drive {
 pub(super) enum Backend {
     Nvme(Nvme),
     Ring(Ring),
+    Other(Other),
+}
+
+/// These stand apart because a match on four becomes an indirect jump, for every drive.
+#[allow(clippy::large_enum_variant)]
+#[derive(Debug)]
+pub(super) enum Other {
     Uring(Uring),
     Virtio(Virtio),
 }
@@ -71,8 +78,8 @@ macro_rules! on_drive {
         match $backend {
             Backend::Nvme($drive) => $call,
             Backend::Ring($drive) => $call,
-            Backend::Uring($drive) => $call,
-            Backend::Virtio($drive) => $call,
+            Backend::Other(Other::Uring($drive)) => $call,
+            Backend::Other(Other::Virtio($drive)) => $call,
         }
     };
 }

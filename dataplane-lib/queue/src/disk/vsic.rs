@@ -1,7 +1,7 @@
 //! A virtual storage interface card: a queue of commands, and the memory that their bytes pass through.
 
 use super::Vsa;
-use super::drive::{Backend, Command, Drive};
+use super::drive::{Backend, Command, Drive, Other};
 use super::nvme::{self, Nvme};
 use super::ring::Ring;
 use super::uring::Uring;
@@ -54,12 +54,13 @@ impl Vsic {
         let info = host::start_vsic(info.handle, rings.mapping.handle(), nvme::DEPTH)?;
         let (drive, staging) = if let Some(layout) = info.uring {
             let staging = Shared::of(staging.mapping);
-            (Backend::Uring(Uring::new(vsic, layout, staging.clone())?), Staging::new(staging))
+            let drive = Uring::new(vsic, layout, staging.clone())?;
+            (Backend::Other(Other::Uring(drive)), Staging::new(staging))
         } else if let Some(namespaces) = info.virtio_namespaces.map(|last| last as usize) {
             let rings = Pinned::new(namespaces * block::RINGS_LEN, mapper)?;
             let doorbells = Mapping::new(vsic, namespaces * PAGE_SIZE, mapper)?;
             let drive = Virtio::new(doorbells, rings, staging.device_address, info.max_transfer);
-            (Backend::Virtio(drive), Staging::new(Shared::of(staging.mapping)))
+            (Backend::Other(Other::Virtio(drive)), Staging::new(Shared::of(staging.mapping)))
         } else {
             let function = Mapping::new(vsic, PAGE_SIZE, mapper)?;
             let (drive, staging) = Nvme::start(&info, function, rings, staging);
@@ -120,12 +121,14 @@ impl Vsic {
 
     /// Readies it for a namespace that the control plane has just let it reach.
     pub fn open(&mut self, namespace: u32) -> Result<(), Error> {
-        if let Backend::Virtio(drive) = &mut self.drive { drive.open(namespace) } else { Ok(()) }
+        let Backend::Other(Other::Virtio(drive)) = &mut self.drive else { return Ok(()) };
+        drive.open(namespace)
     }
 
     /// Carries on with a VSA that has been resized, which stops a virtio disk.
     pub(super) fn resume(&mut self, vsa: &Vsa) -> Result<(), Error> {
-        if let Backend::Virtio(_) = self.drive { self.assign(vsa).map(drop) } else { Ok(()) }
+        let Backend::Other(Other::Virtio(_)) = self.drive else { return Ok(()) };
+        self.assign(vsa).map(drop)
     }
 
     /// Rings when a command completes while the VSIC is [armed](Self::arm).

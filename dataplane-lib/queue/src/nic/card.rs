@@ -60,6 +60,13 @@ pub(super) trait Card {
 pub(super) enum Backend {
     Intel(Intel),
     Ring(Ring),
+    Other(Other),
+}
+
+/// These stand apart because a match on four becomes an indirect jump, for every card.
+#[allow(clippy::large_enum_variant)]
+#[derive(Debug)]
+pub(super) enum Other {
     Linked(Linked),
     Virtio(Virtio),
 }
@@ -69,8 +76,8 @@ macro_rules! on_card {
         match $backend {
             Backend::Intel($card) => $call,
             Backend::Ring($card) => $call,
-            Backend::Linked($card) => $call,
-            Backend::Virtio($card) => $call,
+            Backend::Other(Other::Linked($card)) => $call,
+            Backend::Other(Other::Virtio($card)) => $call,
         }
     };
 }
@@ -96,7 +103,7 @@ impl Backend {
             NicModel::Intel82576UnderLinux => intel(&Model::INTEL_82576_UNDER_LINUX, vnic),
             NicModel::Intel82599UnderLinux => intel(&Model::INTEL_82599_UNDER_LINUX, vnic),
             NicModel::Virtio => Virtio::open(Mapping::new(vnic, len, mapper)?, mapper)
-                .map(|(card, pool)| (Self::Virtio(card), pool)),
+                .map(|(card, pool)| (Self::Other(Other::Virtio(card)), pool)),
             NicModel::Mediated => {
                 let rings = Shared::map(vnic, len, mapper)?;
                 let receive = rings.part(TRANSMIT_RING, len - TRANSMIT_RING);
@@ -106,7 +113,7 @@ impl Backend {
             }
             NicModel::Linked => {
                 let card = Linked::new(&Shared::map(vnic, len, mapper)?);
-                Ok((Self::Linked(card), ring::pool(mapper)?))
+                Ok((Self::Other(Other::Linked(card)), ring::pool(mapper)?))
             }
         }
     }

@@ -5,6 +5,7 @@
 use crate::WORD;
 use crate::raw::{Memory, Vsa, address_of, eventually, map, map_at};
 use arrakis_abi::control::Source;
+use arrakis_abi::filter::{Endpoint, Filter};
 use arrakis_abi::{Error, Handle, PAGE_SIZE as PAGE};
 use arrakis_drivers::hal::{Dma, Mmio, Window};
 use arrakis_drivers::virtio::block::{RINGS_LEN, Request, Requests};
@@ -156,6 +157,10 @@ fn card() {
     let (vnic, short) = (vnic.leak(), Memory::new(1));
     assert!(info.registers_len == PAGE as u64 && map(vnic, 2 * PAGE).is_err());
     assert_eq!(host::start_virtio(vnic, 0, short.handle.handle()), Err(Error::Invalid));
+    let mac = Some([0x02, 0x41, 10, 0, 2, 15]);
+    let services = [Endpoint { mac, ..Endpoint::ANY }].into();
+    let filter = host::create_filter(Filter { services, ..Filter::EVERYTHING }).unwrap();
+    assert_eq!(host::assign_filter(vnic, 0, filter.handle()), Err(Error::Unenforceable));
     let rings = Memory::new(net::RINGS_LEN / PAGE);
     let [_, offset] = host::start_virtio(vnic, 0, rings.handle.handle()).unwrap();
     let (start, ours) = (Rings::len(net::ENTRIES), Rings::driver_len(net::ENTRIES));

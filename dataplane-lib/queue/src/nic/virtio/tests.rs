@@ -1,6 +1,7 @@
 use super::*;
 use crate::link::Link;
-use crate::nic::{Nic, card::Backend};
+use crate::nic::Nic;
+use crate::nic::card::{Backend, Other};
 use crate::testing::{VirtioRings, handle, pinned};
 use alloc::{vec, vec::Vec};
 use arrakis_abi::Handle;
@@ -20,7 +21,7 @@ fn connect() -> (Nic, Device) {
     let (function, doorbells) = pinned(4, 0);
     let (rings, view) = pinned(RINGS_LEN, 0x1000);
     let (memory, buffers) = pinned(BUFFERS * (HEADROOM + BUFFER_SIZE), POOL);
-    let card = Backend::Virtio(Virtio::new(function.mapping, [0, 2], rings).unwrap());
+    let card = Backend::Other(Other::Virtio(Virtio::new(function.mapping, [0, 2], rings).unwrap()));
     let pool = Pool::with_headroom(memory, BUFFERS, HEADROOM);
     let mut nic = Nic::new(Handle(0), [2; 6], handle(), card, pool);
     nic.flush();
