@@ -4,4 +4,5 @@ mod firmware;
 mod nvme;
 mod pci;
 mod tables;
+mod virtio;
 mod vtd;

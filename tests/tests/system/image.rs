@@ -22,6 +22,10 @@ const TANGLED: &str = "-smp 2 -device intel-iommu,intremap=on,eim=on \
     -device pxb-pcie,id=far,bus_nr=0x80 -device pcie-root-port,id=three,bus=far,slot=3 \
     -device nvme,bus=three,serial=boot,drive=boot";
 
+/// An ordinary virtual machine, with no IOMMU. Its first disk is someone else's.
+const VIRTUAL: &str = "-device virtio-net-pci,netdev=wire,romfile= \
+    -device virtio-blk-pci,drive=other -device virtio-blk-pci,drive=boot,bootindex=0";
+
 const FOREIGN: [u8; 2 << 20] = [0x5a; 2 << 20];
 
 fn redis_image(sandbox: &Sandbox, options: &[&str]) {
@@ -71,6 +75,18 @@ fn an_image_serves_redis_under_ovmf_and_keeps_its_data_in_another_machine() {
     let text = machine.finish().succeeded();
     assert!(text.contains("bye bye") && text.ends_with("powering off\r\n"), "{text}");
     assert!(fs::read(sandbox.path("other.img")).unwrap() == FOREIGN);
+    // Devices that go round an IOMMU are no better confined than with none.
+    let bypassed = format!("-device intel-iommu,intremap=on {VIRTUAL}");
+    for devices in [VIRTUAL, &bypassed].into_iter().take(if is_long() { 2 } else { 1 }) {
+        let (machine, address) = boot(&sandbox, devices);
+        let mut client = connect(&machine, address);
+        assert_eq!(client.get("kept").unwrap(), b"across a power cut");
+        assert_eq!(client.get("virtio").is_some(), devices != VIRTUAL);
+        client.set("virtio", "too");
+        machine.wait_for("the mediator serves the network of redis: no IOMMU confines the devices");
+        machine.kill();
+        assert!(fs::read(sandbox.path("other.img")).unwrap() == FOREIGN);
+    }
     if is_long() {
         on_other_drives();
     }

@@ -45,9 +45,7 @@ impl Pool {
         if let (true, Some(&(address, error))) = (disks.is_empty(), unfit.first()) {
             refuse(address, error);
         }
-        unfit
-            .iter()
-            .for_each(|(at, error)| warn!("the virtio disk at {at} is left alone: {error}"));
+        unfit.iter().for_each(|(at, error)| warn!("the virtio disk at {at} is not used: {error}"));
 
         let all: Vec<_> = disks.iter().map(|(_, disk)| disk.function.address).collect();
         let mut pool = match disks.iter().filter(|(number, _)| number.is_some()).count() {
@@ -89,32 +87,31 @@ impl Pool {
     }
 }
 
-/// The first disk that has our table, or else the first that has our partition, or else the first blank one.
+/// Chooses as among any plain drives.
 fn best(disks: impl ExactSizeIterator<Item = Disk>, claim: Claim) -> Plain<Disk> {
-    let (count, mut failure) = (disks.len(), None);
-    let survey = |disk: Disk| {
-        let (address, size) = (disk.function.address, disk.geometry.size);
+    let (is_alone, mut drives, mut holds) = (disks.len() == 1, Vec::new(), Vec::new());
+    for disk in disks {
+        let address = disk.function.address;
         let surveyed = Plain::new(disk).and_then(|mut plain| {
-            let holds = if count > 1 { vsa::survey(&mut plain) } else { Ok(Holds::Ours) };
-            plain.disk.rest();
-            let is_whole = vsa::Pool::namespaces(&plain)[0].size == size;
-            Ok(((holds? != Holds::Ours, is_whole, holds?), plain))
+            Ok((if is_alone { Holds::Nothing } else { vsa::survey(&mut plain)? }, plain))
         });
-        surveyed.map_err(|error| match error {
-            // It could be the one with our data, and starting afresh on another would hide that.
-            vsa::Error::Pool(_) | vsa::Error::Partition => refuse(address, error),
-            _ => failure = Some((address, error)),
-        })
-    };
-    match (disks.flat_map(survey).min_by_key(|&(rank, _)| rank), failure) {
-        (Some(((_, true, Holds::Foreign), _)), _) if claim == Claim::Overwrite => {
-            fail!(
-                "every virtio disk holds other data; attach only the one that is to be overwritten"
-            )
+        match surveyed {
+            Ok((found, mut plain)) => {
+                plain.disk.rest();
+                holds.push(found);
+                drives.push(plain);
+            }
+            // One that does not answer may be the one that has the VSAs.
+            Err(error) if is_alone || matches!(error, vsa::Error::Pool(_)) => {
+                refuse(address, error)
+            }
+            Err(error) => warn!("the virtio disk at {address} is not used: {error}"),
         }
-        (Some((_, plain)), _) => plain,
-        (None, failure) => failure.map(|(at, error)| refuse(at, error)).expect("there is a disk"),
     }
+    if drives.is_empty() {
+        fail!("no virtio disk can hold the VSAs");
+    }
+    drives.remove(vsa::choose::<Error>(&holds, claim).unwrap_or_else(|error| fail!("{error}")))
 }
 
 impl Numbered {
