@@ -41,6 +41,9 @@ impl Clock for ManualClock {
     }
 }
 
+/// Each buffer's address and length, and whether it is to be written.
+type Chain = Vec<(u64, usize, bool)>;
+
 /// A device's side of a split virtqueue whose parts follow each other.
 pub struct VirtioRings {
     memory: Window,
@@ -55,8 +58,8 @@ impl VirtioRings {
         Self { memory, start, entries, taken: 0, used: 0 }
     }
 
-    /// The next chain's token, and each buffer's address, length and whether it is to be written.
-    pub fn take(&mut self) -> Option<(u32, Vec<(u64, usize, bool)>)> {
+    /// The next chain, and its token.
+    pub fn take(&mut self) -> Option<(u32, Chain)> {
         let available = self.start + 16 * self.entries;
         if self.memory.read::<u16>(available + 2) == self.taken {
             return None;

@@ -15,6 +15,8 @@ pub const DEPTH: usize = ENTRIES / 3;
 /// The bytes of a queue's [rings](Rings::at), and of the page of headers that follows them.
 pub const RINGS_LEN: usize = Rings::len(ENTRIES) + PAGE;
 pub const SERIAL_LEN: usize = 20;
+/// The status of a request that the disk does not know.
+pub const UNSUPPORTED: u16 = 2;
 
 const MAX_TRANSFER: u32 = 128 << 10;
 const MAX_ZEROES: u64 = 256 << 20;
@@ -64,17 +66,19 @@ pub struct Geometry {
     pub max_zeroes: u32,
 }
 
+/// Refuses a disk that cannot keep what is written to it.
+pub fn check_durable(device: &Device<impl Mmio>) -> Result<(), Error> {
+    if device.features().contains(Features::BLOCK_READ_ONLY) {
+        return Err(Error::Lacks("write access"));
+    }
+    // The standard lets a disk that offers no flush keep its writes in a cache for ever.
+    let can_flush = device.features().contains(Features::BLOCK_FLUSH);
+    can_flush.then_some(()).ok_or(Error::Lacks("a flush, without which no write is durable"))
+}
+
 impl Geometry {
-    /// Refuses a disk that cannot keep data.
     pub fn of(device: &Device<impl Mmio>, clock: &impl Clock) -> Result<Self, Error> {
         let features = device.features();
-        // The standard lets a disk that offers no flush keep its writes in a cache for ever.
-        if !features.contains(Features::BLOCK_FLUSH) {
-            return Err(Error::Lacks("a flush, without which no write is durable"));
-        }
-        if features.contains(Features::BLOCK_READ_ONLY) {
-            return Err(Error::Lacks("write access"));
-        }
         let field = |feature, at| features.contains(feature).then(|| device.config(at)).transpose();
         let half = |at| device.config::<u32>(at).map(u64::from);
         let units = device.steadily(clock, || Ok(half(CAPACITY)? | half(CAPACITY + 4)? << 32))?;

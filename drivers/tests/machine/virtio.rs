@@ -59,6 +59,7 @@ impl Machine {
         regions[4] = BAR as u64..END as u64;
         let mut device = Device::new(self, &block::MODEL, function, &regions)?;
         device.start(self, &[Rings::at(1 << 32, block::ENTRIES)])?;
+        block::check_durable(&device)?;
         Geometry::of(&device, self).map(|geometry| (device, geometry))
     }
 }

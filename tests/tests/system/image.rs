@@ -26,12 +26,12 @@ const TANGLED: &str = "-smp 2 -device intel-iommu,intremap=on,eim=on \
 const VIRTUAL: &str = "-device virtio-net-pci,netdev=wire,romfile= \
     -device virtio-blk-pci,drive=other -device virtio-blk-pci,drive=boot,bootindex=0";
 
-const FOREIGN: [u8; 2 << 20] = [0x5a; 2 << 20];
+static FOREIGN: [u8; 2 << 20] = [0x5a; 2 << 20];
 
 fn redis_image(sandbox: &Sandbox, options: &[&str]) {
     let manifest = workspace().join("examples/redis.toml");
     sandbox.arrakis(&["image"]).args(options).arg(manifest).finish().succeeded();
-    sandbox.write("other.img", FOREIGN);
+    sandbox.write("other.img", FOREIGN.as_slice());
 }
 
 /// Boots `redis.img`, and returns where its port 6379 is.

@@ -102,9 +102,14 @@ fn a_holder_reaches_only_its_own_disks_doorbells_and_memory() {
 }
 
 #[test]
-fn a_disk_that_cannot_flush_is_refused() {
+fn a_disk_that_cannot_flush_is_refused_and_no_blank_one_takes_its_place() {
     let sandbox = Sandbox::new();
+    let create = ["vsa", "--state", &sandbox.state(), "create", "data", "1MiB", "--drive", "plain"];
+    sandbox.arrakis(&create).finish().succeeded();
+    let blank = "-blockdev null-co,node-name=blank,read-zeroes=on \
+        -device virtio-blk-pci,drive=blank,config-wce=on,write-cache=on";
     let mut run = sandbox.run(&VIRTIO);
     run.args(["config-wce=off", "write-cache=off"].map(disks_have).concat());
+    run.args(blank.split(' ').map(|word| format!("--qemu-arg={word}")));
     run.args(["--", "true"]).finish().refused(&["virtio disk", "lacks a flush"]);
 }

@@ -6,7 +6,9 @@ use crate::io::iommu::{Iommu, KernelPage, Reach};
 use crate::memory::map_registers;
 use arrakis_drivers::hal::{Dma, Mmio};
 use arrakis_drivers::platform::{Error, PAGE};
-use arrakis_drivers::virtio::block::{ENTRIES, Geometry, Request, Requests, SERIAL_LEN};
+use arrakis_drivers::virtio::block::{
+    ENTRIES, Geometry, Request, Requests, SERIAL_LEN, UNSUPPORTED,
+};
 use arrakis_drivers::virtio::queue::{Buffer, Rings};
 use arrakis_policy::vsa::{self, BLOCK, Namespace, TABLE_NAMESPACE};
 
@@ -38,12 +40,16 @@ impl Disk {
     }
 
     /// The namespace that its serial number names, as `arrakis-7` does.
-    pub fn read_number(&mut self) -> Option<u32> {
+    pub fn read_number(&mut self) -> Result<Option<u32>, Error> {
         let buffer = self.pages[3];
-        let outcome = self.run(Request::Serial { into: buffer.device_address() });
+        match self.run(Request::Serial { into: buffer.device_address() }) {
+            Err(Error::Refused { status: UNSUPPORTED, .. }) => return Ok(None),
+            outcome => outcome?,
+        }
         self.rest();
-        let serial: [u8; SERIAL_LEN] = outcome.ok().map(|()| buffer.read(0))?;
-        str::from_utf8(&serial).ok()?.trim_end_matches('\0').strip_prefix("arrakis-")?.parse().ok()
+        let serial: [u8; SERIAL_LEN] = buffer.read(0);
+        let serial = str::from_utf8(&serial).unwrap_or_default().trim_end_matches('\0');
+        Ok(serial.strip_prefix("arrakis-").and_then(|number| number.parse().ok()))
     }
 
     /// Gives up the kernel's own queue, if it has one.

@@ -8,9 +8,11 @@ use crate::io::storage::{self, ZEROING_TIME};
 use crate::{fail, warn};
 use alloc::{boxed::Box, vec::Vec};
 use arrakis_abi::{boot::Claim, control::Extent};
-use arrakis_drivers::virtio::block::Request;
+use arrakis_drivers::virtio::block::{Request, check_durable};
 use arrakis_drivers::{pci::Address, platform::Error};
-use arrakis_policy::vsa::{self, Disk as _, Holds, Namespace, Plain, Table, looks_blank};
+use arrakis_policy::vsa::{
+    self, Disk as _, Holds, Namespace, Plain, TABLE_NAMESPACE, Table, looks_blank,
+};
 use core::{fmt::Display, slice};
 
 /// Each VSIC has room for the rings of every namespace up to the last.
@@ -31,27 +33,31 @@ fn refuse(disk: Address, why: impl Display) -> ! {
     fail!("the virtio disk at {disk} cannot be used: {why}")
 }
 
+fn pass_over(disk: Address, why: impl Display) {
+    warn!("the virtio disk at {disk} is not used: {why}");
+}
+
 impl Pool {
     /// Takes at least one function. Only the disks that are chosen are written to.
     pub fn choose(functions: Vec<Function>, iommu: &mut Iommu, claim: Claim) -> (Self, Table) {
-        let (mut disks, mut unfit) = (Vec::new(), Vec::new());
-        for function in functions {
+        // A disk that cannot be read may be the one that has the VSAs.
+        let open = |function: Function| {
             let address = function.address;
-            match Disk::new(function, iommu) {
-                Ok(mut disk) => disks.push((disk.read_number(), disk)),
-                Err(error) => unfit.push((address, error)),
-            }
-        }
-        if let (true, Some(&(address, error))) = (disks.is_empty(), unfit.first()) {
-            refuse(address, error);
-        }
-        unfit.iter().for_each(|(at, error)| warn!("the virtio disk at {at} is not used: {error}"));
-
+            let opened = Disk::new(function, iommu).and_then(|mut it| Ok((it.read_number()?, it)));
+            opened.unwrap_or_else(|error| refuse(address, error))
+        };
+        let disks: Vec<_> = functions.into_iter().map(open).collect();
         let all: Vec<_> = disks.iter().map(|(_, disk)| disk.function.address).collect();
-        let mut pool = match disks.iter().filter(|(number, _)| number.is_some()).count() {
-            0 | 1 => Self::Plain(best(disks.into_iter().map(|(_, disk)| disk), claim).into()),
+        let numbers: Vec<_> = disks.iter().filter_map(|&(number, _)| number).collect();
+        let mut pool = match numbers[..] {
+            [] | [TABLE_NAMESPACE] => {
+                Self::Plain(best(disks.into_iter().map(|(_, disk)| disk), claim).into())
+            }
             _ => Self::Numbered(Numbered::new(disks)),
         };
+        for Disk { function, .. } in pool.disks() {
+            check_durable(&function.device).unwrap_or_else(|error| refuse(function.address, error));
+        }
         let first = pool.disks()[0].function.address;
         let table =
             Table::claim(pool.as_pool(), claim).unwrap_or_else(|error| refuse(first, error));
@@ -87,7 +93,7 @@ impl Pool {
     }
 }
 
-/// Chooses as among any plain drives.
+/// Chooses as among any plain drives. One that cannot be written is passed over, unless it is ours.
 fn best(disks: impl ExactSizeIterator<Item = Disk>, claim: Claim) -> Plain<Disk> {
     let (is_alone, mut drives, mut holds) = (disks.len() == 1, Vec::new(), Vec::new());
     for disk in disks {
@@ -98,14 +104,19 @@ fn best(disks: impl ExactSizeIterator<Item = Disk>, claim: Claim) -> Plain<Disk>
         match surveyed {
             Ok((found, mut plain)) => {
                 plain.disk.rest();
-                holds.push(found);
-                drives.push(plain);
+                match check_durable(&plain.disk.function.device) {
+                    Err(error) if !is_alone && found >= Holds::Nothing => pass_over(address, error),
+                    _ => {
+                        holds.push(found);
+                        drives.push(plain);
+                    }
+                }
             }
             // One that does not answer may be the one that has the VSAs.
             Err(error) if is_alone || matches!(error, vsa::Error::Pool(_)) => {
                 refuse(address, error)
             }
-            Err(error) => warn!("the virtio disk at {address} is not used: {error}"),
+            Err(error) => pass_over(address, error),
         }
     }
     if drives.is_empty() {
