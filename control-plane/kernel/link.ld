@@ -19,6 +19,7 @@ SECTIONS {
     . = KERNEL_BASE + 4M;
     .data : AT(4M) { *(.data .data.*) } :data
     .bss : { *(.bss .bss.*) } :data
+    kernel_end = .;
     ASSERT(. <= KERNEL_BASE + 6M, "the data outgrew its page")
 
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table* .note.*) }

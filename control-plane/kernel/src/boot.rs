@@ -18,6 +18,7 @@ use arrakis_policy::{supervisor::Supervisor, terminal::Terminal};
 const DRIVER_RESERVE: u64 = 1 << 20;
 
 pub fn start(mut info: BootInfo) -> ! {
+    let entered_at = cpu::ticks();
     let low_page = info.set_memory_aside();
     let BootInfo { ram, image, origin } = info;
     memory::init(ram);
@@ -27,7 +28,7 @@ pub fn start(mut info: BootInfo) -> ! {
     power::init(acpi.soft_off);
     cpu::init(0);
     apic::init(acpi.dmar.map(|dmar| !dmar.opts_out_of_x2apic()));
-    clock::calibrate(acpi.timer_port);
+    let calibration = clock::Calibration::begin(acpi.timer_port, entered_at);
 
     let image = firmware_bytes(image.start, (image.end - image.start) as usize).unwrap_or_default();
     let machine = postcard::from_bytes::<Machine>(image).ok().filter(|m| m.magic == MAGIC);
@@ -54,7 +55,9 @@ pub fn start(mut info: BootInfo) -> ! {
     let io = Io::new(&setting, &grants);
     let cpus = low_page.map_or(1, |page| smp::start(&acpi.apic_ids, page));
     make_room(&grants, io.set_aside());
-    log!("{cpus} CPUs at {} MHz, {} MiB free", clock::megahertz(), frames::free_bytes() >> 20);
+    calibration.finish();
+    let (free, milliseconds) = (frames::free_bytes() >> 20, clock::now() / 1_000_000);
+    log!("{cpus} CPUs at {} MHz, {free} MiB free, after {milliseconds} ms", clock::megahertz());
 
     let supervisor = Supervisor::new(&machine.applications);
     let applications = machine.applications.into_iter().map(|app| {

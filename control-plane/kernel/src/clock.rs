@@ -11,6 +11,8 @@ const REFERENCE_HZ: u64 = 3_579_545;
 const REFERENCE_MASK: u32 = 0xff_ffff;
 /// About 30 ms, over which an error of a microsecond is 30 parts in a million.
 const CALIBRATION_COUNTS: u32 = 107_000;
+/// About 1 ms, which is enough for drivers' deadlines.
+const ROUGH_COUNTS: u32 = 3600;
 /// Fewer TSC ticks than it takes either counter to wrap.
 const CALIBRATION_LIMIT: u64 = 1 << 32;
 
@@ -29,7 +31,7 @@ impl arrakis_drivers::hal::Clock for Tsc {
     }
 }
 
-/// Nanoseconds since calibration.
+/// Nanoseconds since the kernel was entered.
 pub fn now() -> u64 {
     scaled(ticks().saturating_sub(BASE.load(Relaxed)), SCALE.load(Relaxed))
 }
@@ -53,24 +55,52 @@ fn scaled(value: u64, scale: u64) -> u64 {
     ((u128::from(value) * u128::from(scale)) >> 32) as u64
 }
 
-/// Measures both rates against the ACPI timer.
-pub fn calibrate(reference_port: u16) {
-    let (scale, timer_scale) = (0..5)
-        .find_map(|_| measure(|| power::read_timer(reference_port)))
-        .unwrap_or_else(|| fail!("the ACPI timer or the APIC timer does not run"));
-    apic::start_timer(0);
-    SCALE.store(scale, Relaxed);
-    TIMER_SCALE.store(timer_scale, Relaxed);
-    BASE.store(ticks(), Relaxed);
+/// A measurement of both rates against the ACPI timer, which runs while the devices start.
+pub struct Calibration {
+    reference_port: u16,
+    start: Sample,
+    timer_start: Sample,
 }
 
-fn measure(reference: impl Fn() -> u32) -> Option<(u64, u64)> {
-    apic::start_timer(u32::MAX);
-    let (start, timer_start) = (sample(&reference), sample(apic::timer_remaining));
+impl Calibration {
+    /// Sets a rough clock going, whose time 0 is the TSC's value `base`.
+    pub fn begin(reference_port: u16, base: u64) -> Self {
+        BASE.store(base, Relaxed);
+        Self::new(reference_port).settle(ROUGH_COUNTS)
+    }
+
+    pub fn finish(self) {
+        self.settle(CALIBRATION_COUNTS);
+        apic::start_timer(0);
+    }
+
+    fn new(reference_port: u16) -> Self {
+        apic::start_timer(u32::MAX);
+        let start = sample(|| power::read_timer(reference_port));
+        Self { reference_port, start, timer_start: sample(apic::timer_remaining) }
+    }
+
+    /// One that has gone on too long starts again.
+    fn settle(mut self, counts: u32) -> Self {
+        for _ in 0..5 {
+            if let Some((scale, timer_scale)) = measure(&self, counts) {
+                SCALE.store(scale, Relaxed);
+                TIMER_SCALE.store(timer_scale, Relaxed);
+                return self;
+            }
+            self = Self::new(self.reference_port);
+        }
+        fail!("the ACPI timer or the APIC timer does not run")
+    }
+}
+
+fn measure(calibration: &Calibration, counts: u32) -> Option<(u64, u64)> {
+    let Calibration { reference_port, start, timer_start } = calibration;
+    let reference = || power::read_timer(*reference_port);
     let since_start = |count: u32| count.wrapping_sub(start.count) & REFERENCE_MASK;
     let in_time = || ticks() - start.tsc < CALIBRATION_LIMIT;
-    while since_start(reference()) < CALIBRATION_COUNTS && in_time() {}
-    let (end, timer_end) = (sample(&reference), sample(apic::timer_remaining));
+    while since_start(reference()) < counts && in_time() {}
+    let (end, timer_end) = (sample(reference), sample(apic::timer_remaining));
 
     let nanoseconds = u64::from(since_start(end.count)) * SECOND / REFERENCE_HZ;
     let scale = in_time().then(|| (nanoseconds << 32) / (end.tsc - start.tsc))?;

@@ -1,13 +1,12 @@
 //! What the machine's firmware says, whichever way the kernel was booted.
 
-use crate::memory::physical::{MAPPED_AT_BOOT, firmware_bytes};
+use crate::memory::physical::{self, MAPPED_AT_BOOT, firmware_bytes};
 use crate::memory::{PAGE, Ram};
 use alloc::vec::Vec;
 use arrakis_drivers::firmware::{acpi, uefi};
 use core::ops::Range;
 
-/// The kernel's two large pages end here; see `link.ld`.
-const KERNEL_END: u64 = 6 << 20;
+const MIB: u64 = 1 << 20;
 /// Where a CPU can start, clear of what real mode's own tables took.
 const LOW_MEMORY: Range<u64> = 0x8000..0xa_0000;
 
@@ -41,7 +40,8 @@ impl BootInfo {
         self.ram.remove(self.image.clone());
         self.ram.remove(0..LOW_MEMORY.start);
         let page = self.ram.take(PAGE, LOW_MEMORY.end);
-        self.ram.remove(0..KERNEL_END);
+        self.ram.remove(0..MIB);
+        self.ram.remove(physical::kernel());
         page
     }
 }

@@ -75,6 +75,7 @@ pub struct Primary<D, R, C> {
     can_be_divided: bool,
     /// A drive may not check a detach against the truth, so none is sent that this does not justify.
     attachments: BTreeMap<u32, ControllerId>,
+    as_found: BTreeMap<u32, ControllerId>,
 }
 
 impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
@@ -101,6 +102,7 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
             controller,
             buffer,
             attachments: BTreeMap::new(),
+            as_found: BTreeMap::new(),
         };
         this.max_zeroes = if !can_zero || quirks.broken_write_zeroes {
             0
@@ -161,26 +163,38 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
         self.max_transfer
     }
 
-    /// Lists the namespaces with plain sectors of 512 to 4,096 bytes, of a drive that can be divided.
-    /// Each is detached from every controller but this one.
-    pub fn gather_namespaces(&mut self) -> Result<Vec<Namespace>, Error> {
+    /// Lists the namespaces with plain sectors of 512 to 4,096 bytes, of a drive that can be divided. It
+    /// leaves out those that another host has, or that are shared, and changes nothing.
+    pub fn list_namespaces(&mut self) -> Result<Vec<Namespace>, Error> {
+        self.identify(SECONDARY_CONTROLLERS, 0)?;
+        let entries = (32..PAGE).step_by(32).take(self.buffer.read::<u8>(0).into());
+        let is_own = |&at: &usize| ControllerId(self.buffer.read(at + 2)) == self.id;
+        let secondaries = entries.filter(is_own).map(|at| ControllerId(self.buffer.read(at)));
+        let own: Vec<_> = secondaries.chain([self.id]).collect();
+
         self.identify(NAMESPACE_LIST, 0)?;
         let ids = (0..PAGE).step_by(4).map(|at| self.buffer.read::<u32>(at));
         let mut namespaces = Vec::new();
         for id in ids.take_while(|&id| id != 0).collect::<Vec<_>>() {
             self.identify(ATTACHED_CONTROLLERS, id)?;
-            let holders = (2..PAGE).step_by(2).map(|at| ControllerId(self.buffer.read(at)));
-            for holder in holders.take(self.buffer.read::<u16>(0).into()).collect::<Vec<_>>() {
-                if holder == self.id {
-                    self.attachments.insert(id, holder);
-                } else {
-                    self.change_attachment(DETACH, id, holder)?;
+            match self.buffer.read::<[u16; 2]>(0) {
+                [0, _] => {}
+                [1, holder] if own.contains(&ControllerId(holder)) => {
+                    self.attachments.insert(id, ControllerId(holder));
                 }
+                _ => continue,
             }
             self.identify(NAMESPACE, id)?;
             namespaces.extend(self.identified_namespace(id));
         }
+        self.as_found.clone_from(&self.attachments);
         Ok(namespaces)
+    }
+
+    /// Attaches every namespace as it was when they were listed.
+    pub fn restore(&mut self) -> Result<(), Error> {
+        let ids: Vec<_> = self.attachments.keys().chain(self.as_found.keys()).copied().collect();
+        ids.into_iter().try_for_each(|id| self.attach(id, self.as_found.get(&id).copied()))
     }
 
     /// How many secondaries there are queues and vectors for.
@@ -219,6 +233,11 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
             self.attach(namespace, None)?;
         }
         Ok(())
+    }
+
+    /// Attaches a namespace to this controller.
+    pub fn take(&mut self, namespace: u32) -> Result<(), Error> {
+        self.attach(namespace, Some(self.id))
     }
 
     pub fn holder(&self, namespace: u32) -> Option<ControllerId> {

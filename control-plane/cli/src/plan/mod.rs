@@ -35,6 +35,8 @@ pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 3);
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 const KERNEL_MEMORY: u64 = 64 * MIB;
+/// How much of that is a margin, which `--memory` may take. The kernel refuses what then does not fit.
+const MARGIN: u64 = 52 * MIB;
 /// For each application after the first.
 const KERNEL_MEMORY_EACH: u64 = 3 * MIB;
 const LEAST_GRANT: u64 = 16 * MIB;
@@ -193,11 +195,11 @@ impl Plan {
         let needed = (fixed + granted + granted / 30).next_multiple_of(MIB);
         let memory = self.memory.map_or(needed, |memory| memory.0.next_multiple_of(MIB));
         ensure!(
-            memory >= needed,
+            memory >= needed - MARGIN,
             "too little memory: the machine has {}, and needs {} MiB for the kernel, the files and {} \
              of grants",
             Size(memory),
-            needed / MIB,
+            (needed - MARGIN) / MIB,
             Size(granted)
         );
         Ok(memory)

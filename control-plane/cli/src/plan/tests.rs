@@ -120,7 +120,7 @@ fn the_machine_covers_the_grants_or_is_refused() {
     };
     assert_eq!(settled(with(None)).unwrap(), (1133, 1024));
     assert_eq!(settled(with(Some(Size(256 * MIB)))).unwrap(), (256, 176));
-    for (memory, cause) in [(80 * MIB, "too little memory"), (u64::MAX, "too much memory")] {
+    for (memory, cause) in [(36 * MIB, "too little memory"), (u64::MAX, "too much memory")] {
         assert!(settled(with(Some(Size(memory)))).unwrap_err().to_string().starts_with(cause));
     }
 }

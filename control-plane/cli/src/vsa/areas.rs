@@ -1,18 +1,18 @@
 //! Creating, resizing and removing VSAs.
 
 use super::contents::Contents;
-use super::store::Store;
+use super::store::{Source, Store};
 use crate::size::Size;
-use crate::state::{AREA_LEN, Choice, SHARED_LEN, State};
+use crate::state::{AREA_LEN, SHARED_LEN};
 use anyhow::{Result, bail, ensure};
 use arrakis_abi::extents;
 use arrakis_policy::vsa::{self, Area, Pool};
-use std::{io, path::Path};
+use std::io;
 
-pub fn create(path: &Path, name: &str, size: Size, shared: bool, choice: Choice) -> Result<()> {
+pub fn create(source: Source, name: &str, size: Size, shared: bool) -> Result<()> {
     ensure!(arrakis_policy::is_valid_name(name), vsa::Error::<io::Error>::Name);
     let size = in_bytes(size)?;
-    let Store { images, table, .. } = &mut Store::open(State::open_as(path, choice)?)?;
+    let Store { images, table, .. } = &mut Store::open(source)?;
     ensure!(table.get(name).is_none(), "it exists");
     let shared = shared || size > AREA_LEN || table.ownable(images.namespaces()).is_empty();
     table.create(images, name, shared)?;

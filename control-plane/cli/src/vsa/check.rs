@@ -1,9 +1,8 @@
 //! Verifying a stopped store.
 
 use super::contents::Contents;
-use super::store::{Store, is_damaged_table};
+use super::store::{Source, Store, is_damaged_table};
 use super::{print, printable};
-use crate::state::State;
 use anyhow::Result;
 use arrakis_policy::vsa::Area;
 use std::process::ExitCode;
@@ -11,8 +10,8 @@ use std::process::ExitCode;
 /// What is sound about something, or each thing that is not.
 type Finding = Result<String, Vec<String>>;
 
-pub fn check(state: State, name: Option<&str>) -> Result<ExitCode> {
-    let store = match Store::read(state) {
+pub fn check(source: Source, name: Option<&str>) -> Result<ExitCode> {
+    let store = match Store::read(source) {
         Err(error) if is_damaged_table(&error) => {
             report("the VSA table", Err(vec!["both copies are damaged".into()]))?;
             return Ok(ExitCode::FAILURE);

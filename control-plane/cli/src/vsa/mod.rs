@@ -3,6 +3,7 @@
 mod areas;
 mod check;
 mod contents;
+mod disk;
 mod files;
 mod get;
 mod list;
@@ -14,18 +15,21 @@ mod volume;
 pub(crate) use store::{images, peek};
 
 use crate::size::Size;
-use crate::state::{self, State};
+use crate::state;
 use anyhow::{Context, Result};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use store::Store;
+use store::{Source, Store};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Where the disks live [default: ~/.local/state/arrakis/default]
     #[arg(long, global = true, value_name = "DIR")]
     state: Option<PathBuf>,
+    /// An image from `arrakis image`, or a real machine's drive, in place of a state folder
+    #[arg(long, global = true, value_name = "FILE", conflicts_with = "state")]
+    disk: Option<PathBuf>,
     #[command(subcommand)]
     action: Action,
 }
@@ -87,21 +91,23 @@ enum Action {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let path = state::location(options.state.as_deref())?;
-    let reading = || Store::read(State::open(&path)?);
-    let writing = || Store::open(State::open(&path)?);
+    let path = state::location(options.disk.as_deref().or(options.state.as_deref()))?;
+    let source = match options.action {
+        _ if options.disk.is_some() => Source::Disk(&path),
+        Action::Create { drive, .. } => Source::NewFolder(&path, drive),
+        _ => Source::Folder(&path),
+    };
+    let (reading, writing) = (|| Store::read(source), || Store::open(source));
     match &options.action {
         Action::List { name: None, .. } => print(&list::areas(&reading()?)?)?,
         Action::List { name: Some(name), path } => print(&list::files(&reading()?, name, path)?)?,
-        Action::Create { name, size, shared, drive } => {
-            areas::create(&path, name, *size, *shared, *drive)
-                .with_context(|| format!("cannot create the VSA `{name}`"))?
-        }
+        Action::Create { name, size, shared, .. } => areas::create(source, name, *size, *shared)
+            .with_context(|| format!("cannot create the VSA `{name}`"))?,
         Action::Resize { name, size } => areas::resize(&mut writing()?, name, *size)
             .with_context(|| format!("cannot resize the VSA `{name}` to {size}"))?,
         Action::Remove { name, force } => areas::remove(&mut writing()?, name, *force)
             .with_context(|| format!("cannot remove the VSA `{name}`"))?,
-        Action::Check { name } => return check::check(State::open(&path)?, name.as_deref()),
+        Action::Check { name } => return check::check(source, name.as_deref()),
         Action::Put { name, source, target, force } => {
             put::put(&writing()?, name, source, target, *force)
                 .with_context(|| format!("cannot put {} in the VSA `{name}`", source.display()))?

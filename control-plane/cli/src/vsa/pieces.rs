@@ -63,6 +63,9 @@ fn is_blank(image: &File, Range { mut start, end }: Range<u64>) -> io::Result<bo
         start = match seek(image, SeekFrom::Data(start)) {
             Ok(data) if data < end => data,
             Ok(_) | Err(Errno::NXIO) => return Ok(true),
+            // A block device has no holes.
+            Err(Errno::INVAL) if start < end => start,
+            Err(Errno::INVAL) => return Ok(true),
             Err(error) => return Err(error.into()),
         };
         let len = (end - start).min(CHUNK as u64) as usize;

@@ -1,56 +1,80 @@
-//! A state folder's images as a storage pool, with its VSA table.
+//! A state folder's images, or a disk, as a storage pool, with its VSA table.
 
 use super::pieces::Pieces;
 use super::volume::Volume;
 use crate::state::{self, Choice, Layout, State};
 use anyhow::{Context, Result};
-use arrakis_abi::extents;
+use arrakis_abi::{control::Extent, extents};
 use arrakis_linux::Images;
 use arrakis_policy::vsa::{self, Area, Namespace, Pool, Table};
-use std::io;
 use std::path::Path;
+use std::{any::Any, io};
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Folder(&'a Path),
+    /// Likewise, but it is made if it is missing.
+    NewFolder(&'a Path, Choice),
+    Disk(&'a Path),
+}
 
 pub struct Store {
     pub images: Images,
     pub table: Table,
-    /// Holds the folder's lock.
-    state: State,
+    name: String,
+    _lock: Box<dyn Any>,
 }
 
 impl Store {
     /// Opens the images read-only, so that nothing can change.
-    pub fn read(state: State) -> Result<Self> {
-        let mut images = images(state.path(), false);
-        let table = Table::read(&mut images).with_context(|| describe(&state))?;
-        Ok(Self { images, table, state })
+    pub fn read(source: Source) -> Result<Self> {
+        Self::new(source, false)
     }
 
-    pub fn open(state: State) -> Result<Self> {
-        let mut images = images(state.path(), true);
-        let table = Table::open(&mut images).with_context(|| describe(&state))?;
-        Ok(Self { images, table, state })
+    pub fn open(source: Source) -> Result<Self> {
+        Self::new(source, true)
+    }
+
+    fn new(source: Source, writable: bool) -> Result<Self> {
+        let folder = |state: State| {
+            let name = format!("state folder {}", state.path().display());
+            (images(state.path(), writable), name, Box::new(state) as Box<dyn Any>)
+        };
+        let (mut images, name, _lock) = match source {
+            Source::Folder(path) => folder(State::open(path)?),
+            Source::NewFolder(path, choice) => folder(State::open_as(path, choice)?),
+            Source::Disk(path) => {
+                let name = format!("disk {}", path.display());
+                let (images, lock) = super::disk::open(path, writable).context(name.clone())?;
+                (images, name, Box::new(lock) as _)
+            }
+        };
+        let table = if writable { Table::open(&mut images) } else { Table::read(&mut images) };
+        Ok(Self { table: table.context(name.clone())?, images, name, _lock })
     }
 
     pub fn area(&self, name: &str) -> Result<&Area> {
         self.table.get(name).with_context(|| {
             let names: Vec<_> = self.table.list().iter().map(|area| area.name.as_str()).collect();
             let others = if names.is_empty() { "none".into() } else { names.join(", ") };
-            format!("{} has no VSA `{name}`; it has {others}", describe(&self.state))
+            format!("{} has no VSA `{name}`; it has {others}", self.name)
         })
     }
 
     /// The VSA as a device whose writes stay in memory.
     pub fn view(&self, area: &Area) -> Result<Volume> {
-        Ok(Volume::view(self.pieces(area)?, self.state.layout().sector_size))
+        Ok(Volume::view(self.pieces(area)?, area.sector_size(self.images.namespaces())))
     }
 
     pub fn volume(&self, area: &Area) -> Result<Volume> {
-        Ok(Volume::writable(self.pieces(area)?, self.state.layout().sector_size))
+        Ok(Volume::writable(self.pieces(area)?, area.sector_size(self.images.namespaces())))
     }
 
     fn pieces(&self, area: &Area) -> io::Result<Pieces> {
         let images = extents::namespaces(&area.extents).map(|id| Ok((id, self.images.file(id)?)));
-        Ok(Pieces { images: images.collect::<io::Result<_>>()?, extents: area.extents.clone() })
+        let in_file = |&it: &Extent| Extent { offset: self.images.start() + it.offset, ..it };
+        let extents = area.extents.iter().map(in_file).collect();
+        Ok(Pieces { images: images.collect::<io::Result<_>>()?, extents })
     }
 }
 
@@ -72,10 +96,6 @@ fn images_as(path: &Path, choice: Choice, writable: bool) -> Images {
         (Namespace { id: image.namespace, size: image.len, sector_size }, image.path)
     };
     Images::new(layout.images(path).map(namespace), writable)
-}
-
-fn describe(state: &State) -> String {
-    format!("state folder {}", state.path().display())
 }
 
 /// Whether `error` from opening a store says that its table is damaged.

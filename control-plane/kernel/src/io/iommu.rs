@@ -69,7 +69,7 @@ impl Iommu {
     pub fn new(plan: Plan, applications: usize) -> Result<Self, platform::Error> {
         let vector = Vector::allocate().ok_or(platform::Error::Lacks("an interrupt vector"))?;
         let units = Units::start(Machine::KERNEL, plan, target(&vector), apic::is_x2apic())?;
-        crate::log!("the cards are behind {} IOMMUs", units.count());
+        crate::log!("IOMMUs in use: {}", units.count());
         let kernel = units.domain(Machine::KERNEL, KERNEL_DOMAIN)?;
         Ok(Self {
             vtd: Some(Vtd { units, kernel, _fault_vector: vector }),

@@ -25,6 +25,7 @@ const DATA: Flags =
 
 unsafe extern "C" {
     static mut KERNEL_ROOT: PageTable;
+    static kernel_end: u8;
 }
 
 struct Registers {
@@ -44,6 +45,11 @@ pub fn pointer<T>(address: u64) -> *mut T {
 pub fn address_of<T: ?Sized>(value: *const T) -> u64 {
     let address = value.addr() as u64;
     address - if address >= KERNEL_BASE { KERNEL_BASE } else { RAM_BASE }
+}
+
+/// All of the code's large page, since the kernel may execute anything there, and then its data.
+pub fn kernel() -> Range<u64> {
+    Size2MiB::SIZE..address_of(&raw const kernel_end)
 }
 
 pub fn kernel_root() -> u64 {

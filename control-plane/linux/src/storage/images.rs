@@ -12,12 +12,23 @@ pub struct Images {
     namespaces: Vec<Namespace>,
     paths: Vec<PathBuf>,
     writable: bool,
+    /// Where in its file each namespace starts.
+    start: u64,
 }
 
 impl Images {
     pub fn new(images: impl Iterator<Item = (Namespace, PathBuf)>, writable: bool) -> Self {
         let (namespaces, paths) = images.unzip();
-        Self { namespaces, paths, writable }
+        Self { namespaces, paths, writable, start: 0 }
+    }
+
+    /// For a pool that is a partition.
+    pub fn starting_at(self, start: u64) -> Self {
+        Self { start, ..self }
+    }
+
+    pub fn start(&self) -> u64 {
+        self.start
     }
 
     pub(crate) fn path(&self, namespace: u32) -> io::Result<&Path> {
@@ -38,11 +49,11 @@ impl Pool for Images {
     }
 
     fn read_table(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.file(TABLE_NAMESPACE)?.read_exact_at(buffer, offset)
+        self.file(TABLE_NAMESPACE)?.read_exact_at(buffer, self.start + offset)
     }
 
     fn write_table(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file(TABLE_NAMESPACE)?.write_all_at(bytes, offset)
+        self.file(TABLE_NAMESPACE)?.write_all_at(bytes, self.start + offset)
     }
 
     fn flush_table(&mut self) -> io::Result<()> {
@@ -51,7 +62,12 @@ impl Pool for Images {
 
     fn zero(&mut self, Extent { namespace, offset, len }: Extent) -> io::Result<()> {
         let file = self.file(namespace)?;
-        fallocate(&file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len)?;
+        fallocate(
+            &file,
+            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+            self.start + offset,
+            len,
+        )?;
         file.sync_all()
     }
 }

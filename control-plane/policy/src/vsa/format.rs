@@ -103,8 +103,7 @@ pub fn read<P: Pool + ?Sized>(pool: &mut P, offset: u64) -> Result<Found, Error<
         return Ok(Found::Blank);
     }
     let (header, _) = Header::read_from_prefix(&bytes).expect("a block holds a header");
-    // One wrong byte is damage, which the checksum will confirm.
-    if header.magic.iter().zip(MAGIC).filter(|&(&found, magic)| found != magic).count() > 1 {
+    if !has_magic(&bytes) {
         return Err(Error::Foreign);
     }
     if header.version.get() > VERSION {
@@ -125,6 +124,11 @@ pub fn read<P: Pool + ?Sized>(pool: &mut P, offset: u64) -> Result<Found, Error<
     Ok(decode(&bytes[size_of::<Header>()..len]).map_or(Found::Damaged, |areas| {
         Found::Sound(Contents { sequence: header.sequence.get(), areas })
     }))
+}
+
+/// One wrong byte is damage, which the checksum will confirm.
+pub fn has_magic(copy: &[u8]) -> bool {
+    copy.iter().zip(MAGIC).filter(|&(&found, magic)| found != magic).count() <= 1
 }
 
 fn decode(mut bytes: &[u8]) -> Option<Vec<Area>> {

@@ -6,13 +6,15 @@
 
 mod claim;
 mod format;
+mod partition;
 mod plain;
 mod relay;
 mod space;
 mod table;
 
-pub use claim::{Holds, choose, looks_blank, survey};
-pub use plain::{BOOT_PARTITION, Disk, PARTITION_TYPE, Plain, partition};
+pub use claim::{Holds, choose, divide, looks_blank, survey};
+pub use partition::{BOOT_PARTITION, PARTITION_TYPE};
+pub use plain::{Disk, Plain};
 pub use table::Table;
 
 use crate::MAX_NAME;
@@ -121,7 +123,9 @@ pub enum Error<E> {
     Foreign,
     #[error("it holds data that is not Arrakis's, and was left untouched; --overwrite erases it")]
     Occupied,
-    #[error("its partition table puts the VSAs outside the drive, or over the table itself")]
+    #[error(
+        "its partition table is damaged, or puts the VSAs outside the drive or over another partition"
+    )]
     Partition,
     #[error("it is an Arrakis boot disk that has no partition for VSAs")]
     BootDisk,

@@ -2,7 +2,7 @@
 
 use super::*;
 use arrakis_abi::boot::Claim;
-use arrakis_policy::vsa::{self, PARTITION_TYPE, Plain};
+use arrakis_policy::vsa::{self, Holds, PARTITION_TYPE, Plain};
 
 const MIB: u64 = 1 << 20;
 const SIZE: u64 = 1 << 30;
@@ -32,14 +32,26 @@ fn put(disk: &mut Disk, offset: u64, bytes: &[u8]) {
     (offset as usize..).zip(bytes).for_each(|(at, &byte)| *disk.byte(at) = byte);
 }
 
-/// Someone else's partition, and then one of this type from sector `first` to `last`.
+/// A GPT with someone else's partition in the 33rd MiB, and one of this type from sector `first` to `last`.
 fn partitioned(sector: u64, kind: [u8; 16], first: u64, last: u64) -> Disk {
     let mut disk = Disk::of(&[SIZE], sector as u32);
-    put(&mut disk, sector, b"EFI PART");
-    put(&mut disk, sector + 72, &[2, 0, 0, 0, 0, 0, 0, 0, 128, 0, 0, 0, 128]);
-    put(&mut disk, 2 * sector, &[9; 48]);
-    let entry = [&kind[..], &[1; 16], &first.to_le_bytes(), &last.to_le_bytes()].concat();
-    put(&mut disk, 2 * sector + 128, &entry);
+    let words =
+        |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let entry =
+        |kind: [u8; 16], first, last| [&kind[..], &words(&[1, 1, first, last]), &[0; 80]].concat();
+    let mut entries =
+        [entry([9; 16], 32 * MIB / sector, 33 * MIB / sector), entry(kind, first, last)].concat();
+    entries.resize(16 << 10, 0);
+    let usable = [MIB / sector, (SIZE - MIB) / sector];
+    let fields = [92 << 32, 0, 1, 0, usable[0], usable[1], 0, 0, 2, 128 << 32 | 128];
+    let mut header =
+        [b"EFI PART", &words(&fields)[..], &crc32fast::hash(&entries).to_le_bytes()].concat();
+    let checksum = crc32fast::hash(&header);
+    header[16..20].copy_from_slice(&checksum.to_le_bytes());
+    put(&mut disk, sector, &header);
+    [2 * sector, SIZE - sector - (16 << 10)]
+        .into_iter()
+        .for_each(|at| put(&mut disk, at, &entries[..256]));
     disk
 }
 
@@ -56,6 +68,8 @@ fn a_drive_with_foreign_data_is_written_only_when_told_and_then_keeps_its_vsas()
         table.create(&mut pool, "kept", true).unwrap();
         assert_eq!(*disk.byte(offset as usize) == b't', offset == SIZE / 2);
         put(&mut disk, 0, b"a stray write");
+        assert_eq!(vsa::survey(&mut Plain::new(&mut disk).unwrap()), Ok(Holds::Ours));
+        assert_eq!(Plain::open(&mut disk, Claim::IfBlank).err(), Some(Error::Occupied));
         let (table, _) = Plain::open(&mut disk, Claim::Overwrite).unwrap();
         assert_eq!((table.list().len(), table.sound_copies()), (1, 2));
     }
@@ -85,9 +99,58 @@ fn our_partition_is_the_pool_and_nothing_outside_it_is_written() {
     };
     assert_eq!(refusal([3; 16], 2048, 8191), Some(Error::Occupied));
     assert_eq!(refusal(PARTITION_TYPE, 2048, 2049), Some(Error::Truncated));
-    for (first, last) in [(2, 8191), (8191, 2048), (2048, SIZE / 512), (2048, u64::MAX)] {
+    for (first, last) in
+        [(2, 8191), (8191, 2048), (2048, 32 * MIB / 512), (2048, SIZE / 512), (2048, u64::MAX)]
+    {
         assert_eq!(refusal(PARTITION_TYPE, first, last), Some(Error::Partition));
     }
+}
+
+#[test]
+fn a_damaged_partition_table_is_refused_even_with_leave_to_overwrite() {
+    for (offset, bytes) in
+        [(512, &[0][..]), (512 + 49, &[1]), (1024 + 128 + 41, &[0x3f]), (0, &[0; 64 << 10])]
+    {
+        let mut disk = partitioned(512, PARTITION_TYPE, 2048, 8191);
+        put(&mut disk, offset, bytes);
+        assert_eq!(Plain::open(&mut disk, Claim::Overwrite).err(), Some(Error::Partition));
+    }
+}
+
+#[test]
+fn a_namespace_joins_the_pool_only_if_it_is_ours_or_blank() {
+    let blank = || Disk::of(&[SIZE], 512);
+    let mut foreign = blank();
+    put(&mut foreign, 1080, b"theirs");
+    let image = partitioned(512, PARTITION_TYPE, 2048, 8191);
+    // The table has one VSA, which was made while the drive had this many namespaces.
+    let divide = |formerly: Option<usize>, mut disks: [Disk; 4], claim| {
+        let mut former = Disk::of(&[SIZE; 4][..formerly.unwrap_or(1)], 512);
+        let mut table = Table::open(&mut former).unwrap();
+        if formerly.is_some() {
+            table.create(&mut former, "old", true).unwrap();
+            table.resize(&mut former, "old", MIB).unwrap();
+        }
+        let read = |id: u32, at, bytes: &mut [u8]| disks[id as usize - 1].read_table(at, bytes);
+        vsa::divide(&Disk::of(&[SIZE; 4], 512).namespaces, &table, claim, read).unwrap()
+    };
+    let disks = |second: &Disk| [blank(), second.clone(), blank(), foreign.clone()];
+    assert_eq!(divide(None, disks(&foreign), Claim::IfBlank), [1, 3]);
+    assert_eq!(divide(Some(4), disks(&foreign), Claim::IfBlank), [1, 3, 4]);
+    assert_eq!(divide(Some(1), disks(&foreign), Claim::Overwrite), [1]);
+    assert_eq!(divide(None, disks(&foreign), Claim::Overwrite), [1, 2, 3, 4]);
+    assert_eq!(divide(None, disks(&image), Claim::Overwrite), [2]);
+    assert_eq!(divide(Some(4), disks(&image), Claim::Overwrite), [1, 3, 4]);
+}
+
+#[test]
+fn of_several_drives_ours_comes_first_and_a_tie_that_matters_is_refused() {
+    use Holds::*;
+    let choose = |drives: &[Holds], claim| vsa::choose::<()>(drives, claim).ok();
+    assert_eq!(choose(&[Foreign, Nothing, Room, Ours], Claim::Overwrite), Some(3));
+    assert_eq!(choose(&[Foreign, Nothing, Nothing], Claim::Overwrite), Some(1));
+    assert_eq!(choose(&[Ours, Nothing, Ours], Claim::IfBlank), None);
+    assert_eq!(choose(&[Foreign, Foreign], Claim::Overwrite), None);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! An NVMe drive with SR-IOV and several namespaces, whose virtual functions are lent one by one.
 
-use super::nvme::{DOORBELLS, Failure, Primary, Starter, in_bytes};
-use super::{Drive, NAME, Storage, ZEROING_TIME};
+use super::nvme::{DOORBELLS, Failure, Primary, Starter, in_bytes, release};
+use super::{Drive, NAME, Storage, ZEROING_TIME, plain};
 use crate::clock;
 use crate::io::{functions::Functions, machine::Machine, report};
 use alloc::{boxed::Box, vec::Vec};
@@ -12,14 +12,14 @@ use arrakis_drivers::nvme::primary::{self, ControllerId};
 use arrakis_drivers::pci::Endpoint;
 use arrakis_drivers::platform::Error;
 use arrakis_policy::plane;
-use arrakis_policy::vsa::{Namespace, Pool, TABLE_NAMESPACE, Table, looks_blank};
+use arrakis_policy::vsa::{self, Namespace, Pool, TABLE_NAMESPACE, Table, looks_blank};
 
 const MAX_VFS: u16 = 64;
 
 const ZEROING_STEP: u64 = 256 << 20;
 
 pub struct Divided {
-    primary: Primary,
+    pub primary: Primary,
     starter: Starter,
     /// The table's is first.
     found: Vec<primary::Namespace>,
@@ -32,14 +32,34 @@ impl Divided {
         namespaces.len() > 1 && namespaces[0].id == TABLE_NAMESPACE && primary.max_zeroes() > 0
     }
 
-    pub fn new(
-        mut primary: Primary,
-        starter: Starter,
-        found: Vec<primary::Namespace>,
-    ) -> Result<Self, Error> {
-        primary.attach(TABLE_NAMESPACE, Some(primary.id()))?;
+    pub fn new(primary: Primary, starter: Starter, found: Vec<primary::Namespace>) -> Self {
         let namespaces = found.iter().copied().map(in_bytes).collect();
-        Ok(Self { primary, starter, found, namespaces, secondaries: Vec::new() })
+        Self { primary, starter, found, namespaces, secondaries: Vec::new() }
+    }
+
+    /// Forgets the namespaces that are someone else's, and takes the first of the rest.
+    pub fn narrow(&mut self, claim: Claim) -> Result<(), Failure> {
+        if claim != Claim::Ours {
+            self.found.iter().try_for_each(|it| self.primary.take(it.id)).map_err(Failure::Pool)?;
+            // Opening the table will say what is wrong with it.
+            let table = Table::read(self).unwrap_or_default();
+            let Self { primary, found, namespaces, .. } = self;
+            let pool = vsa::divide(namespaces, &table, claim, |id, offset, bytes| {
+                primary.read(*found.iter().find(|it| it.id == id).expect("listed"), offset, bytes)
+            })?;
+            primary.restore().map_err(Failure::Pool)?;
+            for other in found.extract_if(.., |it| !pool.contains(&it.id)) {
+                crate::log!("namespace {} is left alone", other.id);
+            }
+            namespaces.retain(|it| pool.contains(&it.id));
+        }
+        self.primary.take(self.found.first().ok_or(Failure::Occupied)?.id).map_err(Failure::Pool)
+    }
+
+    /// Gives it back unless only one namespace is left.
+    pub fn into_plain(self: Box<Self>) -> Result<plain::Disk, Box<Self>> {
+        let [namespace] = self.found[..] else { return Err(self) };
+        Ok(plain::Disk { primary: self.primary, namespace, starter: self.starter })
     }
 
     pub fn adopt(
@@ -49,7 +69,7 @@ impl Divided {
     ) -> Result<Storage, Failure> {
         // They settle while the table is read.
         let functions = self.make_functions(endpoint).map_err(Failure::Pool)?;
-        let table = Table::claim(&mut *self, claim)?;
+        let table = Table::claim(&mut *self, claim).inspect_err(|_| release(&mut self.primary))?;
         for namespace in &self.found[1..] {
             self.primary.attach(namespace.id, None).map_err(Failure::Pool)?;
         }
@@ -74,7 +94,7 @@ impl Divided {
         let space = *space.expect("it is in the pool");
         let (primary, mut done) = (&mut self.primary, 0);
         let holder = primary.holder(namespace);
-        let outcome = primary.attach(namespace, Some(primary.id())).and_then(|()| {
+        let outcome = primary.take(namespace).and_then(|()| {
             while done < len {
                 let end = len.min(done + ZEROING_STEP);
                 primary.zero(space, offset + done..offset + end)?;
@@ -161,19 +181,8 @@ impl Pool for Divided {
         self.zero_until(extent, clock::now() + ZEROING_TIME)
     }
 
+    /// Only the table's is in doubt.
     fn looks_unused(&mut self) -> Result<bool, Error> {
-        for &namespace in &self.found {
-            let (primary, id) = (&mut self.primary, namespace.id);
-            let holder = primary.holder(id);
-            primary.attach(id, Some(primary.id()))?;
-            let size = in_bytes(namespace).size;
-            let is_blank =
-                looks_blank(size, |offset, block| primary.read(namespace, offset, block));
-            primary.attach(id, holder)?;
-            if !is_blank? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        looks_blank(self.namespaces[0].size, |offset, block| self.read_table(offset, block))
     }
 }

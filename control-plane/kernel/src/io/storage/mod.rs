@@ -63,10 +63,11 @@ impl Storage {
     pub fn new(endpoints: Vec<Endpoint<Window>>, iommu: &mut Iommu, claim: Claim) -> Self {
         let refuse =
             |address, error| -> ! { crate::fail!("{NAME} at {address} cannot be used: {error}") };
-        let (is_alone, mut drives, mut holds) = (endpoints.len() == 1, Vec::new(), Vec::new());
+        let (is_alone, mut holds) = (endpoints.len() == 1, Vec::new());
+        let mut drives = Vec::<nvme::Candidate>::new();
         for endpoint in endpoints {
             let address = endpoint.function.address();
-            let surveyed = nvme::Candidate::new(endpoint, iommu).and_then(|mut drive| {
+            let surveyed = nvme::Candidate::new(endpoint, iommu, claim).and_then(|mut drive| {
                 Ok((if is_alone { Holds::Nothing } else { drive.survey()? }, drive))
             });
             match surveyed {
@@ -74,8 +75,11 @@ impl Storage {
                     holds.push(found);
                     drives.push(drive);
                 }
-                // One that does not answer may be the one that has the VSAs.
-                Err(error) if is_alone || is_malfunction(error) => refuse(address, error),
+                // One that does not answer, or whose partitions are damaged, may be the one that has the VSAs.
+                Err(error) if is_alone || is_malfunction(error) => {
+                    drives.into_iter().for_each(|other| other.dismiss(iommu));
+                    refuse(address, error)
+                }
                 Err(error) => {
                     crate::warn!("{NAME} at {address} is not used: {error}");
                     iommu.attach(address, Reach::Nothing);
@@ -86,8 +90,9 @@ impl Storage {
             crate::fail!("no drive can hold the VSAs");
         }
         let chosen = vsa::choose::<platform::Error>(&holds, claim);
-        let drive = drives.remove(chosen.unwrap_or_else(|error| crate::fail!("{error}")));
+        let drive = chosen.map(|index| drives.remove(index));
         drives.into_iter().for_each(|other| other.dismiss(iommu));
+        let drive = drive.unwrap_or_else(|error| crate::fail!("{error}"));
         let address = drive.endpoint.function.address();
         crate::log!("the VSAs are on {NAME} at {address}");
         drive.adopt(iommu, claim).unwrap_or_else(|error| refuse(address, error))
@@ -96,6 +101,7 @@ impl Storage {
 
 fn is_malfunction(error: nvme::Failure) -> bool {
     matches!(error, vsa::Error::Pool(error) if !matches!(error, platform::Error::Lacks(_)))
+        || error == vsa::Error::Partition
 }
 
 impl Kernel {

@@ -38,29 +38,28 @@ enum Kind {
 }
 
 impl Candidate {
-    pub fn new(endpoint: Endpoint<Window>, iommu: &mut Iommu) -> Result<Self, Failure> {
+    pub fn new(
+        endpoint: Endpoint<Window>,
+        iommu: &mut Iommu,
+        claim: Claim,
+    ) -> Result<Self, Failure> {
         let (mut primary, starter) = start(&endpoint, iommu).map_err(Failure::Pool)?;
         let namespaces = match endpoint.has_sriov() && primary.can_be_divided() {
-            true => primary.gather_namespaces().map_err(Failure::Pool)?,
+            true => primary.list_namespaces().map_err(Failure::Pool)?,
             false => [].into(),
         };
-        let mut is_divided = Divided::suits(&primary, &namespaces);
-        let namespace = match is_divided {
-            true => namespaces[0],
-            false => primary.first_namespace().map_err(Failure::Pool)?,
+        let disk = if Divided::suits(&primary, &namespaces) {
+            let mut drive = Box::new(Divided::new(primary, starter, namespaces));
+            drive.narrow(claim).inspect_err(|_| release(&mut drive.primary))?;
+            match drive.into_plain() {
+                Ok(disk) => disk,
+                Err(drive) => return Ok(Self { endpoint, kind: Kind::Divided(drive) }),
+            }
+        } else {
+            let namespace = primary.first_namespace().map_err(Failure::Pool)?;
+            plain::Disk { primary, namespace, starter }
         };
-        let mut disk = plain::Disk { primary, namespace, starter };
-        // One that an image was copied to keeps the VSAs in that.
-        if is_divided && disk.primary.holder(namespace.id).is_some() {
-            is_divided = vsa::partition(&mut disk)?.is_none();
-        }
-        let kind = match is_divided {
-            true => Kind::Divided(
-                Divided::new(disk.primary, disk.starter, namespaces).map_err(Failure::Pool)?.into(),
-            ),
-            false => Kind::Plain(Plain::new(disk)?.into()),
-        };
-        Ok(Self { endpoint, kind })
+        Ok(Self { endpoint, kind: Kind::Plain(Plain::new(disk)?.into()) })
     }
 
     pub fn survey(&mut self) -> Result<Holds, Failure> {
@@ -70,11 +69,10 @@ impl Candidate {
         }
     }
 
-    /// Leaves it ready to lose its power, and cut off from memory.
     pub fn dismiss(self, iommu: &mut Iommu) {
         match self.kind {
-            Kind::Divided(mut drive) => super::Drive::shut_down(&mut *drive),
-            Kind::Plain(mut drive) => _ = drive.disk.primary.shut_down(),
+            Kind::Divided(mut drive) => release(&mut drive.primary),
+            Kind::Plain(mut drive) => release(&mut drive.disk.primary),
         }
         iommu.attach(self.endpoint.function.address(), Reach::Nothing);
     }
@@ -85,6 +83,11 @@ impl Candidate {
             Kind::Plain(drive) => plain::adopt(drive, self.endpoint, iommu, claim),
         }
     }
+}
+
+/// Leaves a drive that is not used as it was found, and ready to lose its power.
+pub fn release(primary: &mut Primary) {
+    _ = primary.restore().and_then(|()| primary.shut_down()).map_err(report(NAME));
 }
 
 fn start(

@@ -1,6 +1,6 @@
 //! An NVMe drive that cannot be divided. The kernel opens its table, and then lends all of it to the mediator.
 
-use super::nvme::{DOORBELLS, Failure, Primary, Starter, in_bytes};
+use super::nvme::{DOORBELLS, Failure, Primary, Starter, in_bytes, release};
 use super::{Drive, NAME, Pool, Storage};
 use crate::clock::Tsc;
 use crate::io::functions::Functions;
@@ -26,7 +26,8 @@ pub fn adopt(
     iommu: &mut Iommu,
     claim: Claim,
 ) -> Result<Storage, Failure> {
-    let table = Table::claim(&mut *drive, claim)?;
+    let table =
+        Table::claim(&mut *drive, claim).inspect_err(|_| release(&mut drive.disk.primary))?;
     drive.disk.primary.shut_down().map_err(Failure::Pool)?;
     iommu.attach(endpoint.function.address(), Reach::Nothing);
     let functions = Functions::new([VirtualFunction::whole(endpoint)].into(), DOORBELLS);
