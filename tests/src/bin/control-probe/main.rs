@@ -118,7 +118,10 @@ fn malformed() {
     assert_eq!(start(&ring.handle, 1), Some(Error::Invalid));
     assert_eq!(start(&ring.handle, 65), Some(Error::Invalid));
     assert_eq!(start(&unpinned, 2), Some(Error::BadAddress));
-    assert_eq!(start(&deep.handle, 1 << 14), Some(Error::Invalid));
+    let (shallow, _) = host::create_vsic().unwrap();
+    let too_deep = host::start_vsic(shallow.handle(), deep.handle.handle(), 1 << 14);
+    assert_eq!(too_deep.unwrap().depth, 2048, "it is all that the drive allows");
+    drop(shallow);
     assert_eq!(raw::map(idle.handle(), PAGE_SIZE).err(), Some(Error::BadHandle));
     assert_eq!([(); 2].map(|()| start(&ring.handle, 64)), [None, Some(Error::InUse)]);
     assert_eq!(host::pin_memory(ring.handle.handle()), Ok(ring.address));

@@ -112,8 +112,10 @@ fn best(disks: impl ExactSizeIterator<Item = Disk>, claim: Claim) -> Plain<Disk>
                     }
                 }
             }
-            // One that does not answer may be the one that has the VSAs.
-            Err(error) if is_alone || matches!(error, vsa::Error::Pool(_)) => {
+            // One that does not answer, or whose partitions are damaged, may be the one that has the VSAs.
+            Err(error)
+                if is_alone || matches!(error, vsa::Error::Pool(_) | vsa::Error::Partition) =>
+            {
                 refuse(address, error)
             }
             Err(error) => pass_over(address, error),
