@@ -153,6 +153,25 @@ impl Offload {
     }
 }
 
+/// What a card would say of a frame that it received: whether it is a whole TCP or UDP packet over IPv4,
+/// and both its checksums are there and right.
+pub fn verify(frame: &[u8]) -> bool {
+    let is_sound = || {
+        let frame = frame.get(..ipv4_frame_len(frame)?)?;
+        let ip = Ip::of(frame, frame.len())?;
+        let (header, payload) = frame[ETHERNET_HEADER..].split_at(ip.len());
+        let has_sum = match ip.protocol()? {
+            TCP => payload.len() >= MIN_TCP_HEADER,
+            UDP => *payload.get(UDP_CHECKSUM..)?.first_chunk()? != [0; 2],
+            _ => false,
+        };
+        let whole =
+            [checksum(payload).map(|byte| !byte), ip.pseudo_header_sum(payload.len() as u16)];
+        Some(has_sum && checksum(header) == [0; 2] && checksum(whole.as_flattened()) == [0; 2])
+    };
+    is_sound() == Some(true)
+}
+
 /// The Internet checksum, which comes out the same in either byte order.
 fn checksum(bytes: &[u8]) -> [u8; 2] {
     let (words, rest) = bytes.as_chunks();

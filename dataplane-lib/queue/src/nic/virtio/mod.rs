@@ -7,7 +7,8 @@ use crate::link::{Checksums, MAX_FRAME};
 use crate::memory::{Mapper, Mapping, Pinned};
 use alloc::boxed::Box;
 use arrakis_abi::{Error, console::Stream};
-use arrakis_drivers::intel::{offload::Offload, receive::BUFFER_SIZE, transmit::MIN_FRAME};
+use arrakis_drivers::intel::offload::{self, Offload};
+use arrakis_drivers::intel::{receive::BUFFER_SIZE, transmit::MIN_FRAME};
 use arrakis_drivers::virtio::net::{ENTRIES, HEADER, RECEIVE, RINGS_LEN, TRANSMIT};
 use arrakis_drivers::virtio::queue::{Buffer, Doorbell, Queue, Rings};
 
@@ -116,7 +117,10 @@ impl Card for Virtio {
             return Some(Arrival::Malformed);
         }
         frame.set_len(written - HEADER);
-        Some(Arrival::Frame(frame, Checksums::Unchecked))
+        // Programs on raw packets count on the card for this.
+        let checksums =
+            if offload::verify(&frame) { Checksums::Good } else { Checksums::Unchecked };
+        Some(Arrival::Frame(frame, checksums))
     }
 
     #[inline]

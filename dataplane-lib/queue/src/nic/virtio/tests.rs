@@ -68,7 +68,7 @@ fn frames_are_sent_back_with_one_doorbell_a_burst_until_the_indices_wrap() {
 }
 
 #[test]
-fn a_frame_in_parts_leaves_whole_and_with_its_checksums() {
+fn a_frame_in_parts_leaves_whole_and_checksums_are_made_and_checked() {
     let (mut nic, mut device) = connect();
     let frame = |ip: [u8; 2], udp: [u8; 2]| {
         let start = [8, 0, 0x45, 0, 0, 31, 0, 0, 0, 0, 64, 17];
@@ -82,7 +82,18 @@ fn a_frame_in_parts_leaves_whole_and_with_its_checksums() {
     };
     let mut parts = frame([0; 2], [0; 2]).chunks(20).map(part).collect();
     assert!(nic.send(&mut parts));
-    assert_eq!(device.sent(), Some(frame([0x62, 0xbe], [0x14, 0x53])));
+    let sound = frame([0x62, 0xbe], [0x14, 0x53]);
+    assert_eq!(device.sent().unwrap(), sound);
+
+    for (place, value) in (12..sound.len()).flat_map(|at| (0..=255).map(move |value| (at, value))) {
+        let mut padded = [&sound[..], &[7; 15]].concat();
+        padded[place] = value;
+        device.deliver(&padded, HEADER + padded.len());
+        let (received, checksums) = nic.receive().unwrap();
+        assert_eq!(checksums == Checksums::Good, padded.starts_with(&sound), "{padded:?}");
+        nic.recycle(received);
+        nic.flush();
+    }
 }
 
 #[test]
