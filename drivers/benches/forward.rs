@@ -1,7 +1,7 @@
 //! What the 82599 VF driver spends to receive a packet and send it again, on rings in memory.
 //!
 //! `cargo bench -p arrakis-drivers --profile bare` prints it. The processor's trap flag counts the
-//! instructions, so the figures are exact and need no performance counters.
+//! instructions, so the figures are exact and need no performance counters. `cargo test` checks the other counts.
 
 #![allow(unsafe_code)]
 
@@ -144,6 +144,7 @@ fn measure(name: &str, forward: fn(&mut Receive, &mut Transmit)) {
     }
     receive.announce();
 
+    let is_bench = std::env::args().any(|argument| argument == "--bench");
     let counters = [&INSTRUCTIONS, &READS, &WRITES, &ALLOCATIONS];
     for burst in 0..=BURSTS {
         // The card fills a burst of buffers, and has sent all that it was given.
@@ -151,7 +152,12 @@ fn measure(name: &str, forward: fn(&mut Receive, &mut Transmit)) {
             rings[0].write(slot % ENTRIES * DESCRIPTOR_SIZE + 8, [0x63, FRAME_LEN]);
         }
         rings[1].write(ENTRIES * DESCRIPTOR_SIZE, registers.0.read::<u32>(TRANSMIT_TAIL));
-        stepped(|| forward(&mut receive, &mut transmit));
+        let mut work = || forward(&mut receive, &mut transmit);
+        if is_bench {
+            stepped(work)
+        } else {
+            work()
+        }
         // The first has nothing to take back.
         if burst == 0 {
             counters.iter().for_each(|counter| counter.store(0, Relaxed));
@@ -160,11 +166,10 @@ fn measure(name: &str, forward: fn(&mut Receive, &mut Transmit)) {
     let [instructions, reads, writes, allocations] =
         counters.map(|counter| counter.load(Relaxed) as f64 / BURSTS as f64);
     assert_eq!(transmit.held(), BURST);
-    println!(
-        "{name}: {:.1} instructions a packet; {reads} register reads, {writes} writes and {allocations} \
-         allocations in a burst of {BURST}",
-        instructions / BURST as f64
-    );
+    assert_eq!([reads, writes, allocations], [0.0, 2.0, 0.0], "for each burst");
+    if is_bench {
+        println!("{name}: {:.1} instructions a packet", instructions / BURST as f64);
+    }
 }
 
 fn main() {

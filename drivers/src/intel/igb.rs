@@ -3,12 +3,15 @@
 //! It has no queues and no interrupts of its own, and it never reads a mailbox, so nothing that a VF's
 //! owner does can reach it.
 
+use super::message::mac_words;
+use super::registers::{Lock, Registers, STATUS, pause};
 use crate::hal::{Clock, Mmio};
 use crate::platform::Error;
 use core::time::Duration;
 
-/// The vendor and device ids of the copper 82576.
-pub const ID: (u16, u16) = (0x8086, 0x10c9);
+/// The vendor and device ids of the 82576's copper cards.
+pub const IDS: [(u16, u16); 4] =
+    [(0x8086, 0x10c9), (0x8086, 0x10e8), (0x8086, 0x150a), (0x8086, 0x1526)];
 pub const VF_ID: (u16, u16) = (0x8086, 0x10ca);
 /// The eighth pool is the physical function's.
 pub const MAX_VFS: u16 = 7;
@@ -16,7 +19,7 @@ pub const MAX_VFS: u16 = 7;
 pub const REGISTERS_LEN: u64 = 0x2_0000;
 
 const CTRL: usize = 0x0000;
-const STATUS: usize = 0x0008;
+const EECD: usize = 0x0010;
 const CTRL_EXT: usize = 0x0018;
 const MDIC: usize = 0x0020;
 const RCTL: usize = 0x0100;
@@ -37,13 +40,23 @@ const RXCSUM: usize = 0x5000;
 const MTA: usize = 0x5200;
 const RAL: usize = 0x5400;
 const RAH: usize = 0x5404;
+const MORE_ADDRESSES: usize = 0x54e0;
 const MRQC: usize = 0x5818;
 const VT_CTL: usize = 0x581c;
 const VMOLR: usize = 0x5ad0;
+const SWSM: usize = 0x5b50;
+const SW_FW_SYNC: usize = 0x5b5c;
 const RECEIVE_QUEUES: usize = 0xc000;
 const TRANSMIT_QUEUES: usize = 0xe000;
 
+const CTRL_NO_DMA: u32 = 1 << 2;
 const CTRL_SET_LINK_UP: u32 = 1 << 6;
+const CTRL_FORCE_SPEED_AND_DUPLEX: u32 = 0b11 << 11;
+const CTRL_RESET: u32 = 1 << 26;
+const CTRL_FLOW_CONTROL: u32 = 0b11 << 27;
+const STATUS_SECOND_PORT: u32 = 1 << 2;
+const STATUS_DMA_PENDING: u32 = 1 << 19;
+const EECD_LOADED: u32 = 1 << 9;
 const STATUS_LINK_UP: u32 = 1 << 1;
 const CTRL_EXT_PF_READY: u32 = 1 << 14;
 const CTRL_EXT_DRIVER_LOADED: u32 = 1 << 28;
@@ -83,26 +96,22 @@ const TRANSMIT_STATE: [usize; 9] = [0x28, 0x00, 0x04, 0x08, 0x14, 0x10, 0x18, 0x
 const MAILBOX_LEN: usize = 0x40;
 const VECTORS_PER_VF: usize = 3;
 
-const PHY_PATIENCE: Duration = Duration::from_secs(1);
-
 /// VFs are numbered from 0, below [`MAX_VFS`].
 #[derive(Debug)]
 pub struct PhysicalFunction<R> {
-    registers: R,
+    registers: Registers<R>,
 }
 
 impl<R: Mmio> PhysicalFunction<R> {
-    /// Starts negotiating the link, and sets the switch up with every VF shut out.
+    /// Resets the port, starts negotiating the link, and sets the switch up with every VF shut out.
     pub fn new(registers: R, clock: &impl Clock) -> Result<Self, Error> {
-        let pf = Self { registers };
-        pf.write(IMC, u32::MAX);
-        pf.set_bits(CTRL, CTRL_SET_LINK_UP, true);
-        pf.write(MDIC, MDIC_WRITE_CONTROL | PHY_NEGOTIATE);
-        let done = || Some(pf.registers.read::<u32>(MDIC)).filter(|mdic| mdic & MDIC_READY != 0);
-        if clock.wait_for(PHY_PATIENCE, done).is_none_or(|mdic| mdic & MDIC_ERROR != 0) {
-            return Err(Error::Timeout("reach its PHY"));
-        }
-
+        let this = Self { registers: Registers(registers) };
+        this.reset(clock)?;
+        this.start_link(clock)?;
+        let pf = &this.registers;
+        // No reset clears the table of addresses.
+        pf.clear(RAL, 2 * 16);
+        pf.clear(MORE_ADDRESSES, 2 * 8);
         pf.write(GPIE, GPIE_MSIX | GPIE_PBA);
         pf.write(MRQC, MRQC_POOLS);
         pf.write(VT_CTL, VT_CTL_NO_DEFAULT_POOL | VT_CTL_REPLICATE);
@@ -111,18 +120,53 @@ impl<R: Mmio> PhysicalFunction<R> {
         pf.write(QDE, u16::MAX.into());
         pf.write(VFRE, 0);
         pf.write(VFTE, 0);
-        (0..MAX_VFS.into()).for_each(|vf| pf.close(vf));
+        (0..MAX_VFS.into()).for_each(|vf| this.close(vf));
         // IPv6 asks for a neighbour by multicast, so a VF hears every group, as it hears broadcasts.
         (0..128).for_each(|word| pf.write(MTA + 4 * word, u32::MAX));
         pf.set_bits(RXCSUM, RXCSUM_IP_AND_TRANSPORT, true);
         pf.write(RCTL, RCTL_ENABLE | RCTL_BROADCAST | RCTL_STRIP_CRC);
         pf.set_bits(TCTL, TCTL_ENABLE | TCTL_PAD, true);
         pf.set_bits(CTRL_EXT, CTRL_EXT_PF_READY | CTRL_EXT_DRIVER_LOADED, true);
-        Ok(pf)
+        pf.is_present().and(Ok(this))
+    }
+
+    /// Firmware may have left it running.
+    fn reset(&self, clock: &impl Clock) -> Result<(), Error> {
+        let registers = &self.registers;
+        registers.set_bits(CTRL, CTRL_NO_DMA, true);
+        // One that never goes quiet is reset all the same.
+        _ = registers.wait(clock, "stop", STATUS, |status| status & STATUS_DMA_PENDING == 0);
+        registers.write(IMC, u32::MAX);
+        registers.write(RCTL, 0);
+        registers.write(TCTL, TCTL_PAD);
+        registers.flush();
+        pause(clock, Duration::from_millis(10));
+        registers.set_bits(CTRL, CTRL_RESET, true);
+        pause(clock, Duration::from_millis(1));
+        // One with no EEPROM never says so, and nor does QEMU's.
+        let has_loaded = || (registers.read(EECD) & EECD_LOADED != 0).then_some(());
+        clock.wait_for(Duration::from_millis(10), has_loaded);
+        registers.write(IMC, u32::MAX);
+        registers.is_present()
+    }
+
+    fn start_link(&self, clock: &impl Clock) -> Result<(), Error> {
+        let registers = &self.registers;
+        let cleared = CTRL_NO_DMA | CTRL_FORCE_SPEED_AND_DUPLEX | CTRL_FLOW_CONTROL;
+        registers.replace(CTRL, cleared, CTRL_SET_LINK_UP);
+        let ours = if registers.read(STATUS) & STATUS_SECOND_PORT == 0 { 2 } else { 4 };
+        let what = "share its PHY with firmware";
+        let phy = Lock { what, semaphore: SWSM, claims: SW_FW_SYNC, ours, firmwares: ours << 16 };
+        registers.holding(&phy, clock, || {
+            registers.write(MDIC, MDIC_WRITE_CONTROL | PHY_NEGOTIATE);
+            registers.wait(clock, "reach its PHY", MDIC, |state| {
+                state & (MDIC_READY | MDIC_ERROR) == MDIC_READY
+            })
+        })
     }
 
     pub fn has_link(&self) -> Result<bool, Error> {
-        match self.registers.read::<u32>(STATUS) {
+        match self.registers.read(STATUS) {
             u32::MAX => Err(Error::Vanished),
             status => Ok(status & STATUS_LINK_UP != 0),
         }
@@ -130,56 +174,45 @@ impl<R: Mmio> PhysicalFunction<R> {
 
     /// Lets a VF run its queues and send from `mac`. It receives nothing yet.
     pub fn open(&self, vf: usize, mac: [u8; 6]) {
-        let [a, b, c, d, e, f] = mac;
-        self.write(RAL + 8 * vf, u32::from_le_bytes([a, b, c, d]));
-        self.write(RAH + 8 * vf, u32::from_le_bytes([e, f, 0, 0]) | RAH_VALID);
-        self.write(VFLRE, 1 << vf);
-        self.set_bits(VFRE, 1 << vf, true);
-        self.set_bits(VFTE, 1 << vf, true);
-        self.flush();
+        let (pf, [low, high]) = (&self.registers, mac_words(mac));
+        pf.write(RAL + 8 * vf, low);
+        pf.flush();
+        pf.write(RAH + 8 * vf, high | RAH_VALID);
+        pf.write(VFLRE, 1 << vf);
+        pf.set_bits(VFRE, 1 << vf, true);
+        pf.set_bits(VFTE, 1 << vf, true);
+        pf.flush();
     }
 
     /// Whether an open VF gets broadcasts, multicasts and the frames for its MAC address.
     pub fn set_receiving(&self, vf: usize, receiving: bool) {
-        self.set_bits(RAH + 8 * vf, RAH_FIRST_POOL << vf, receiving);
-        self.set_bits(VMOLR + 4 * vf, VMOLR_BROADCAST | VMOLR_MULTICAST, receiving);
-        self.flush();
+        let pf = &self.registers;
+        pf.set_bits(RAH + 8 * vf, RAH_FIRST_POOL << vf, receiving);
+        pf.set_bits(VMOLR + 4 * vf, VMOLR_BROADCAST | VMOLR_MULTICAST, receiving);
+        pf.flush();
     }
 
     /// Stops a VF's queues, and scrubs what a function-level reset would leave of its owner.
     pub fn close(&self, vf: usize) {
-        self.set_bits(VFRE, 1 << vf, false);
-        self.set_bits(VFTE, 1 << vf, false);
-        self.write(RAH + 8 * vf, 0);
-        self.write(VMOLR + 4 * vf, VMOLR_UNTAGGED | VMOLR_STRIP_CRC);
+        let pf = &self.registers;
+        pf.set_bits(VFRE, 1 << vf, false);
+        pf.set_bits(VFTE, 1 << vf, false);
+        pf.write(RAH + 8 * vf, 0);
+        pf.write(VMOLR + 4 * vf, VMOLR_UNTAGGED | VMOLR_STRIP_CRC);
         for queue in [vf, vf + POOLS].map(|queue| queue * QUEUE_STRIDE) {
-            RECEIVE_STATE.iter().for_each(|at| self.write(RECEIVE_QUEUES + queue + at, 0));
-            TRANSMIT_STATE.iter().for_each(|at| self.write(TRANSMIT_QUEUES + queue + at, 0));
+            RECEIVE_STATE.iter().for_each(|at| pf.write(RECEIVE_QUEUES + queue + at, 0));
+            TRANSMIT_STATE.iter().for_each(|at| pf.write(TRANSMIT_QUEUES + queue + at, 0));
         }
-        (0..MAILBOX_LEN).step_by(4).for_each(|at| self.write(MAILBOXES + vf * MAILBOX_LEN + at, 0));
+        (0..MAILBOX_LEN).step_by(4).for_each(|at| pf.write(MAILBOXES + vf * MAILBOX_LEN + at, 0));
 
         // The VFs take the card's 25 vectors from the top down.
         let first = 25 - VECTORS_PER_VF * (vf + 1);
-        self.write(IVAR + 4 * vf, 0);
+        pf.write(IVAR + 4 * vf, 0);
         for vector in first..first + VECTORS_PER_VF {
-            self.write(EIMC, 1 << vector);
-            self.write(EICR, 1 << vector);
-            self.write(EITR + 4 * vector, 0);
+            pf.write(EIMC, 1 << vector);
+            pf.write(EICR, 1 << vector);
+            pf.write(EITR + 4 * vector, 0);
         }
-        self.flush();
-    }
-
-    /// Returns once earlier writes have reached the card, so that a VF's holder cannot overtake them.
-    fn flush(&self) {
-        self.registers.read::<u32>(STATUS);
-    }
-
-    fn write(&self, register: usize, value: u32) {
-        self.registers.write(register, value);
-    }
-
-    fn set_bits(&self, register: usize, bits: u32, on: bool) {
-        let others = self.registers.read::<u32>(register) & !bits;
-        self.write(register, if on { others | bits } else { others });
+        pf.flush();
     }
 }

@@ -8,6 +8,7 @@ mod mailbox;
 mod message;
 pub mod offload;
 pub mod receive;
+mod registers;
 pub mod transmit;
 pub mod vf;
 pub mod watch;

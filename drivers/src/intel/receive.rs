@@ -26,8 +26,10 @@ const ETHERNET_HEADER: usize = 14;
 pub enum Received {
     /// `len` is within the buffer. `verified` says that the IPv4 and transport checksums are right.
     Frame { len: usize, verified: bool },
-    /// Part of an overlong frame, a damaged one, or nonsense.
+    /// Part of an overlong frame, or a damaged one.
     Unusable,
+    /// A sound frame, it says, of a length that none can have.
+    Wild,
 }
 
 /// `N` descriptors, a power of two from 8 to 4096. Holds a `B` for each buffer that the card may write to.
@@ -153,7 +155,7 @@ impl<R: Mmio, D: Dma, B, const N: usize> ReceiveRing<R, D, B, N> {
             return Some((buffer, Received::Frame { len, verified }));
         }
         self.whole = if status & END_OF_PACKET == 0 { MID_FRAME } else { END_OF_PACKET };
-        Some((buffer, Received::Unusable))
+        Some((buffer, if is_whole { Received::Wild } else { Received::Unusable }))
     }
 
     /// The status and length of the descriptor at the head.

@@ -93,8 +93,13 @@ impl Model {
     /// Under [our own driver](super::igb) of the physical function.
     pub const INTEL_82576: Self = Self {
         queues: 1,
-        receive: Side { first_block: 0x2800, ordering: None, control: fetch_in(4) },
-        transmit: Side { first_block: 0x3800, ordering: None, control: fetch_in(1) },
+        // An erratum: unless the write-back threshold is 1, a descriptor may never be written back.
+        receive: Side { first_block: 0x2800, ordering: None, control: 1 << 16 | fetch_in(4) },
+        transmit: Side {
+            first_block: 0x3800,
+            ordering: Some((0x14, RELAXED_DESCRIPTOR_READS | RELAXED_DATA_READS)),
+            control: fetch_in(1),
+        },
         queue_stride: 0x100,
         buffer_control: 0x0c,
         drop_enable: 1 << 31,

@@ -51,7 +51,8 @@ fn outcomes<const N: usize>(write_backs: [(u32, u16); N]) -> [Received; N] {
 fn the_queue_is_set_up_as_the_82576_expects() {
     let (_ring, card) = connect();
     assert_eq!(card.registers.read::<[u32; 4]>(0x2800), [0x2345_6000, 1, 128, 0x8200_0002]);
-    assert_ne!(card.registers.read::<u32>(0x2828) & 1 << 25, 0);
+    // Enabled, with the write-back threshold that an erratum demands.
+    assert_eq!(card.registers.read::<u32>(0x2828) >> 16, 0x201);
 }
 
 #[test]
@@ -97,6 +98,11 @@ fn every_part_of_an_overlong_frame_is_unusable() {
     let [parts @ .., next] = outcomes([(1, 2048), (1, 2048), (WHOLE, 100), (WHOLE, 100)]);
     assert_eq!(parts, [Received::Unusable; 3]);
     assert_eq!(next, Received::Frame { len: 100, verified: true });
+}
+
+#[test]
+fn an_impossible_length_is_named() {
+    assert_eq!(outcomes([(WHOLE, 13), (WHOLE, 2049)]), [Received::Wild; 2]);
 }
 
 #[test]

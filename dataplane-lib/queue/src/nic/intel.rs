@@ -100,6 +100,7 @@ pub(super) struct Intel {
     idle_looks: Cell<u32>,
     /// What the operator was last told.
     health: Cell<Result<(), Fault>>,
+    has_been_wild: bool,
     // In the order of teardown: the function stops before its memory goes.
     pub function: Function,
     _rings: Pinned,
@@ -130,6 +131,7 @@ impl Intel {
                 .map_err(cannot_start)?,
             idle_looks: Cell::new(0),
             health: Cell::new(Ok(())),
+            has_been_wild: false,
             function,
             _rings: rings,
         })
@@ -140,16 +142,17 @@ impl Intel {
     fn idle(&self) -> bool {
         self.idle_looks.set(self.idle_looks.get() + 1);
         if self.idle_looks.get() == IDLE_LOOKS {
-            self.check();
+            _ = self.check();
         }
         self.started.is_none_or(|(epoch, _)| epoch != self.function.watch.epoch())
     }
 
     /// Reads a register, and waits for the physical function if there has been a reset.
-    fn check(&self) {
+    pub fn check(&self) -> Result<(), Fault> {
         self.idle_looks.set(0);
         let health = self.function.watch.check(&self.function.clock);
         self.note(health.and(self.started.map_or(Ok(()), |(_, outcome)| outcome)));
+        self.health.get()
     }
 
     fn note(&self, health: Result<(), Fault>) {
@@ -191,7 +194,13 @@ impl Card for Intel {
                     if verified { Checksums::Good } else { Checksums::Unchecked },
                 ))
             }
-            Some((frame, Received::Unusable)) => {
+            Some((frame, unusable)) => {
+                if unusable == Received::Wild && !core::mem::replace(&mut self.has_been_wild, true)
+                {
+                    say(
+                        "dropped a frame: its descriptor has an impossible length; later ones are only counted",
+                    );
+                }
                 pool.give(frame);
                 Some(Arrival::Malformed)
             }
@@ -246,7 +255,7 @@ impl Card for Intel {
 
     fn arm(&mut self) {
         self.interrupt.arm();
-        self.check();
+        _ = self.check();
     }
 
     fn disarm(&mut self) {

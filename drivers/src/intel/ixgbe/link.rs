@@ -16,11 +16,13 @@ const ESDP_LASER_OFF: u32 = 1 << 3;
 const MMNGC_VETO: u32 = 1;
 const LINKS_UP: u32 = 1 << 30;
 
-/// Reading the first takes it, from other drivers; the second is taken from firmware.
-const SWSM_DRIVERS: u32 = 1;
-const SWSM_FIRMWARE: u32 = 1 << 1;
-const GSSR_OUR_MAC: u32 = 1 << 3;
-const GSSR_FIRMWARES_MAC: u32 = GSSR_OUR_MAC << 5;
+const MAC: Lock = Lock {
+    what: "share its MAC with firmware",
+    semaphore: SWSM,
+    claims: GSSR,
+    ours: 1 << 3,
+    firmwares: 1 << 8,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
@@ -49,7 +51,10 @@ impl<R: Mmio> Registers<R> {
         if self.read(MMNGC) & MMNGC_VETO != 0 {
             return Ok(());
         }
-        self.share_mac(clock, true)?;
+        self.holding(&MAC, clock, || self.restart_link(medium, clock))
+    }
+
+    fn restart_link(&self, medium: Medium, clock: &impl Clock) -> Result<(), Error> {
         self.set_bits(AUTOC2, AUTOC2_DISABLED, false);
         if medium == Medium::Sfp {
             self.replace(AUTOC2, AUTOC2_SERIAL, AUTOC2_SERIAL_SFI);
@@ -62,7 +67,7 @@ impl<R: Mmio> Registers<R> {
         let restarted =
             self.wait(clock, "restart its link", ANLP1, |state| state & ANLP1_STATE != 0);
         self.write(AUTOC, control);
-        self.share_mac(clock, false).and(restarted)
+        restarted
     }
 
     /// In bytes a second, if the link is up.
@@ -72,25 +77,5 @@ impl<R: Mmio> Registers<R> {
         let state = self.read(LINKS);
         let speed = [None, Some(12_500_000), Some(125_000_000), Some(1_250_000_000)];
         speed[state as usize >> 28 & 3].filter(|_| state & LINKS_UP != 0 && state != u32::MAX)
-    }
-
-    /// Takes or gives back the MAC's registers, which firmware and the other port's driver also use.
-    fn share_mac(&self, clock: &impl Clock, take: bool) -> Result<(), Error> {
-        let what = "share its MAC with firmware";
-        if take {
-            self.wait(clock, what, GSSR, |held| held & GSSR_FIRMWARES_MAC == 0)?;
-        }
-        self.wait(clock, what, SWSM, |held| held & SWSM_DRIVERS == 0)?;
-        self.set_bits(SWSM, SWSM_FIRMWARE, true);
-        let outcome = self.wait(clock, what, SWSM, |held| {
-            self.write(SWSM, held | SWSM_FIRMWARE);
-            held & SWSM_FIRMWARE != 0
-        });
-        let is_free = !take || self.read(GSSR) & GSSR_FIRMWARES_MAC == 0;
-        if outcome.is_ok() && is_free {
-            self.set_bits(GSSR, GSSR_OUR_MAC, take);
-        }
-        self.set_bits(SWSM, SWSM_DRIVERS | SWSM_FIRMWARE, false);
-        outcome.and(is_free.then_some(()).ok_or(Error::Timeout(what)))
     }
 }

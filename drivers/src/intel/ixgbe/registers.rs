@@ -1,11 +1,8 @@
 //! The physical function's registers, by the names that Intel's drivers give them.
 
-use crate::hal::{Clock, Mmio};
-use crate::platform::Error;
-use core::time::Duration;
+pub use crate::intel::registers::{Lock, Registers, STATUS, pause};
 
 pub const CTRL: usize = 0x0_0000;
-pub const STATUS: usize = 0x0_0008;
 pub const CTRL_EXT: usize = 0x0_0018;
 pub const ESDP: usize = 0x0_0020;
 pub const VFLRE: [usize; 2] = [0x0_0600, 0x0_01c0];
@@ -81,61 +78,4 @@ pub fn receive_block(queue: usize) -> usize {
 
 pub fn transmit_block(queue: usize) -> usize {
     0x6000 + queue * 0x40
-}
-
-/// For anything that the card does by itself.
-const PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Debug)]
-pub struct Registers<R>(pub R);
-
-impl<R: Mmio> Registers<R> {
-    pub fn read(&self, register: usize) -> u32 {
-        self.0.read(register)
-    }
-
-    pub fn write(&self, register: usize, value: u32) {
-        self.0.write(register, value);
-    }
-
-    pub fn replace(&self, register: usize, field: u32, value: u32) {
-        self.write(register, self.read(register) & !field | value);
-    }
-
-    pub fn set_bits(&self, register: usize, bits: u32, on: bool) {
-        self.replace(register, bits, if on { bits } else { 0 });
-    }
-
-    /// Changes a pool's bit in a pair of registers.
-    pub fn set_pool(&self, pair: usize, pool: usize, on: bool) {
-        self.set_bits(pair + pool / 32 * 4, 1 << (pool % 32), on);
-    }
-
-    pub fn clear(&self, first: usize, count: usize) {
-        (0..count).for_each(|index| self.write(first + 4 * index, 0));
-    }
-
-    /// Returns once earlier writes have reached the card.
-    pub fn flush(&self) {
-        self.read(STATUS);
-    }
-
-    pub fn is_present(&self) -> Result<(), Error> {
-        if self.read(STATUS) == u32::MAX { Err(Error::Vanished) } else { Ok(()) }
-    }
-
-    pub fn wait(
-        &self,
-        clock: &impl Clock,
-        what: &'static str,
-        register: usize,
-        is_done: impl Fn(u32) -> bool,
-    ) -> Result<(), Error> {
-        let done = clock.wait_for(PATIENCE, || is_done(self.read(register)).then_some(()));
-        self.is_present().and(done.ok_or(Error::Timeout(what)))
-    }
-}
-
-pub fn pause(clock: &impl Clock, time: Duration) {
-    clock.wait_for(time, || None::<()>);
 }

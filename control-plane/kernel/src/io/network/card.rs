@@ -18,7 +18,7 @@ pub enum Card {
 }
 
 pub fn is_known(function: &Function<Window>) -> bool {
-    function.id() == igb::ID
+    igb::IDS.contains(&function.id())
         || Medium::of(function.id()).is_some()
         || lone::model(function).is_some()
 }

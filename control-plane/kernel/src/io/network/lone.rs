@@ -11,6 +11,7 @@ use arrakis_drivers::intel::vf::{Model, REGISTERS_LEN};
 use arrakis_drivers::intel::{igb, ixgbe, watch};
 use arrakis_drivers::pci::{Bus, Endpoint, Function, VirtualFunction};
 use arrakis_drivers::platform::Error;
+use arrakis_policy::{address_of, mac_address};
 
 pub struct Lone {
     /// By function.
@@ -43,7 +44,9 @@ impl Lone {
             vf.enable(&Machine::KERNEL);
             let registers = card::registers(first, REGISTERS_LEN)?;
             // If the host is silent, the function's holder finds that out and says so.
-            fixed_mac = watch::appointed_mac(models[0].1, &registers, &Machine::KERNEL);
+            fixed_mac = watch::appointed_mac(models[0].1, &registers, &Machine::KERNEL)
+                // A host may also give back the one that an earlier run asked for.
+                .filter(|&mac| mac_address(address_of(mac)) != mac);
         }
         Ok((Self { models, fixed_mac }, vfs))
     }
