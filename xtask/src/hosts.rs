@@ -4,6 +4,7 @@
 pub const KERNEL_ONLY: &[&str] = &[
     // These choose their own hosts.
     "linux::",
+    "selftest::",
     // These are about the kernel, QEMU, or the emulated devices and what they record.
     "devices::",
     "image::",

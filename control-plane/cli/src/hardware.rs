@@ -2,6 +2,7 @@
 
 use crate::options::Nic;
 use crate::state::{Drive, Layout};
+use arrakis_linux::pci::Address;
 use std::fs::{self, File};
 
 pub const BOARD: [&str; 9] = [
@@ -59,12 +60,30 @@ pub fn served_function(place: usize, socket: &str) -> String {
     let device = serde_json::json!({
         "driver": "vfio-user-pci",
         "socket": { "type": "unix", "path": socket },
-        "addr": format!("{:x}.{}", 0x10 + place / 8, place % 8),
+        "addr": slot(place),
         "multifunction": true,
         // The default of 5 s is too short for a busy host.
         "x-msg-timeout": 120_000,
     });
     device.to_string()
+}
+
+fn slot(place: usize) -> String {
+    format!("{:x}.{}", 0x10 + place / 8, place % 8)
+}
+
+/// The IOMMU for the host's own functions. It may be no wider than the host's, and the kernel needs only this.
+pub const PASSING_IOMMU: &str = "intel-iommu,intremap=on,caching-mode=on,aw-bits=39";
+
+pub fn passed_nic(place: usize, address: &Address) -> String {
+    format!(
+        "vfio-pci,sysfsdev=/sys/bus/pci/devices/{address},addr={},multifunction=on,rombar=0",
+        slot(place)
+    )
+}
+
+pub fn passed_drive(address: &Address) -> String {
+    format!("vfio-pci,sysfsdev=/sys/bus/pci/devices/{address},bus=storage-port,rombar=0")
 }
 
 pub const DEVICES: [&str; 3] = [

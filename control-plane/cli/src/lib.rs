@@ -21,6 +21,7 @@ mod rate;
 pub mod remote;
 mod root;
 mod run;
+mod selftest;
 pub mod size;
 pub mod state;
 pub mod status;
@@ -63,6 +64,8 @@ enum Command {
     Vsa(vsa::Options),
     /// Check what this machine can run, and say how to mend the rest
     Doctor(doctor::Options),
+    /// Test a network card: link, traffic, filters, rates and a blocked DMA
+    Selftest(selftest::Options),
     /// Take PCI functions from Linux's drivers, for `run --vfio`
     Bind(doctor::Functions),
     /// Give them back
@@ -71,6 +74,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     ControlPlane(machine::linux::Options),
+    #[command(hide = true)]
+    SelftestInside(selftest::Inside),
 }
 
 impl Command {
@@ -79,6 +84,8 @@ impl Command {
             Self::Run(options) => return run::run(&options),
             Self::Vsa(options) => return vsa::run(&options),
             Self::Doctor(options) => return doctor::run(&options),
+            Self::Selftest(options) => return selftest::run(options),
+            Self::SelftestInside(inside) => return inside.run(),
             Self::Bind(functions) => functions.bind()?,
             Self::Unbind(functions) => functions.unbind()?,
             Self::Image(options) => image::run(*options)?,

@@ -1,6 +1,6 @@
 //! Whether a plan needs the mediator. The control plane decides who it serves, by the same rules.
 
-use crate::hardware::{self, STORAGE_FUNCTIONS};
+use crate::hardware::STORAGE_FUNCTIONS;
 use crate::options::{Host, Nic};
 use crate::plan::Plan;
 use crate::{state, vsa};
@@ -37,7 +37,7 @@ fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refu
     let hardware = match plan.host {
         Host::Linux => arrakis_linux::hardware(&plan.passed, &namespaces, &table),
         Host::Kernel => Hardware {
-            nic_functions: hardware::nic_functions(plan.nic),
+            nic_functions: plan.nic_functions(),
             storage_functions: match plan.nic {
                 Nic::Virtio => namespaces.len(),
                 _ => STORAGE_FUNCTIONS,

@@ -80,6 +80,9 @@ pub struct Run {
     #[arg(skip)]
     pub image: Option<Vec<u16>>,
 
+    /// Whether the program is `arrakis selftest`'s, which has a grant of its own.
+    #[arg(skip)]
+    pub is_selftest: bool,
     #[command(flatten)]
     pub testing: Testing,
 }

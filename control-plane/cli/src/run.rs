@@ -9,6 +9,7 @@ use crate::root::{Root, Search};
 use crate::state::{self, State};
 use anyhow::{Context, Result};
 use arrakis_abi::console::Exit;
+use arrakis_linux::pci::check_locked_memory;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -46,10 +47,13 @@ pub fn run(options: &Run) -> Result<ExitCode> {
     let (plan, image) = prepare(options, &search)?;
     let applications = image.applications.clone();
     let mut engine = match plan.host {
-        Host::Kernel if plan.passed != Default::default() => {
-            anyhow::bail!("--host kernel cannot use --vfio")
+        Host::Kernel => {
+            if !options.vfio.is_empty() {
+                // Until the kernel starts the IOMMU, QEMU pins all memory, once for each function.
+                check_locked_memory(image.machine_memory * options.vfio.len() as u64)?;
+            }
+            Engine::Qemu(Qemu::find(plan.nic)?)
         }
-        Host::Kernel => Engine::Qemu(Qemu::find(plan.nic)?),
         Host::Linux => Engine::Linux(Linux::new(&plan, options)?),
     };
     let network = Network::open(&plan, options)?;
@@ -58,9 +62,15 @@ pub fn run(options: &Run) -> Result<ExitCode> {
     let gateway = match &mut engine {
         Engine::Qemu(qemu) => {
             qemu.add_board(&plan, &part(&search, "arrakis-kernel")?, image, options)?;
-            qemu.add_disks(&state, options)?;
-            let gateway = network.attach(qemu, options)?;
-            qemu.add_nic(&plan, options)?;
+            qemu.add_passed(&plan.passed);
+            if plan.passed.drive.is_none() {
+                qemu.add_disks(&state, options)?;
+            }
+            let mut gateway = None;
+            if plan.passed.nics.is_empty() {
+                gateway = network.attach(qemu, options)?;
+                qemu.add_nic(&plan, options)?;
+            }
             gateway
         }
         Engine::Linux(linux) => {

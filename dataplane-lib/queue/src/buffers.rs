@@ -109,6 +109,15 @@ impl Pool {
         unsafe { frame.start.sub(len).write_bytes(0, len) };
     }
 
+    pub fn memory_len(&self) -> usize {
+        self.memory.mapping.len()
+    }
+
+    /// Changes where the card is told that the buffers are.
+    pub fn replace_device_address(&mut self, address: u64) -> u64 {
+        core::mem::replace(&mut self.memory.device_address, address)
+    }
+
     /// Accounts for frames that are dropped along with the pool.
     pub fn write_off(&mut self, frames: usize) {
         self.count -= frames;

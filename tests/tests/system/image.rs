@@ -99,7 +99,17 @@ fn an_image_serves_redis_under_ovmf_and_keeps_its_data_in_another_machine() {
     if is_long() {
         on_other_drives();
         on_a_divided_drive();
+        the_selftest();
     }
+}
+
+fn the_selftest() {
+    let sandbox = Sandbox::new();
+    sandbox.arrakis(&["selftest", "--image", "redis.img"]).finish().succeeded();
+    sandbox.write("other.img", foreign());
+    let (machine, _) = boot(&sandbox, USUAL);
+    machine.wait_for("blocked DMA    ok");
+    machine.wait_for("selftest passed");
 }
 
 /// An image with 4 KiB sectors and no room for VSAs, on a machine with no IOMMU whose firmware

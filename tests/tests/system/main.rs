@@ -23,6 +23,7 @@ mod power_cut;
 mod protection;
 mod publish;
 mod redis;
+mod selftest;
 mod servers;
 mod sharing;
 mod sqlite;

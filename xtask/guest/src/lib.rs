@@ -12,7 +12,7 @@ use walkdir::{DirEntry, WalkDir};
 
 const LIBRARY_FOLDERS: [&str; 2] = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"];
 /// A pause must not look like a fault of the clock or the CPU.
-const PAUSABLE: &str = "tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
+const PAUSABLE: &str = "tsc=reliable no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
 const QUICK: &str = "console=ttyS0 loglevel=2 panic=-1 cryptomgr.notests";
 
 pub struct Guest {

@@ -68,7 +68,7 @@ pub struct Target {
     pub verbose: bool,
 }
 
-fn requester_id(text: &str) -> Result<u16> {
+pub fn requester_id(text: &str) -> Result<u16> {
     let address = text.parse::<Address>().map_err(anyhow::Error::msg)?.to_string();
     let numbers = address.split([':', '.']).map(|digits| u16::from_str_radix(digits, 16));
     match numbers.collect::<Result<Vec<_>, _>>().as_deref() {

@@ -10,6 +10,7 @@ use crate::plan::{Accelerator, Plan};
 use crate::size::MIB;
 use crate::state::{Drive, State};
 use anyhow::{Context, Result, bail, ensure};
+use arrakis_linux::pci::Passed;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
@@ -100,8 +101,11 @@ impl Qemu {
             .option("-initrd", initrd)
             .option("-chardev", "stdio,id=console,signal=off")
             .option("-serial", "chardev:console");
-        let iommu =
-            if plan.nic == Nic::Intel82599 { hardware::CACHING_IOMMU } else { hardware::IOMMU };
+        let iommu = match plan.nic {
+            _ if !options.vfio.is_empty() => hardware::PASSING_IOMMU,
+            Nic::Intel82599 => hardware::CACHING_IOMMU,
+            _ => hardware::IOMMU,
+        };
         for device in plan.has_iommu.then_some(iommu).into_iter().chain(hardware::DEVICES) {
             self.option("-device", device);
         }
@@ -120,6 +124,15 @@ impl Qemu {
             self.option("-gdb", "chardev:gdb").command.arg("-S");
         }
         Ok(())
+    }
+
+    pub fn add_passed(&mut self, passed: &Passed) {
+        for (place, (address, _)) in passed.nics.iter().enumerate() {
+            self.option("-device", hardware::passed_nic(place, address));
+        }
+        if let Some(address) = &passed.drive {
+            self.option("-device", hardware::passed_drive(address));
+        }
     }
 
     /// The backend named `wire` must have been added.

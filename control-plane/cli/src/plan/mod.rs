@@ -119,7 +119,7 @@ impl Plan {
                     check::MOST_CPUS.min(crate::machine::linux::usable_cpus().len() as u32)
                 }
             }),
-            nic: options.nic,
+            nic: if has_card { Default::default() } else { options.nic },
             drive: options.drive,
             overwrite: options.overwrite,
             is_image: options.image.is_some(),
@@ -137,6 +137,9 @@ impl Plan {
         if !options.publish.is_empty() || has_wire || has_card {
             plan.publish_only(&options.publish)?;
         }
+        if options.is_selftest {
+            crate::selftest::shape(&mut plan)?;
+        }
         check::plan(&plan)?;
         Ok(plan)
     }
@@ -152,6 +155,14 @@ impl Plan {
             false if self.is_image || self.passed.drive.is_some() || is_plain()? => Claim::IfBlank,
             false => Claim::Ours,
         })
+    }
+
+    /// How many the kernel will find.
+    pub fn nic_functions(&self) -> usize {
+        match self.passed.nics.len() {
+            0 => crate::hardware::nic_functions(self.nic),
+            passed => passed,
+        }
     }
 
     /// Gives each port to the one application that may serve it.

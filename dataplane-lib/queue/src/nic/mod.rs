@@ -1,6 +1,7 @@
 //! A VNIC's queue pair, whatever is behind it.
 
 mod card;
+mod diagnosis;
 mod intel;
 mod linked;
 mod queues;
@@ -9,6 +10,7 @@ mod virtio;
 
 pub use crate::buffers::Frame;
 pub use arrakis_drivers::intel::transmit::MAX_PARTS;
+pub use diagnosis::Decoy;
 pub use queues::MoreQueues;
 
 use crate::buffers::Pool;
