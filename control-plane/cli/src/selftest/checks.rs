@@ -232,7 +232,8 @@ impl Bench {
         let held = self.flood()?;
         set(self, Rate::default())?;
         let [free_bits, held_bits, limit] = [free, held, LIMIT].map(|bytes| bytes as f64 * 8e-6);
-        let figures = format!("{held_bits:.1} Mb/s under a limit of {limit:.0}, and {free_bits:.1} without");
+        let figures =
+            format!("{held_bits:.1} Mb/s under a limit of {limit:.0}, and {free_bits:.1} without");
         ensure!(held <= LIMIT + LIMIT / 8, "{figures}");
         Ok(match enforcer {
             Enforcer::Library => Unenforced(format!("only the library holds it: {figures}")),
