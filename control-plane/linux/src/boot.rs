@@ -46,7 +46,9 @@ pub fn start(parts: Parts, console: &mut Console) -> Result<Machine> {
     let (table, mut disks, mut mediators_domain) = match passed.drive.as_ref().filter(|_| has_vsas)
     {
         Some(address) => {
-            check_locked_memory(VSIC_MEMORY)?;
+            // Before anything is written to it.
+            let nics = passed.nics.len().min(clients.iter().map(|one| one.addresses.len()).sum());
+            check_locked_memory(nics as u64 * NIC_MEMORY + VSIC_MEMORY)?;
             let mut domain = Domain::new()?;
             let (table, drive) = Drive::open(address, &mut domain, booted.claim)
                 .with_context(|| format!("the drive {address} cannot be used"))?;
@@ -94,10 +96,10 @@ pub fn start(parts: Parts, console: &mut Console) -> Result<Machine> {
     let claims = clients.iter().zip(&placements).flat_map(|(&grant, placed)| {
         // The mediator's port is the last.
         let mediators = ports.last().filter(|_| placed.network.is_some()).map(|&(_, mac)| mac);
-        grant
-            .addresses
-            .iter()
-            .map(move |own| Claim::new(grant, own, mediators.unwrap_or(mac_address(own.ip))))
+        grant.addresses.iter().flat_map(move |own| {
+            let mac = mediators.unwrap_or(mac_address(own.ip));
+            own.ips().map(move |ip| Claim::new(grant, ip, mac))
+        })
     });
     let (wire, warnings) = Medium::new(wire, claims)?;
     let mut nics = give_nics(&passed.nics, &ports, &mut applications)?;

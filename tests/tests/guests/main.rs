@@ -2,6 +2,7 @@
 
 mod igb;
 mod linux_host;
+mod outside;
 
 use arrakis::hardware;
 use arrakis_guest::{Guest, tool};

@@ -189,6 +189,14 @@ fn what_linux_lacks_is_named_with_its_remedy() {
     let sandbox = Sandbox::new();
     let without = sandbox.compile("linux/without", &[]);
     let arguments = ["run", "--host", "linux", "--state", &sandbox.state(), "--", "/bin/true"];
+    let doctor = ["doctor", "--state", &sandbox.state()];
+    let findings = sandbox.arrakis(&doctor).finish().succeeded();
+    for what in ["Syscall User Dispatch", "io_uring", "O_DIRECT", "a steady time-stamp", "QEMU"] {
+        assert!(findings.contains(&format!("  yes  {what}")), "{findings}");
+    }
+    assert!(!std::path::Path::new(&sandbox.state()).exists());
+    let absent = sandbox.arrakis(&doctor).arg("ffff:ff:1f.7").finish();
+    assert!(!absent.status.success() && absent.stdout.contains("no PCI function"), "{absent}");
     for (call, words) in [
         // Of the options of `prctl` that we use, only that for dispatch has this bit.
         (["157", "22", "0x20"], ["Syscall User Dispatch", "5.16"]),
@@ -197,12 +205,13 @@ fn what_linux_lacks_is_named_with_its_remedy() {
         (["425", "1", "0"], ["io_uring", "kernel.io_uring_disabled"]),
         (["425", "12", "0"], ["locked-memory limit", "ulimit -l"]),
     ] {
-        Command::new(&without)
-            .args(call)
-            .arg(staged("arrakis"))
-            .args(arguments)
-            .finish()
-            .refused(&words);
+        let lacking = |arguments: &[&str]| {
+            Command::new(&without).args(call).arg(staged("arrakis")).args(arguments).finish()
+        };
+        lacking(&arguments).refused(&words);
+        let findings = lacking(&doctor).stdout;
+        let says_so = |line: &str| line.starts_with("  NO") && line.contains(words[1]);
+        assert!(findings.lines().any(says_so), "{findings}");
     }
     let mut unshare = Command::new("unshare");
     unshare.args([

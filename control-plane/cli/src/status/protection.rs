@@ -14,7 +14,7 @@ pub fn on_linux(has_devices: bool) -> Vec<Rule> {
     let rules = [
         ("applications cannot read or signal each other", "linux"),
         ("applications cannot reach this machine's files or sockets", "linux"),
-        ("block I/O reaches no other VSA", "linux"),
+        ("block I/O reaches no other VSA", "linux, or the mediator"),
         ("an application keeps to its CPUs", "linux"),
         ("the quota of threads", threads),
         ("the quotas of handles and pinned memory", "control plane"),

@@ -7,6 +7,7 @@ mod mediated;
 mod raw;
 mod raw_nic;
 mod under_igb;
+mod vfio;
 mod virtio;
 mod witness;
 
@@ -45,6 +46,7 @@ fn main() {
         "intruder" => intruder::run(),
         "mediated" => mediated::run(),
         "under-igb" => under_igb::run(),
+        "vfio" => vfio::run(),
         "virtio" => virtio::run(),
         "witness" => witness::run(),
         "revoked" => revoked(),

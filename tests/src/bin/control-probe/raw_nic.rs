@@ -37,6 +37,8 @@ const INTEL_82576: Layout = Layout {
     mailbox: 0x800,
     mailbox_control: 0xc40,
 };
+const INTEL_82576_UNDER_LINUX: Layout =
+    Layout { model: &Model::INTEL_82576_UNDER_LINUX, ..INTEL_82576 };
 const INTEL_82599: Layout = Layout {
     model: &Model::INTEL_82599,
     receive: 0x1000,
@@ -78,8 +80,12 @@ impl Vnic {
     pub fn new() -> Self {
         let (handle, info) = host::create_vnic(host::grant().unwrap().addresses[0].ip).unwrap();
         let registers = map(info.handle, info.registers_len as usize).unwrap();
-        let layout = if info.model == NicModel::Intel82599 { &INTEL_82599 } else { &INTEL_82576 };
-        for queue in [layout.receive, layout.transmit] {
+        let (layout, is_scrubbed) = match info.model {
+            NicModel::Intel82599 => (&INTEL_82599, true),
+            NicModel::Intel82576UnderLinux => (&INTEL_82576_UNDER_LINUX, false),
+            _ => (&INTEL_82576, true),
+        };
+        for queue in [layout.receive, layout.transmit].into_iter().filter(|_| is_scrubbed) {
             for register in [BASE, BASE + 4, LENGTH, HEAD, TAIL, CONTROL] {
                 assert_eq!(registers.read::<u32>(queue + register), 0, "left by an earlier holder");
             }

@@ -44,8 +44,13 @@ refused 'MiB of locked memory, and the limit is 8192 KiB' su user -c "$run --vfi
 refused '--publish cannot reach a card' su user -c "$run --vfio $nic --publish 6379 redis.toml"
 ulimit -l 16384
 
-step "Redis drives the NIC, and the mediator the drive"
+step "the IOMMU lets a function reach only what is pinned"
 await grep 1 /sys/class/net/eth0/carrier
+printf '[[app]]\nname = "probe"\ncommand = ["control-probe", "vfio"]\n' >probe.toml
+is "$(su user -c "$run --vfio $nic probe.toml")" 'vfio passed'
+await sh -c "dmesg | grep 'DMA Write.*${nic#0000:}'"
+
+step "Redis drives the NIC, and the mediator the drive"
 start redis.toml
 is "$(redis -x set key <value)" OK
 is "$(ask fd00::15 6379 incr turn)" 1

@@ -3,13 +3,15 @@ ip netns add far
 ip link add near numrxqueues 2 numtxqueues 2 type veth peer far numrxqueues 2 numtxqueues 2 netns far
 ip address add 10.0.2.5/24 dev near
 ip -n far address add 10.0.2.9/24 dev far
+ip address add fd01::5/64 dev near nodad
+ip -n far address add fd01::9/64 dev far nodad
 ip link set near up
 ip -n far link set far up
 # A veth leaves checksums for a card to fill in, and there is none.
 ip netns exec far ethtool -K far tx off >/dev/null
 
 far() { nsenter -n/run/netns/far -F "$@"; }
-ask() { host=$1 port=$2 && shift 2 && far redis-cli -h "$host" -p "$port" "$@"; }
+ask() { host=$1 port=$2 && shift 2 && far timeout 100 redis-cli -h "$host" -p "$port" "$@"; }
 has_program() { ip link show near | grep -q prog/xdp; }
 
 cat >both.toml <<'END'
@@ -17,6 +19,7 @@ cat >both.toml <<'END'
 name = "apart"
 command = ["redis-server", "--protected-mode", "no", "--save", "", "--appendonly", "yes", "--appendfsync", "always"]
 address = "10.0.2.15/24"
+ipv6 = { address = "fd01::15/64" }
 ports = ["6379/tcp"]
 memory = "64MiB"
 vsa = [{ name = "data", size = "64MiB", mount = "/data" }]
@@ -25,6 +28,7 @@ vsa = [{ name = "data", size = "64MiB", mount = "/data" }]
 name = "beside"
 command = ["redis-server", "--protected-mode", "no", "--save", "", "--port", "6380"]
 address = "10.0.2.5/24"
+ipv6 = { address = "fd01::16/64" }
 ports = ["6380/tcp"]
 memory = "64MiB"
 enforce = true
@@ -40,7 +44,8 @@ for server in '10.0.2.15 6379' '10.0.2.5 6380'; do
     is "$(ask $server -x set key <value)" OK
     ask $server get key | head -c 300000 | cmp - value
 done
-far wget -q -O - http://10.0.2.5:6381/value | cmp - value
+is "$(ask fd01::15 6379 strlen key) $(ask fd01::16 6380 strlen key)" '300000 300000'
+for host in 10.0.2.5 '[fd01::5]'; do far wget -q -O - "http://$host:6381/value" | cmp - value; done
 
 step "both connect out"
 await redis-cli -h 10.0.2.9 ping

@@ -5,57 +5,26 @@
 //! promiscuous, and no switch or cloud sees a stranger.
 
 mod bpf;
+mod claim;
+mod frames;
 mod program;
 mod socket;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use arrakis_abi::filter::{PortRange, Protocol, ether_type};
-use arrakis_abi::grant::{Address, EPHEMERAL_PORTS, Grant};
+pub use claim::Claim;
+
+use anyhow::{Context, Result, anyhow};
 use arrakis_queue::link::MAX_FRAME;
 use rustix::event::epoll;
 use rustix::net::{RecvFlags, recv};
 use socket::Socket;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// The most frames taken from one queue before the next gets a turn.
 const BURST: usize = 64;
-
-/// What is steered to one address.
-pub struct Claim {
-    address: Ipv4Addr,
-    ports: Vec<(Protocol, PortRange)>,
-    /// Whether Linux has the address too, and so keeps all but the `ports`.
-    is_shared: bool,
-    /// Of the switch's port that serves it.
-    mac: [u8; 6],
-}
-
-impl Claim {
-    pub fn new(grant: &Grant, address: &Address, mac: [u8; 6]) -> Result<Self> {
-        let (IpAddr::V4(address), None) = (address.ip, address.ipv6) else {
-            anyhow::bail!(
-                "{} has an IPv6 address, and --xdp steers only IPv4; use --tap",
-                grant.name
-            )
-        };
-        let (mut ports, is_shared) = (grant.ports.clone(), UdpSocket::bind((address, 0)).is_ok());
-        let PortRange { first, last } = EPHEMERAL_PORTS;
-        if is_shared {
-            ensure!(
-                ports.iter().all(|(_, range)| range.last < first || range.first > last),
-                "{} would take ports {first} to {last} of {address} from Linux, which needs them for its own \
-                 connections; give it another `address`, or fewer `ports`",
-                grant.name
-            );
-        } else {
-            ports
-                .extend([Protocol::Tcp, Protocol::Udp].map(|protocol| (protocol, EPHEMERAL_PORTS)));
-        }
-        Ok(Self { address, ports, is_shared, mac })
-    }
-}
+/// How such a MAC address starts.
+const IPV6_MULTICAST: [u8; 2] = [0x33, 0x33];
 
 pub struct Xdp {
     claims: Vec<Claim>,
@@ -67,6 +36,8 @@ pub struct Xdp {
     arp: OwnedFd,
     /// An epoll of all those.
     ready: OwnedFd,
+    /// These only keep the interface in multicast groups.
+    _memberships: Vec<UdpSocket>,
 }
 
 impl Xdp {
@@ -77,7 +48,10 @@ impl Xdp {
         let index = index
             .ok()
             .with_context(|| format!("there is no interface `{name}`; `ip link` lists them"))?;
-        let this = Self::attach(index, claims).map_err(|error| {
+        let memberships = join_groups(index, &claims).map_err(|error| {
+            anyhow!("cannot use IPv6 on `{name}`: {error}; set net.ipv6.conf.{name}.disable_ipv6 to 0 with sysctl")
+        })?;
+        let this = Self::attach(index, claims, memberships).map_err(|error| {
             let remedy = match error.raw_os_error() {
                 Some(libc::EPERM | libc::EACCES) => "run as root, or with CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_PERFMON",
                 Some(libc::ENOBUFS | libc::ENOMEM) => "raise the locked-memory limit (`ulimit -l`) to 3 MiB for each of its queues",
@@ -104,7 +78,7 @@ impl Xdp {
         Ok((this, notices))
     }
 
-    fn attach(index: u32, claims: Vec<Claim>) -> io::Result<Self> {
+    fn attach(index: u32, claims: Vec<Claim>, memberships: Vec<UdpSocket>) -> io::Result<Self> {
         let (arp, mac) = bpf::listen_for_arp(index)?;
         let mut sockets = vec![Socket::open(index, 0)?];
         loop {
@@ -120,26 +94,35 @@ impl Xdp {
         }
         let map = bpf::map_of(sockets.iter().map(AsFd::as_fd))?;
         let attachment = bpf::attach(&program::steering(&claims, map.as_fd()), index)?;
-        Ok(Self { claims, mac, _attachment: attachment, sockets, arp, ready })
+        Ok(Self {
+            claims,
+            mac,
+            _attachment: attachment,
+            sockets,
+            arp,
+            ready,
+            _memberships: memberships,
+        })
     }
 
     pub fn receive(&mut self, mut take: impl FnMut(&[u8])) {
-        let mut readdress = |frame: &mut [u8], address_at: usize| {
-            let to = frame.get(address_at..address_at + 4);
-            if let Some(claim) =
-                self.claims.iter().find(|claim| Some(&claim.address.octets()[..]) == to)
-            {
-                frame[..6].copy_from_slice(&claim.mac);
+        let mut readdress = |frame: &mut [u8]| {
+            let to = frames::addressee(frame);
+            if let Some(claim) = self.claims.iter().find(|claim| Some(claim.address) == to) {
+                // The mediator knows a solicitation by its multicast address.
+                if frame[..2] != IPV6_MULTICAST {
+                    frame[..6].copy_from_slice(&claim.mac);
+                }
                 take(frame);
             }
         };
         let mut frame = [0; MAX_FRAME];
         for socket in &mut self.sockets {
-            socket.receive(BURST, &mut frame, |frame| readdress(frame, 30));
+            socket.receive(BURST, &mut frame, &mut readdress);
         }
         for _ in 0..BURST {
             let Ok((len, _)) = recv(&self.arp, &mut frame, RecvFlags::DONTWAIT) else { break };
-            readdress(&mut frame[..len], 38);
+            readdress(&mut frame[..len]);
         }
     }
 
@@ -153,18 +136,28 @@ impl Xdp {
     }
 
     pub fn send(&mut self, frame: &mut [u8]) {
-        frame[6..12].copy_from_slice(&self.mac);
-        if frame[12..14] == ether_type::ARP.to_be_bytes()
-            && let Some(sender) = frame.get_mut(22..28)
-        {
-            sender.copy_from_slice(&self.mac);
-        }
+        frames::disguise(frame, self.mac);
         self.sockets[0].send(frame);
     }
 
     pub fn flush(&mut self) {
         self.sockets[0].flush();
     }
+}
+
+/// Has the card, and any switch that snoops, let in the questions about each IPv6 address.
+fn join_groups(interface: u32, claims: &[Claim]) -> io::Result<Vec<UdpSocket>> {
+    const SOLICITED: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
+    let mut sockets = Vec::new();
+    for claim in claims {
+        if let IpAddr::V6(address) = claim.address {
+            let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?;
+            let group = SOLICITED | address & Ipv6Addr::from_bits(0xff_ffff);
+            socket.join_multicast_v6(&group, interface)?;
+            sockets.push(socket);
+        }
+    }
+    Ok(sockets)
 }
 
 impl AsFd for Xdp {

@@ -1,10 +1,11 @@
 //! The BPF program that picks out granted packets, compiled from the grants.
 
-use super::Claim;
+use super::{Claim, frames::SOLICITATION};
 use arrakis_abi::filter::{Protocol, ether_type};
 use aya_ebpf_bindings::bindings::bpf_func_id::BPF_FUNC_redirect_map;
 use aya_ebpf_bindings::bindings::{xdp_action::XDP_PASS, *};
 use std::mem::offset_of;
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 // Registers.
@@ -21,6 +22,7 @@ const PORT: u8 = 7;
 const NO_PORT: u32 = 1 << 16;
 const TCP: u32 = 6;
 const UDP: u32 = 17;
+const ICMPV6: u32 = 58;
 
 type Code = Vec<bpf_insn>;
 
@@ -94,6 +96,39 @@ pub fn steering(claims: &[Claim], sockets: BorrowedFd) -> Code {
         exit(),
     ]
     .concat();
+    let (mut ipv4, mut ipv6) = (parse_ipv4(), parse_ipv6());
+    for claim in claims {
+        let tests = ports_of(claim, &redirect);
+        match claim.address {
+            IpAddr::V4(address) => {
+                ipv4.extend(unless(ADDRESS, BPF_JNE, address.to_bits(), &[tests]))
+            }
+            IpAddr::V6(address) => ipv6.extend((0..4).fold(tests, |rest, word: i16| {
+                let wanted = (address.to_bits() >> (96 - 32 * word)) as u32;
+                [load(SCRATCH, 14 + 24 + 4 * word, 4), unless(SCRATCH, BPF_JNE, wanted, &[rest])]
+                    .concat()
+            })),
+        }
+    }
+    [
+        field(FRAME, offset_of!(xdp_md, data)),
+        field(END, offset_of!(xdp_md, data_end)),
+        require(14 + 20),
+        load(SCRATCH, 12, 2),
+        compute(BPF_MOV, PORT, NO_PORT),
+        unless(SCRATCH, BPF_JNE, ether_type::IPV4.into(), &[ipv4, pass()]),
+        unless(SCRATCH, BPF_JNE, ether_type::IPV6.into(), &[ipv6]),
+        pass(),
+    ]
+    .concat()
+}
+
+fn with_ports(code: &[Code]) -> Code {
+    [TCP, UDP].map(|protocol| unless(PROTOCOL, BPF_JNE, protocol, code)).concat()
+}
+
+/// Sets [`ADDRESS`], [`PROTOCOL`] and perhaps [`PORT`].
+fn parse_ipv4() -> Code {
     let read_port = [
         load(SCRATCH, 14, 1),
         compute(BPF_AND, SCRATCH, 0xf),
@@ -102,42 +137,41 @@ pub fn steering(claims: &[Claim], sockets: BorrowedFd) -> Code {
         require(14 + 4),
         load(PORT, 14 + 2, 2),
     ];
-    let mut code = [
-        field(FRAME, offset_of!(xdp_md, data)),
-        field(END, offset_of!(xdp_md, data_end)),
-        require(14 + 20),
-        load(SCRATCH, 12, 2),
-        unless(SCRATCH, BPF_JEQ, ether_type::IPV4.into(), &[pass()]),
+    [
         load(ADDRESS, 14 + 16, 4),
         load(PROTOCOL, 14 + 9, 1),
-        compute(BPF_MOV, PORT, NO_PORT),
         load(SCRATCH, 14 + 6, 2),
-        unless(
-            SCRATCH,
-            BPF_JSET,
-            0x1fff,
-            &[TCP, UDP].map(|one| unless(PROTOCOL, BPF_JNE, one, &read_port)),
-        ),
+        unless(SCRATCH, BPF_JSET, 0x1fff, &[with_ports(&read_port)]),
     ]
-    .concat();
-    for claim in claims {
-        let mut tests = Vec::new();
-        for &(protocol, ports) in &claim.ports {
-            let number = if protocol == Protocol::Tcp { TCP } else { UDP };
-            let below_last =
-                unless(PORT, BPF_JGT, ports.last.into(), std::slice::from_ref(&redirect));
-            tests.push(unless(
-                PROTOCOL,
-                BPF_JNE,
-                number,
-                &[unless(PORT, BPF_JLT, ports.first.into(), &[below_last])],
-            ));
-        }
-        if !claim.is_shared {
-            tests.push(unless(PORT, BPF_JNE, NO_PORT, std::slice::from_ref(&redirect)));
-        }
-        tests.push(pass());
-        code.extend(unless(ADDRESS, BPF_JNE, claim.address.to_bits(), &tests));
+    .concat()
+}
+
+/// Sets [`PROTOCOL`] and perhaps [`PORT`]. For a neighbour solicitation it moves [`FRAME`], so that the
+/// target lies where the destination did.
+fn parse_ipv6() -> Code {
+    let to_target = [require(14 + 40 + 24), compute(BPF_ADD, FRAME, 24)];
+    let icmp =
+        [load(SCRATCH, 14 + 40, 1), unless(SCRATCH, BPF_JNE, SOLICITATION.into(), &to_target)];
+    [
+        require(14 + 40 + 4),
+        load(PROTOCOL, 14 + 6, 1),
+        with_ports(&[load(PORT, 14 + 40 + 2, 2)]),
+        unless(PROTOCOL, BPF_JNE, ICMPV6, &icmp),
+    ]
+    .concat()
+}
+
+/// Decides the fate of a packet for a claim's address.
+fn ports_of(claim: &Claim, redirect: &Code) -> Code {
+    let (mut tests, redirect) = (Vec::new(), std::slice::from_ref(redirect));
+    for &(protocol, ports) in &claim.ports {
+        let number = if protocol == Protocol::Tcp { TCP } else { UDP };
+        let below_last = unless(PORT, BPF_JGT, ports.last.into(), redirect);
+        let within = unless(PORT, BPF_JLT, ports.first.into(), &[below_last]);
+        tests.extend(unless(PROTOCOL, BPF_JNE, number, &[within]));
     }
-    [code, pass()].concat()
+    if !claim.is_shared {
+        tests.extend(unless(PORT, BPF_JNE, NO_PORT, redirect));
+    }
+    [tests, pass()].concat()
 }
