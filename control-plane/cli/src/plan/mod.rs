@@ -1,6 +1,8 @@
 //! What to run: the options and the manifest, merged, completed with defaults and checked.
 
 mod check;
+#[cfg(test)]
+mod fuzz;
 mod grant;
 mod manifest;
 mod summary;

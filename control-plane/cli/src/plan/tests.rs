@@ -125,15 +125,20 @@ fn the_machine_covers_the_grants_or_is_refused() {
     }
 }
 
-#[test]
-fn every_example_is_a_sound_manifest() {
+pub fn examples() -> Vec<PathBuf> {
     let examples =
         std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap();
     let manifests = examples.map(|entry| entry.unwrap().path()).filter(|path| {
         path.extension().is_some_and(|extension| extension == "toml")
             && !path.ends_with("Cargo.toml")
     });
-    let plans =
-        manifests.map(|path| Plan::new(&Run { manifest: Some(path), ..Run::default() }).unwrap());
+    manifests.collect()
+}
+
+#[test]
+fn every_example_is_a_sound_manifest() {
+    let plans = examples()
+        .into_iter()
+        .map(|path| Plan::new(&Run { manifest: Some(path), ..Run::default() }).unwrap());
     assert_ne!(plans.count(), 0);
 }

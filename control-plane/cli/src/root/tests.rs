@@ -5,7 +5,7 @@ use crate::{boot, options::Run, plan::Plan};
 use arrakis_abi::root::{Content as Stored, Launch};
 use std::ffi::OsStr;
 use std::io::{Read, Seek};
-use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
+use std::os::unix::{ffi::OsStrExt, fs::FileExt, fs::PermissionsExt};
 use std::process::Command;
 use tempfile::TempDir;
 
@@ -140,22 +140,20 @@ fn what_cannot_run_is_refused_with_its_cause() {
 #[test]
 fn no_damage_to_an_elf_file_causes_a_panic() {
     let (whole, file) = (fs::read("/bin/true").unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let parsed = elf::ElfBytes::<elf::endian::LittleEndian>::minimal_parse(&whole).unwrap();
+    let dynamic = parsed.segments().unwrap().iter().find(|one| one.p_type == elf::abi::PT_DYNAMIC);
+    let dynamic = dynamic.map(|one| one.p_offset..one.p_offset + one.p_filesz).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
-    let refused = (0..1000).filter(|_| {
-        let mut bytes = whole.clone();
-        for _ in 0..8 {
-            let place = random.usize(..800);
-            bytes[place..][..random.usize(1..9)].fill(if random.bool() {
-                0xff
-            } else {
-                random.u8(..)
-            });
+    let rounds = if std::env::var_os("ARRAKIS_LONG").is_some() { 200_000 } else { 1000 };
+    let refused = (0..rounds).filter(|_| {
+        file.as_file().write_all_at(&whole, 0).unwrap();
+        for _ in 0..random.u8(1..9) {
+            // The headers and the interpreter's name, or the list of libraries.
+            let place = if random.bool() { random.u64(..850) } else { random.u64(dynamic.clone()) };
+            let byte = [0, 0xff, random.u8(..)][random.usize(..3)];
+            file.as_file().write_all_at(&[byte; 8][..random.usize(1..9)], place).unwrap();
         }
-        file.as_file()
-            .rewind()
-            .and_then(|()| std::io::Write::write_all(&mut file.as_file(), &bytes))
-            .unwrap();
         Binary::read(file.path()).is_err()
     });
-    assert!((1..1000).contains(&refused.count()));
+    assert!((1..rounds).contains(&refused.count()));
 }

@@ -1,5 +1,6 @@
 //! The VSA table on a simulated pool that can lose power at any write.
 
+mod fuzz;
 mod plain;
 mod sharing;
 

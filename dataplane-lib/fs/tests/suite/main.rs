@@ -4,6 +4,7 @@ mod callers;
 mod crash;
 mod damage;
 mod data;
+mod fuzz;
 mod model;
 mod mounting;
 mod names;
