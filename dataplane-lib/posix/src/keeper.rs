@@ -13,7 +13,7 @@ use crate::edge::{machine, pages, start::log};
 use crate::errno::{self, ECHILD, Result};
 use crate::process::{self, Process, exec};
 use crate::time::{MILLISECOND, SECOND};
-use crate::{signal, vfs};
+use crate::{signal, vfs, wait};
 use alloc::string::String;
 use alloc::sync::Arc;
 use arrakis_abi::call::{FOREVER, MAX_DOORBELLS};
@@ -140,6 +140,7 @@ fn serve_devices(latest: u64) {
     let latest = latest.min(app.timers.keep(now));
     let storage_due = app.vfs.keep(now, &mut counters);
     let (network_due, network_doorbell) = app.network.keep(now, &mut counters);
+    wait::wake_notified();
     let report_due = app.reporter.keep(now, counters);
     app.input.pump();
 

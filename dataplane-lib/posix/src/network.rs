@@ -3,6 +3,9 @@
 //! A thread that waits for a socket polls the queue itself, and after a bounded spin arms the doorbell and
 //! sleeps on it. Each poll pushes the keeper's watchdog a tick on, so the keeper steps in only when the
 //! program has turned to something else. If the program stays away, the keeper takes the doorbell over.
+//!
+//! Threads that take turns on a CPU need no interrupt: each polls for all when its turn comes, and the last
+//! to sleep arms the doorbell.
 
 use crate::edge::arena::{SparseMemory, application};
 use crate::edge::devices::{Clock, Mapped, Mapper};
@@ -10,7 +13,7 @@ use crate::edge::{host, machine, start::log};
 use crate::errno::{EADDRINUSE, Errno, Result};
 use crate::signal;
 use crate::time::{MILLISECOND, SECOND};
-use crate::wait::{Patience, Waiter, Watchers};
+use crate::wait::{self, Patience, Waiter, Watchers};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::call::FOREVER;
 use arrakis_abi::grant::{Address, Grant};
@@ -19,12 +22,13 @@ use arrakis_abi::{Error, Handle};
 use arrakis_net::{Config, SocketId};
 use arrakis_queue::Nic;
 use core::net::IpAddr;
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::*};
 
 pub type Stack = arrakis_net::Stack<Nic, SparseMemory>;
 
 /// The longest that a packet waits, coming or going, for a program that has stopped calling.
 const TICK: u64 = 10 * MILLISECOND;
+const ARMING_TRIES: u32 = 4;
 
 pub struct Network {
     state: Mapped<State>,
@@ -38,6 +42,10 @@ pub struct Network {
     parked: AtomicBool,
     /// Some send is waiting for the rest of its burst.
     deferred: AtomicBool,
+    /// Threads are asleep on the doorbell, and it is not armed.
+    deaf: AtomicBool,
+    /// The sleepers that have been woken, and will poll as soon as they run.
+    pub returning: AtomicI32,
 }
 
 pub struct State {
@@ -72,7 +80,7 @@ impl State {
     fn dispatch(&mut self) {
         while let Some((token, events)) = self.stack.next_event() {
             if let Some(Some(watchers)) = self.watchers.get(token as usize) {
-                watchers.notify(crate::socket::internet::events(events));
+                watchers.notify_later(crate::socket::internet::events(events));
             }
         }
     }
@@ -104,6 +112,8 @@ impl Network {
             watchdog: AtomicU64::new(FOREVER),
             parked: AtomicBool::new(false),
             deferred: AtomicBool::new(false),
+            deaf: AtomicBool::new(false),
+            returning: AtomicI32::new(0),
         }
     }
 
@@ -116,6 +126,7 @@ impl Network {
         self.driven.store(true, Relaxed);
         let unpark = self.parked.load(Relaxed) && self.parked.swap(false, Relaxed);
         drop(state);
+        wait::wake_notified();
         if unpark {
             application().keeper.wake();
         }
@@ -131,6 +142,15 @@ impl Network {
         })
     }
 
+    /// The same, but joins a burst that is under way.
+    pub fn with_burst<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        self.with(|state| {
+            let outcome = work(state);
+            self.transmit(state, !self.deferred.load(Relaxed));
+            outcome
+        })
+    }
+
     /// Sends what is waiting, or leaves it to the end of the burst or the next wait.
     #[inline]
     pub fn transmit(&self, state: &mut State, now: bool) {
@@ -140,12 +160,30 @@ impl Network {
         }
     }
 
-    /// Sends what was deferred. Every call that may sleep starts with this.
+    /// Sends what was deferred, and sees that the sleepers hear of frames. Every call that may sleep starts
+    /// with this.
     #[inline]
     pub fn flush(&self) {
-        if self.deferred.load(Relaxed) {
-            self.with_flush(|_| {});
+        if self.deferred.load(Relaxed) || self.deaf.load(Relaxed) {
+            self.with_flush(|state| self.arm_for_sleepers(state));
         }
+    }
+
+    /// Arms the doorbell if it is needed, and no thread is on its way to do so. Returns false if frames keep
+    /// coming meanwhile; the keeper then steps in, unless some thread polls first.
+    fn arm_for_sleepers(&self, state: &mut State) -> bool {
+        for _ in 0..ARMING_TRIES {
+            if !self.deaf.load(Relaxed) || self.returning.load(SeqCst) > 0 {
+                return true;
+            }
+            if state.arm().is_ok() {
+                self.deaf.store(false, Relaxed);
+                return true;
+            }
+            state.stack.poll(machine::now());
+            state.dispatch();
+        }
+        false
     }
 
     /// Sends what was deferred, and takes in a burst.
@@ -213,23 +251,29 @@ impl Network {
     }
 
     fn sleep(&self, waiter: &Waiter, deadline: u64) {
-        let (armed, timers) = self.with(|state| {
+        let (may_sleep, doorbell, timers) = self.with(|state| {
             state.sleepers += 1;
-            (state.arm(), state.stack.next_deadline().unwrap_or(FOREVER))
+            self.deaf.store(true, Relaxed);
+            let may_sleep = self.arm_for_sleepers(state);
+            self.transmit(state, true);
+            let doorbell = state.stack.link_mut().map(|nic| nic.doorbell());
+            (may_sleep, doorbell, state.stack.next_deadline().unwrap_or(FOREVER))
         });
-        if let Ok(doorbell) = armed {
-            waiter.sleep(doorbell.as_slice(), deadline.min(timers).into());
-        }
+        let was_counted = may_sleep && waiter.listen(doorbell, deadline.min(timers));
         self.with(|state| {
             state.sleepers -= 1;
+            self.returning.fetch_sub(was_counted.into(), SeqCst);
+            self.deaf.store(state.sleepers > 0, Relaxed);
             if let Some(nic) = state.stack.link_mut() {
                 nic.disarm();
             }
             let now = machine::now();
             state.stack.poll(now);
-            // Those still asleep need the interrupt.
-            while state.sleepers > 0 && state.arm().is_err() {
-                state.stack.poll(now);
+            self.watchdog.store(now + TICK, Relaxed);
+            // With one CPU, the others could not run before this thread is done.
+            if machine::cpus() > 1 {
+                state.dispatch();
+                self.arm_for_sleepers(state);
             }
             state.stack.flush(now);
         });
@@ -257,11 +301,9 @@ impl Network {
         }
         self.watchdog.store(FOREVER, Relaxed);
         let timers = state.stack.next_deadline().unwrap_or(FOREVER);
-        if state.sleepers > 0 {
-            (timers, None)
-        } else {
-            state.arm().map_or((now, None), |doorbell| (timers, doorbell))
-        }
+        let Ok(doorbell) = state.arm() else { return (now, None) };
+        self.deaf.store(false, Relaxed);
+        (timers, doorbell.filter(|_| state.sleepers == 0))
     }
 
     /// Looks at the stack, unless it is busy just now.

@@ -10,6 +10,7 @@ use crate::{process, signal};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::Handle;
 use arrakis_abi::root::Waiting;
+use core::cell::RefCell;
 use core::sync::atomic::{AtomicU32, Ordering::*};
 use linux_raw_sys::general::{EPOLLERR, EPOLLHUP};
 
@@ -23,6 +24,8 @@ pub struct Waiter(AtomicU32);
 const WATCHING: u32 = 0;
 const WOKEN: u32 = 1;
 const ASLEEP: u32 = 2;
+/// Asleep in [`Network::wait`](crate::network::Network::wait).
+const LISTENING: u32 = 3;
 
 impl Waiter {
     /// Forgets earlier wake-ups. Look at what is awaited after this, not before.
@@ -35,19 +38,51 @@ impl Waiter {
     }
 
     pub fn wake(&self) {
-        if self.0.swap(WOKEN, SeqCst) == ASLEEP {
+        if self.mark_woken() {
             host::futex_wake(&self.0, 1);
         }
     }
 
+    /// Returns whether the host must be told.
+    fn mark_woken(&self) -> bool {
+        let before = self.0.swap(WOKEN, SeqCst);
+        if before == LISTENING {
+            application().network.returning.fetch_add(1, SeqCst);
+        }
+        before >= ASLEEP
+    }
+
     /// Sleeps until woken, a doorbell, a signal or the deadline. Returns a bit for each doorbell that rang.
     pub fn sleep(&self, doorbells: &[Handle], deadline: Deadline) -> u64 {
-        if self.0.compare_exchange(WATCHING, ASLEEP, SeqCst, SeqCst).is_err() {
-            return 0;
+        self.sleep_as(ASLEEP, doorbells, deadline).0
+    }
+
+    /// The same, for the network. Returns whether it has been counted among the returning.
+    pub fn listen(&self, doorbell: Option<Handle>, deadline: u64) -> bool {
+        self.sleep_as(LISTENING, doorbell.as_slice(), deadline.into()).1
+    }
+
+    /// Also returns whether it was woken from that state.
+    fn sleep_as(&self, state: u32, doorbells: &[Handle], deadline: Deadline) -> (u64, bool) {
+        if self.0.compare_exchange(WATCHING, state, SeqCst, SeqCst).is_err() {
+            return (0, false);
         }
-        let rung = host::wait(doorbells, &self.0, ASLEEP, deadline, Signals::Interrupt);
-        _ = self.0.compare_exchange(ASLEEP, WATCHING, SeqCst, SeqCst);
-        rung
+        let rung = host::wait(doorbells, &self.0, state, deadline, Signals::Interrupt);
+        (rung, self.0.compare_exchange(state, WATCHING, SeqCst, SeqCst).is_err())
+    }
+}
+
+/// The sleepers that a thread has notified, and has yet to wake at the host. One that woke at once could take
+/// the CPU, only to wait for a lock that its waker holds.
+#[derive(Default)]
+pub struct Wakes(RefCell<Vec<Arc<Waiter>>>);
+
+/// Ends a [`notify_later`](Watchers::notify_later).
+#[inline]
+pub fn wake_notified() {
+    let mut wakes = process::thread().wakes.0.borrow_mut();
+    while let Some(waiter) = wakes.pop() {
+        host::futex_wake(&waiter.0, 1);
     }
 }
 
@@ -65,17 +100,20 @@ pub struct Watchers(pub Lock<Vec<Watcher>>);
 
 impl Watchers {
     pub fn notify(&self, events: u32) {
-        self.notify_threads(events);
+        self.notify_later(events);
+        wake_notified();
     }
 
-    /// The same, and returns whether a thread was among them.
-    pub fn notify_threads(&self, events: u32) -> bool {
+    /// For a caller that holds a lock, and then calls [`wake_notified`]. Returns whether a thread was waiting.
+    pub fn notify_later(&self, events: u32) -> bool {
         // Of the exclusive interests, the first that has a thread waiting takes the event.
         let (mut has_woken, mut is_taken) = (false, false);
         for watcher in self.0.lock().iter() {
             match watcher {
                 Watcher::Thread(waiter, wanted) if (wanted | ALWAYS) & events != 0 => {
-                    waiter.wake();
+                    if waiter.mark_woken() {
+                        process::thread().wakes.0.borrow_mut().push(waiter.clone());
+                    }
                     has_woken = true;
                 }
                 Watcher::Thread(..) => {}

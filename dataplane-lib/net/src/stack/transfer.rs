@@ -38,6 +38,16 @@ impl<L: Link, M: Memory> Stack<L, M> {
         }
     }
 
+    /// Lets all that a TCP socket has been given go at the next flush, whatever Nagle's algorithm says.
+    pub fn push(&mut self, id: SocketId) -> Result<()> {
+        if let Kind::Connection(connection) = &mut self.sockets.get_mut(id)?.kind {
+            connection.push();
+            self.mark_dirty(id.index);
+            self.run_loopback();
+        }
+        Ok(())
+    }
+
     /// Shows `take` what has been received, and consumes as much as it says that it took.
     ///
     /// `take` is given one slice after another, under the same rules as the closure of

@@ -48,6 +48,7 @@ pub struct Connection {
     pub(super) sequence: Sequence,
     pub(super) gauge: Gauge,
     pub(super) marks: Marks,
+    pub(super) no_delay: bool,
     /// What smoltcp sends is noted, and goes nowhere.
     pub(super) is_muted: bool,
     /// The unread part of the inbox. It comes before whatever is in the receive ring.
@@ -109,6 +110,7 @@ impl Connection {
             sequence: Sequence::default(),
             gauge,
             marks: Marks::USUAL,
+            no_delay: false,
             is_muted: false,
             inbox: 0..0,
             ring_position: 0,
@@ -127,8 +129,15 @@ impl Connection {
     }
 
     pub fn configure(&mut self, options: &Options) {
-        self.stream.socket_mut().set_nagle_enabled(!options.no_delay);
-        self.marks = options.marks();
+        (self.marks, self.no_delay) = (options.marks(), options.no_delay);
+        if self.no_delay {
+            self.push();
+        }
+    }
+
+    /// Exempts what has been written so far from Nagle's algorithm.
+    pub fn push(&mut self) {
+        self.stream.socket_mut().set_nagle_enabled(false);
     }
 
     pub fn path(&self) -> Path {

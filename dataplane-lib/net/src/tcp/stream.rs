@@ -22,6 +22,9 @@ impl Connection {
             return Err(Error::WouldBlock);
         }
         self.acks_on_read = false;
+        // As on Linux, the end of a reply does not wait for the ACK of its own full segments.
+        let may_delay = !self.no_delay && self.in_flight() > 0;
+        self.stream.socket_mut().set_nagle_enabled(may_delay);
         let mut total = 0;
         while total < len {
             match self.stream.enqueue(len - total, pool, &mut fill) {

@@ -69,6 +69,21 @@ fn a_nagle_peer_is_answered_as_soon_as_the_program_waits() {
 }
 
 #[test]
+fn nagle_holds_neither_the_end_of_a_long_reply_nor_what_is_pushed() {
+    let mut world = World::pair();
+    let (near, far) = world.connect(SERVER);
+    world.set_tap(|host, _| host == SERVER);
+    world[SERVER].send_slice(far, None, &[1; 1500]).unwrap();
+    world.run(MS);
+    world[SERVER].send_slice(far, None, b"more").unwrap();
+    world.run(MS);
+    assert_eq!(world[CLIENT].bytes_readable(near), Ok(1500));
+    world[SERVER].push(far).unwrap();
+    world.run(MS);
+    assert_eq!(world[CLIENT].bytes_readable(near), Ok(1504));
+}
+
+#[test]
 fn a_one_way_nagle_stream_waits_for_a_delayed_ack_only_once() {
     let mut world = World::pair();
     let (near, far) = world.connect(SERVER);

@@ -47,7 +47,7 @@ pub struct Interest {
 }
 
 impl Interest {
-    /// Returns whether a thread is waiting to hear of it.
+    /// As [`Watchers::notify_later`].
     #[inline]
     pub fn notify(self: &Arc<Self>, events: u32) -> bool {
         if self.events.load(Relaxed) & events != 0
@@ -55,7 +55,7 @@ impl Interest {
             && let Some(epoll) = self.epoll.upgrade()
         {
             epoll.queue.lock().push_back(self.clone());
-            return epoll.watchers.notify_threads(READABLE);
+            return epoll.watchers.notify_later(READABLE);
         }
         false
     }
@@ -217,6 +217,7 @@ pub fn epoll_ctl(own: i32, operation: u32, descriptor: i32, event: u64) -> Resul
     interest.data.store(event.data, Relaxed);
     interest.events.swap(event.events | ALWAYS, SeqCst);
     interest.notify(file.readiness());
+    wait::wake_notified();
     Ok(0)
 }
 

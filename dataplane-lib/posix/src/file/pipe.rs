@@ -6,7 +6,7 @@ use crate::edge::arena::{self, application};
 use crate::edge::{lock::Lock, user};
 use crate::errno::{EAGAIN, EINVAL, ENOMEM, ENXIO, EPIPE, Result, require};
 use crate::vfs::Inode;
-use crate::wait::Watchers;
+use crate::wait::{self, Watchers};
 use alloc::collections::VecDeque;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -50,7 +50,8 @@ impl Side {
     }
 
     fn notify(&self, events: u32) {
-        self.watchers.lock().iter().for_each(|watchers| watchers.notify(events));
+        self.watchers.lock().iter().for_each(|watchers| _ = watchers.notify_later(events));
+        wait::wake_notified();
     }
 
     fn join(&self, watchers: &Arc<Watchers>) {
@@ -136,7 +137,7 @@ pub fn open_fifo(inode: Arc<Inode>, flags: u32) -> Result<Arc<File>> {
     if waits {
         let _watch = fifo.openers.watch(READABLE);
         let meet = || require(partners.has_been_filled(vacancy), EAGAIN);
-        crate::wait::until(FOREVER, || false, meet).map_err(|errno| errno.restartable())?;
+        wait::until(FOREVER, || false, meet).map_err(|errno| errno.restartable())?;
     }
     Ok(file)
 }

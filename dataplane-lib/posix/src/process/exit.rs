@@ -18,6 +18,7 @@ pub fn exit(status: u64) -> Result {
     if current().live_threads.fetch_sub(1, SeqCst) == 1 {
         return exit_group(status);
     }
+    application().network.flush();
     end_thread()
 }
 

@@ -20,7 +20,7 @@ use crate::memory::Space;
 use crate::signal::{self, Action};
 use crate::time::interval::Intervals;
 use crate::vfs::Inode;
-use crate::wait::Waiter;
+use crate::wait::{Waiter, Wakes};
 use alloc::sync::Weak;
 use alloc::{boxed::Box, collections::BTreeMap, sync::Arc, vec::Vec};
 use core::cell::Cell;
@@ -81,6 +81,7 @@ pub struct Settings {
 pub struct Thread {
     process: Arc<Process>,
     pub waiter: Arc<Waiter>,
+    pub wakes: Wakes,
     pub signals: signal::State,
     pub name: Cell<[u8; 16]>,
     /// Events from the last `epoll_wait` that the thread has not yet answered with a send.
@@ -183,6 +184,7 @@ impl Process {
         let thread = Thread {
             process: self.clone(),
             waiter: Arc::default(),
+            wakes: Wakes::default(),
             signals: signal::State::default(),
             name: Cell::new(start.name),
             replies_due: Cell::new(0),

@@ -13,7 +13,7 @@ use linux_raw_sys::net::*;
 
 pub const IP: u32 = IPPROTO_IP as u32;
 pub const IPV6: u32 = IPPROTO_IPV6 as u32;
-const TCP: u32 = IPPROTO_TCP as u32;
+pub const TCP: u32 = IPPROTO_TCP as u32;
 
 /// A level and a name.
 type Key = (u32, u32);
@@ -22,15 +22,15 @@ const CONGESTION_CONTROL: [u8; 16] = *b"reno\0\0\0\0\0\0\0\0\0\0\0\0";
 /// What Linux gives for the segment size until there is a connection.
 const LEAST_SEGMENT: u32 = 536;
 
-/// The options of which the stack knows nothing, and their first values. Those after the first two are
+/// The options of which the stack knows nothing, and their first values. Those after the first three are
 /// hints, which change no call's result.
 const NOTED: [(Key, u32); 10] = [
+    ((TCP, TCP_CORK), 0),
     ((IP, IP_PKTINFO), 0),
     ((IPV6, IPV6_RECVPKTINFO), 0),
     ((IP, IP_BIND_ADDRESS_NO_PORT), 0),
     ((SOL_SOCKET, SO_OOBINLINE), 0),
     ((SOL_SOCKET, SO_PRIORITY), 0),
-    ((TCP, TCP_CORK), 0),
     ((TCP, TCP_DEFER_ACCEPT), 0),
     ((TCP, TCP_FASTOPEN), 0),
     ((TCP, TCP_NOTSENT_LOWAT), 0),
@@ -95,11 +95,15 @@ impl Socket {
             _ => decode(bytes)?,
         };
         if let Ok(note) = self.notes.find(key) {
-            note.store(value as u32, Relaxed);
-            return Ok(());
+            let was_set = note.swap(value as u32, Relaxed) != 0;
+            return if key == (TCP, TCP_CORK) && was_set && value == 0 {
+                self.uncork()
+            } else {
+                Ok(())
+            };
         }
         let within = |least, most| require((least..=most).contains(&value), EINVAL).and(Ok(value));
-        network().with_flush(|state| {
+        network().with_burst(|state| {
             let mut options = state.stack.options(self.id)?;
             match key {
                 (SOL_SOCKET, SO_LINGER) => {

@@ -1,6 +1,6 @@
 //! Sending and receiving: flags, control messages, and when the card is told.
 
-use super::options::{IP, IPV6};
+use super::options::{IP, IPV6, TCP};
 use super::{Socket, address, network};
 use crate::errno::*;
 use crate::file::buffers::Buffers;
@@ -33,7 +33,25 @@ pub fn in_one_burst<T>(count: u32, work: impl FnOnce() -> T) -> T {
     outcome
 }
 
+/// Returns whether the reply ends a burst. A server answers the events of one `epoll_wait` one after
+/// another, so the last answer, or any wait, sends them all with one write to the card.
+#[inline]
+fn count_reply() -> bool {
+    let replies_due = &process::thread().replies_due;
+    replies_due.set(replies_due.get().saturating_sub(1));
+    replies_due.get().is_multiple_of(BURST)
+}
+
 impl Socket {
+    /// Ends a reply that was written under `TCP_CORK`.
+    pub(super) fn uncork(&self) -> Result<()> {
+        Ok(network().with(|state| {
+            let pushed = state.stack.push(self.id);
+            network().transmit(state, count_reply());
+            pushed
+        })?)
+    }
+
     #[inline]
     pub(super) fn read(
         &self,
@@ -139,13 +157,8 @@ impl Socket {
             self.check_controls(message, to.map(|to| to.ip()))?;
         }
         to.map(|to| network().reach(to.ip())).transpose()?;
-        // A server answers the events of one `epoll_wait` one after another, so the last answer, or any
-        // wait, sends them all with one write to the card.
-        let replies_due = &process::thread().replies_due;
-        let ends_burst = !call.has(MSG_MORE) && {
-            replies_due.set(replies_due.get().saturating_sub(1));
-            replies_due.get().is_multiple_of(BURST)
-        };
+        let has_more = call.has(MSG_MORE) || self.notes.is_set((TCP, TCP_CORK));
+        let ends_burst = !has_more && count_reply();
         from.drain(|from| {
             call.persist(WRITABLE, || {
                 Ok(network().with(|state| {
