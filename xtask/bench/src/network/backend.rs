@@ -15,7 +15,7 @@ pub fn start() -> Result<()> {
     let (poll, mut listener) =
         (Poll::new()?, TcpListener::bind((Ipv4Addr::UNSPECIFIED, 80).into())?);
     poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
-    std::thread::spawn(move || serve(poll, &listener));
+    std::thread::spawn(move || serve(poll, &listener).expect("the back end can wait"));
     Ok(())
 }
 
@@ -23,7 +23,11 @@ fn serve(mut poll: Poll, listener: &TcpListener) -> io::Result<()> {
     let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{PAGE}", PAGE.len());
     let (mut events, mut clients, mut count) = (Events::with_capacity(256), HashMap::new(), 0);
     loop {
-        poll.poll(&mut events, None)?;
+        match poll.poll(&mut events, None) {
+            // Pausing a guest sends SIGCHLD.
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            outcome => outcome?,
+        }
         for token in events.iter().map(|event| event.token()) {
             while token == LISTENER
                 && let Ok((mut client, _)) = listener.accept()

@@ -51,7 +51,7 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     let is_wanted = |case| is_named(case) || options.cases.is_empty() && can_run(case);
     if has_taps {
         // With a connection a request, TIME-WAIT would use up the ports of the run's own network.
-        std::fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0")?;
+        std::fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "1000")?;
         backend::start()?;
     } else if let Some(case) = NEED_TAPS.into_iter().find(|&case| is_named(case)) {
         bail!("{case} cannot be measured with --vfio");
