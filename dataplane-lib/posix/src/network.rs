@@ -10,8 +10,9 @@
 use crate::edge::arena::{SparseMemory, application};
 use crate::edge::devices::{Clock, Mapped, Mapper};
 use crate::edge::{host, machine, start::log};
-use crate::errno::{EADDRINUSE, Errno, Result};
+use crate::errno::{EADDRINUSE, ENETDOWN, Errno, Result};
 use crate::signal;
+use crate::socket::packet::Frames;
 use crate::time::{MILLISECOND, SECOND};
 use crate::wait::{self, Patience, Waiter, Watchers};
 use alloc::{sync::Arc, vec::Vec};
@@ -50,6 +51,8 @@ pub struct Network {
 
 pub struct State {
     pub stack: Stack,
+    /// A packet socket's, which has the VNIC if the stack has not.
+    pub frames: Option<Frames>,
     /// By token.
     watchers: Vec<Option<Arc<Watchers>>>,
     free_tokens: Vec<usize>,
@@ -85,9 +88,25 @@ impl State {
         }
     }
 
+    fn nic(&mut self) -> Option<&mut Nic> {
+        self.frames.as_mut().map(|frames| &mut frames.nic).or(self.stack.link_mut())
+    }
+
+    #[inline]
+    fn poll(&mut self, now: u64) {
+        self.stack.poll(now);
+        self.frames.iter_mut().for_each(Frames::poll);
+    }
+
+    fn next_deadline(&self) -> u64 {
+        let retry =
+            self.frames.as_ref().is_some_and(Frames::is_full).then(|| machine::now() + MILLISECOND);
+        self.stack.next_deadline().into_iter().chain(retry).min().unwrap_or(FOREVER)
+    }
+
     /// Arms the interrupt, and returns its doorbell unless a frame is there already.
     fn arm(&mut self) -> core::result::Result<Option<Handle>, FrameWaiting> {
-        let Some(nic) = self.stack.link_mut() else { return Ok(None) };
+        let Some(nic) = self.nic() else { return Ok(None) };
         nic.arm();
         if nic.has_frames() { Err(FrameWaiting) } else { Ok(Some(nic.doorbell())) }
     }
@@ -102,6 +121,7 @@ impl Network {
         Self {
             state: Mapped::new(State {
                 stack,
+                frames: None,
                 watchers: Vec::new(),
                 free_tokens: Vec::new(),
                 sleepers: 0,
@@ -158,6 +178,7 @@ impl Network {
         if now && state.stack.has_unsent() {
             state.stack.flush(machine::now());
         }
+        state.frames.iter_mut().filter(|_| now).for_each(Frames::flush);
     }
 
     /// Sends what was deferred, and sees that the sleepers hear of frames. Every call that may sleep starts
@@ -180,7 +201,7 @@ impl Network {
                 self.deaf.store(false, Relaxed);
                 return true;
             }
-            state.stack.poll(machine::now());
+            state.poll(machine::now());
             state.dispatch();
         }
         false
@@ -196,7 +217,7 @@ impl Network {
     fn drive(&self, now: u64) {
         self.with(|state| {
             self.transmit(state, true);
-            state.stack.poll(now);
+            state.poll(now);
             self.watchdog.store(now + TICK, Relaxed);
         });
     }
@@ -210,19 +231,23 @@ impl Network {
 
     /// Makes the VNIC, if talking to `address` needs it and it is not there yet.
     pub fn reach(&self, address: IpAddr) -> Result<()> {
-        let needs_link = !address.to_canonical().is_loopback();
-        let Some(Address { ip: own, .. }) = self.address.filter(|_| needs_link) else {
+        if self.address.is_none() || address.to_canonical().is_loopback() {
             return Ok(());
-        };
+        }
         self.with(|state| {
             if state.stack.link_mut().is_none() {
-                let nic = Nic::open(own, &mut Mapper, &Clock).map_err(|error| {
-                    log(format_args!("cannot make a VNIC for {own}: {error}"));
-                    if error == Error::InUse { EADDRINUSE } else { Errno::from(error) }
-                })?;
-                state.stack.attach(nic);
+                state.stack.attach(self.open_nic()?);
             }
             Ok(())
+        })
+    }
+
+    #[cold]
+    pub fn open_nic(&self) -> Result<Nic> {
+        let own = self.address.ok_or(ENETDOWN)?.ip;
+        Nic::open(own, &mut Mapper, &Clock).map_err(|error| {
+            log(format_args!("cannot make a VNIC for {own}: {error}"));
+            if error == Error::InUse { EADDRINUSE } else { Errno::from(error) }
         })
     }
 
@@ -238,6 +263,7 @@ impl Network {
         self.with(|state| {
             self.deferred.store(false, Relaxed);
             state.stack.idle(now);
+            state.frames.iter_mut().for_each(Frames::flush);
         });
         while !waiter.is_woken() && !signal::is_held() && now < deadline {
             if self.patience.spins(now - start) {
@@ -256,19 +282,19 @@ impl Network {
             self.deaf.store(true, Relaxed);
             let may_sleep = self.arm_for_sleepers(state);
             self.transmit(state, true);
-            let doorbell = state.stack.link_mut().map(|nic| nic.doorbell());
-            (may_sleep, doorbell, state.stack.next_deadline().unwrap_or(FOREVER))
+            let doorbell = state.nic().map(|nic| nic.doorbell());
+            (may_sleep, doorbell, state.next_deadline())
         });
         let was_counted = may_sleep && waiter.listen(doorbell, deadline.min(timers));
         self.with(|state| {
             state.sleepers -= 1;
             self.returning.fetch_sub(was_counted.into(), SeqCst);
             self.deaf.store(state.sleepers > 0, Relaxed);
-            if let Some(nic) = state.stack.link_mut() {
+            if let Some(nic) = state.nic() {
                 nic.disarm();
             }
             let now = machine::now();
-            state.stack.poll(now);
+            state.poll(now);
             self.watchdog.store(now + TICK, Relaxed);
             // With one CPU, the others could not run before this thread is done.
             if machine::cpus() > 1 {
@@ -285,7 +311,7 @@ impl Network {
         self.watchdog.store(now + TICK, Relaxed);
         let Some(mut state) = self.state.try_lock() else { return ticking };
         let was_driven = self.driven.swap(false, Relaxed);
-        state.stack.poll(now);
+        state.poll(now);
         self.transmit(&mut state, true);
         state.dispatch();
         state.stack.counters().report(counters);
@@ -293,14 +319,14 @@ impl Network {
         self.parked.store(!was_driven, Relaxed);
         if was_driven {
             if state.sleepers == 0
-                && let Some(nic) = state.stack.link_mut()
+                && let Some(nic) = state.nic()
             {
                 nic.disarm();
             }
             return ticking;
         }
         self.watchdog.store(FOREVER, Relaxed);
-        let timers = state.stack.next_deadline().unwrap_or(FOREVER);
+        let timers = state.next_deadline();
         let Ok(doorbell) = state.arm() else { return (now, None) };
         self.deaf.store(false, Relaxed);
         (timers, doorbell.filter(|_| state.sleepers == 0))

@@ -23,7 +23,7 @@ crate::table! {
         __NR_fcntl => file::control::fcntl,
             but "no leases, seals or directory notices; locks do not detect deadlock";
         __NR_ioctl => file::control::ioctl,
-            but "no terminal control, and nothing about network interfaces";
+            but "no terminal control, and of network interfaces only their indexes";
         __NR_pipe => file::pipe::pipe;
         __NR_pipe2 => file::pipe::pipe2, but "no `O_DIRECT`";
         __NR_eventfd => file::event::eventfd;

@@ -2,7 +2,7 @@
 
 use super::{File, Object, console, pipe, table};
 use crate::edge::user;
-use crate::errno::{EINVAL, ENOTTY, Result};
+use crate::errno::{EINVAL, ENODEV, ENOTTY, Result};
 use crate::process;
 use crate::vfs::locks;
 use crate::wait::Watcher;
@@ -79,6 +79,11 @@ pub fn ioctl(descriptor: i32, request: u32, argument: u64) -> Result {
                 _ => return Err(ENOTTY),
             };
             user::write(argument, readable as i32).and(Ok(0))
+        }
+        SIOCGIFINDEX if matches!(file.object, Object::Socket(_)) => {
+            let name = user::read::<[u8; 16]>(argument)?;
+            let index = [&b"lo\0"[..], b"eth0\0"].iter().position(|known| name.starts_with(known));
+            user::write(argument + 16, index.ok_or(ENODEV)? as i32 + 1).and(Ok(0))
         }
         TCGETS if console::is_terminal(&file) => {
             user::write(argument, console::LINE_MODE).and(Ok(0))

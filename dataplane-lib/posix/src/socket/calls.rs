@@ -1,7 +1,7 @@
 //! The socket calls, for every family.
 
 use super::message::{Incoming, Outgoing};
-use super::{Call, Socket, address, internet, unix};
+use super::{Call, Socket, address, internet, packet, unix};
 use crate::edge::{machine, user};
 use crate::errno::*;
 use crate::file::buffers::Buffers;
@@ -32,6 +32,7 @@ pub fn socket(family: u32, flags: u32, protocol: u32) -> Result {
         let opened = match family {
             AF_INET | AF_INET6 => internet::open(family, kind, protocol),
             AF_UNIX => unix::open(kind, protocol),
+            AF_PACKET => packet::open(kind, protocol),
             _ => Err(EAFNOSUPPORT),
         };
         Ok(Socket::open(opened?, flags))

@@ -5,6 +5,7 @@ pub mod calls;
 pub mod internet;
 pub mod message;
 pub mod options;
+pub mod packet;
 pub mod unix;
 
 use crate::errno::*;
@@ -65,6 +66,7 @@ pub struct Identity {
 pub enum Endpoint {
     Internet(internet::Socket),
     Unix(unix::Socket),
+    Packet(packet::Socket),
 }
 
 macro_rules! dispatch {
@@ -72,6 +74,7 @@ macro_rules! dispatch {
         match &$socket.endpoint {
             Endpoint::Internet($family) => $work,
             Endpoint::Unix($family) => $work,
+            Endpoint::Packet($family) => $work,
         }
     };
 }
@@ -112,7 +115,7 @@ impl Socket {
 
     /// Whether waiting for it means driving the NIC.
     pub fn needs_network(&self) -> bool {
-        matches!(self.endpoint, Endpoint::Internet(_))
+        !matches!(self.endpoint, Endpoint::Unix(_))
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNSPEC};
 
 /// The index of the interface that has `ip`, or leads to it. Loopback is the first, as on Linux.
 pub fn interface(ip: IpAddr) -> u32 {
-    if ip.is_loopback() { 1 } else { 2 }
+    if ip.is_loopback() { 1 } else { crate::socket::packet::INTERFACE }
 }
 
 /// An address that must be of `domain`. `None` is `AF_UNSPEC`.
