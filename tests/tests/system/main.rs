@@ -10,6 +10,7 @@ mod drives;
 mod entry;
 mod file_oracle;
 mod image;
+mod frames;
 mod intel_82599;
 mod kernel;
 mod link;
