@@ -42,6 +42,8 @@ pub struct Counters {
     pub device_bytes_written: u64,
     /// Bytes of the shared arena that have memory behind them.
     pub arena_resident: u64,
+    /// What the POSIX layer's threads have spent waiting for its locks.
+    pub lock_wait_nanos: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

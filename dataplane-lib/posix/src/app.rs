@@ -14,6 +14,7 @@ use alloc::collections::BTreeSet;
 use arrakis_abi::Handle;
 use arrakis_abi::grant::Grant;
 use arrakis_abi::root::Launch;
+use core::sync::atomic::AtomicU64;
 
 pub struct Application {
     pub launch: Launch,
@@ -35,6 +36,7 @@ pub struct Application {
     pub reporter: Reporter,
     /// Held while one epoll goes into another, so that no two threads close a circle.
     pub epoll_nesting: Lock<()>,
+    pub lock_wait_nanos: AtomicU64,
     /// Wakes the keeper.
     pub keeper: Waiter,
     /// The unserved calls that the log has named.
@@ -64,6 +66,7 @@ impl Application {
             input: Input::default(),
             reporter: Reporter::new(),
             epoll_nesting: Lock::default(),
+            lock_wait_nanos: AtomicU64::new(0),
             keeper: Waiter::default(),
             unserved: Lock::default(),
         }

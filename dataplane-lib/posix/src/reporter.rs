@@ -31,7 +31,9 @@ impl Reporter {
 
     /// The last figures, which stand for any part whose lock is busy.
     pub fn counters(&self) -> Counters {
-        Counters { arena_resident: arena::resident(), ..*self.published.lock() }
+        let lock_wait_nanos =
+            application().lock_wait_nanos.load(core::sync::atomic::Ordering::Relaxed);
+        Counters { arena_resident: arena::resident(), lock_wait_nanos, ..*self.published.lock() }
     }
 
     /// The keeper's turn. Returns when it is next due.

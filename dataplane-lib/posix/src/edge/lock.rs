@@ -2,6 +2,7 @@
 //!
 //! No thread ends while it holds one: signals wait until a thread leaves the library.
 
+use super::arena::application;
 use super::host;
 use core::sync::atomic::{AtomicU32, Ordering::*};
 
@@ -17,6 +18,14 @@ const CONTENDED: u32 = 2;
 impl Futex {
     #[cold]
     fn lock_contended(&self) {
+        let start = super::machine::now();
+        self.contend();
+        application()
+            .lock_wait_nanos
+            .fetch_add(super::machine::now().saturating_sub(start), Relaxed);
+    }
+
+    fn contend(&self) {
         // Critical sections are short, so a holder on another CPU is about to leave.
         let spins = if super::machine::cpus() > 1 { 1000 } else { 0 };
         for _ in 0..spins {
