@@ -52,6 +52,14 @@ pub fn benchmarks() -> Result<()> {
     stage(&[&HOSTED[..], &["-parrakis-bench", "-pbench-guest"]].concat(), &[]).map(drop)
 }
 
+/// A loader whose stack the profiler can read, in a folder of the stage.
+pub fn sampled_loader() -> Result<()> {
+    let mut build = cargo("build");
+    build.args(["--profile=sampled", "--features=bare", "-parrakis-posix"]);
+    build.env("CARGO_ENCODED_RUSTFLAGS", "-Cforce-frame-pointers=yes").run()?;
+    install(&paths::target().join("sampled/arrakis-loader"), "sampled").map(drop)
+}
+
 fn stage(selection: &[&str], parts: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut build = cargo("build");
     build.args(["--bins", "--message-format=json-render-diagnostics"]).args(selection);

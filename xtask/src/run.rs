@@ -36,6 +36,9 @@ pub fn bench(arguments: Vec<OsString>) -> Result<()> {
     let tools = Tools::set_up(&["go"])?;
     bundle::ensure(&[&bundle::DPDK, &bundle::LINUX, &bundle::UTILITIES])?;
     build::benchmarks()?;
+    if arguments.first().is_none_or(|name| name == "all" || name == "profile") {
+        build::sampled_loader()?;
+    }
     let mut bench = tools.equip(Command::new(paths::stage().join("arrakis-bench")));
     bench.env("ARRAKIS_LINUX", bundle::LINUX.root());
     bench.env("ARRAKIS_DPDK", bundle::DPDK.root());

@@ -8,6 +8,7 @@ mod native;
 mod network;
 mod ours;
 mod packets;
+mod profile;
 mod redis;
 mod report;
 mod storage;
@@ -31,7 +32,7 @@ use testbed::Testbed;
 enum Experiment {
     /// Every experiment, one after another
     All(Plan),
-    /// UDP echo and a UDP cache, beside Linux, DPDK and the driver's own floor
+    /// UDP echo, a cache and a middlebox, beside Linux, DPDK and the driver's own floor
     Packets(packets::Options),
     /// Redis's request rates, and what they cost
     Redis(redis::Options),
@@ -43,6 +44,8 @@ enum Experiment {
     Native(native::Options),
     /// Other servers, idle connections, and loss
     Network(network::Options),
+    /// Where the time of a Redis request goes
+    Profile(profile::Options),
     /// Be the load generator
     #[command(hide = true)]
     Generate,
@@ -106,6 +109,9 @@ fn main() -> ExitCode {
         }
         Experiment::Network(options) => {
             conduct("network", GUESTS, &options.plan, |bed| network::run(bed, options))
+        }
+        Experiment::Profile(options) => {
+            conduct("profile", &[Arrakis], &options.plan, |bed| profile::run(bed, options))
         }
         Experiment::Generate => load::generate(),
     };

@@ -9,6 +9,7 @@ use crate::system::System::{self, Arrakis, Dpdk};
 use crate::testbed::{Testbed, tool, wait_for};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 const ECHO_PORT: u16 = 7;
@@ -18,7 +19,7 @@ const IN_FLIGHT: usize = 32;
 #[derive(Args)]
 pub struct Options {
     /// What to measure
-    #[arg(default_values = ["echo", "cache"])]
+    #[arg(default_values = ["echo", "cache", "middlebox"])]
     cases: Vec<Case>,
     /// The microseconds of work for each packet of `echo`, besides none
     #[arg(long, value_delimiter = ',', default_value = "4,16,64")]
@@ -36,17 +37,20 @@ enum Case {
     Echo,
     /// A cache on the burst API, beside memcached over UDP
     Cache,
+    /// Rewriting addresses: on the native API, and through a packet socket
+    Middlebox,
 }
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     options.cases.iter().try_for_each(|case| match case {
         Case::Echo => echo(testbed, options),
         Case::Cache => cache(testbed, options),
+        Case::Middlebox => middlebox(testbed, options),
     })
 }
 
 /// What `servers` make of the same traffic, in turns.
-pub fn measure(
+fn measure(
     testbed: &Testbed,
     options: &Options,
     servers: &mut [Machine],
@@ -168,6 +172,46 @@ fn cache(testbed: &Testbed, options: &Options) -> Result<()> {
         let server = boot(testbed, Arrakis, Work::new(&testbed.stage.join("udp-cache"), &[]))?;
         let (burst, latencies) = measure(testbed, options, &mut [server], traffic)?;
         burst.beside(&rate).show("udp-cache, on the burst API, beside that");
+        latencies.show();
+    }
+    Ok(())
+}
+
+/// Each echo passes the middlebox twice, on its way to a back end in the load generator and back.
+fn middlebox(testbed: &Testbed, options: &Options) -> Result<()> {
+    let ports = |system: System| [8000, 8100].map(|first| first + system as u16);
+    const FLOWS: usize = 8;
+    // Linux would answer for an address of its own.
+    let front = |system| {
+        let own = testbed.wire.address(system).to_bits();
+        SocketAddr::from((
+            Ipv4Addr::from_bits(own + if system == Arrakis { 0 } else { 100 }),
+            ECHO_PORT,
+        ))
+    };
+    let traffic = |system| Traffic {
+        backends: ports(system).into(),
+        ..Traffic::new(Protocol::Echo { work: 0 }, [front(system); FLOWS], IN_FLIGHT / FLOWS)
+    };
+    let start = |system, is_raw: bool| {
+        let interface = if system == Arrakis { "eth0" } else { testbed.wire.linux_interface() };
+        let backends =
+            ports(system).map(|port| SocketAddr::from((testbed.wire.gateway(system), port)));
+        let ends = [front(system), backends[0], backends[1]].map(|end| end.to_string());
+        let raw = ["--raw", interface].into_iter().filter(|_| is_raw);
+        let args: Vec<_> = raw.chain(ends.iter().map(String::as_str)).collect();
+        boot(testbed, system, Work::new(&testbed.stage.join("middlebox"), &args))
+    };
+    let mut servers =
+        testbed.systems.iter().map(|&system| start(system, true)).collect::<Result<Vec<_>>>()?;
+    let (raw, latencies) = measure(testbed, options, &mut servers, traffic)?;
+    raw.show("Echoes/s through a middlebox on a packet socket");
+    latencies.show();
+    drop(servers);
+    if testbed.systems.contains(&Arrakis) {
+        let (native, latencies) =
+            measure(testbed, options, &mut [start(Arrakis, false)?], traffic)?;
+        native.beside(&raw).show_against_linux("The same on the native API", Target::AtLeast(5.0));
         latencies.show();
     }
     Ok(())

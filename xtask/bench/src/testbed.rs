@@ -53,8 +53,14 @@ impl Testbed {
 
     /// The same, with the guests' disks in memory.
     pub fn in_memory(&self) -> Result<Self> {
+        self.beside(tempfile::tempdir_in("/dev/shm").context("cannot use /dev/shm")?.keep())
+    }
+
+    /// The same, with another scratch folder.
+    pub fn beside(&self, scratch: PathBuf) -> Result<Self> {
+        renew(&scratch)?;
         Ok(Self {
-            scratch: tempfile::tempdir_in("/dev/shm").context("cannot use /dev/shm")?.keep(),
+            scratch,
             stage: self.stage.clone(),
             arrakis_options: self.arrakis_options.clone(),
             wire: self.wire.clone(),

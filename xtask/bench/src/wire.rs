@@ -73,6 +73,11 @@ impl Wire {
         }
     }
 
+    /// On the emulated card, the physical function comes first.
+    pub fn linux_interface(&self) -> &'static str {
+        if matches!(self, Self::Taps) { "eth1" } else { "eth0" }
+    }
+
     pub fn iommu(&self) -> &'static str {
         if matches!(self, Self::Taps) { hardware::IOMMU } else { hardware::CACHING_IOMMU }
     }

@@ -14,11 +14,18 @@ mod tenants;
 
 use anyhow::{Context, Result, bail};
 use caladan_log::{Device, FileDevice};
-use dataplane_lib::{Volume, acquire_vsa, assign_vsa, create_vsic, resize_vsa};
+use dataplane_lib::{
+    Volume, WaitMode, acquire_vsa, assign_vsa, create_vsic, resize_vsa, set_wait_mode,
+};
+use rustix::time::{ClockId, clock_gettime};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
 const DEVICE_SIZE: u64 = 16 << 20;
+
+/// After the order `cpu`, [`repeated`] counts only the time that the CPU works.
+static COUNTS_CPU: AtomicBool = AtomicBool::new(false);
 
 fn main() -> Result<()> {
     match &env::args().skip(1).collect::<Vec<_>>()[..] {
@@ -67,6 +74,11 @@ fn serve<D: Device>(open: fn() -> Result<D>) -> Result<()> {
             }
             ("entries", &[count], Some(device)) => log::entries(device, count)?,
             ("fdatasync", &[len, millis], _) => files::synced_appends(len, time(millis))?,
+            ("cpu", _, _) => {
+                COUNTS_CPU.store(true, Relaxed);
+                set_wait_mode(WaitMode::Interrupt);
+                vec![]
+            }
             ("write", &[mebibytes], _) => files::write(mebibytes)?,
             ("read", &[mebibytes], _) => files::read(mebibytes)?,
             ("directory", &[count], _) => files::directory(count)?,
@@ -88,10 +100,27 @@ fn each(count: usize, work: impl FnOnce() -> Result<()>) -> Result<f64> {
 
 /// The mean microseconds of an operation, repeated for `duration`.
 fn repeated(duration: Duration, mut operation: impl FnMut() -> Result<()>) -> Result<f64> {
-    let (start, mut count) = (Instant::now(), 0.0);
+    let busy = || COUNTS_CPU.load(Relaxed).then(busy_time).transpose();
+    let (before, start, mut count) = (busy()?, Instant::now(), 0.0);
     while count == 0.0 || start.elapsed() < duration {
         operation()?;
         count += 1.0;
     }
-    Ok(start.elapsed().as_secs_f64() * 1e6 / count)
+    let time = start.elapsed();
+    Ok(busy()?.zip(before).map_or(time, |(after, before)| after - before).as_secs_f64() * 1e6
+        / count)
+}
+
+/// Linux does a file's work in threads and interrupts of its own too, so there it is the machine's.
+fn busy_time() -> Result<Duration> {
+    let Ok(text) = std::fs::read_to_string("/proc/stat") else {
+        return Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?);
+    };
+    let ticks = text.split_whitespace().skip(1).take(7).map(str::parse);
+    let [user, nice, system, _idle, _waiting, hard, soft] =
+        ticks.collect::<Result<Vec<u64>, _>>()?[..]
+    else {
+        bail!("/proc/stat is unreadable");
+    };
+    Ok(Duration::from_millis(10 * (user + nice + system + hard + soft)))
 }

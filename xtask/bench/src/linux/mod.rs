@@ -43,7 +43,7 @@ pub fn dpdk(testbed: &Testbed) -> Result<Machine> {
         guest.add_program(&tree.join("usr/lib/x86_64-linux-gnu").join(library), &tree)?;
     }
     guest.add_utility("bin/ip")?;
-    fs::rename(guest.root().join("bin/ip"), guest.root().join("bin/iproute"))?;
+    fs::rename(guest.root().join("bin/ip"), guest.root().join("etc/ip"))?;
     if matches!(testbed.wire, Wire::Taps) {
         let address = testbed.wire.address(System::Dpdk);
         output(

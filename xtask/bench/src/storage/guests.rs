@@ -13,20 +13,23 @@ pub struct Guests {
 }
 
 /// Also returns the microseconds that the file system took to open.
-pub fn boot(testbed: &Testbed, system: System) -> Result<(Machine, f64)> {
+pub fn boot(testbed: &Testbed, system: System, keys: &str) -> Result<(Machine, f64)> {
     let device = if system == System::Arrakis { "vsa" } else { "file" };
-    let mut machine =
-        Machine::boot(testbed, system, Work::new(&testbed.stage.join("bench-guest"), &[device]))?;
+    let mut machine = Machine::boot(
+        testbed,
+        system,
+        Work { keys, ..Work::new(&testbed.stage.join("bench-guest"), &[device]) },
+    )?;
     let [opening] = machine.answer()?;
     Ok((machine, opening))
 }
 
 impl Guests {
-    pub fn boot(testbed: &Testbed, plan: &Plan) -> Result<Self> {
+    pub fn boot(testbed: &Testbed, plan: &Plan, keys: &str) -> Result<Self> {
         let mut machines = Vec::new();
         for &system in &testbed.systems {
             testbed.erase(system)?;
-            let (mut machine, _) = boot(testbed, system)?;
+            let (mut machine, _) = boot(testbed, system, keys)?;
             let [] = machine.during(|machine| machine.ask("device 0"))?;
             machines.push(machine);
         }

@@ -17,7 +17,7 @@ use std::time::Duration;
 #[command(mut_arg("rounds", |rounds| rounds.default_value("3")))]
 pub struct Options {
     /// What to measure
-    #[arg(default_values = ["append", "sequential", "scale", "recovery", "fork"])]
+    #[arg(default_values = ["append", "sequential", "scale", "cpu", "recovery", "fork"])]
     cases: Vec<Case>,
     /// How long a round of `append` lasts
     #[arg(long, default_value = "0.5", value_parser = crate::seconds)]
@@ -37,6 +37,8 @@ enum Case {
     Sequential,
     /// Ten times the files in a directory, and the entries in a log
     Scale,
+    /// The CPU time of a durable write, when waiting is sleeping
+    Cpu,
     /// Opening a small store and a large one after a kill
     Recovery,
     /// Forking a Redis that holds 500 MB
@@ -46,7 +48,7 @@ enum Case {
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     let wants = |case| options.cases.contains(&case);
     if [Case::Append, Case::Sequential, Case::Scale].into_iter().any(wants) {
-        let mut guests = Guests::boot(testbed, &options.plan)?;
+        let mut guests = Guests::boot(testbed, &options.plan, "")?;
         if wants(Case::Append) {
             append(&mut guests, options.seconds.as_millis())?;
         }
@@ -57,6 +59,9 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
             scale(&mut guests, "directory", 1_000, "files", ["create", "stat", "unlink"])?;
             scale(&mut guests, "entries", 10_000, "log entries", ["append", "iterate"])?;
         }
+    }
+    if wants(Case::Cpu) {
+        cpu(&mut Guests::boot(testbed, &options.plan, "waiting = 'interrupt'")?)?;
     }
     if wants(Case::Recovery) {
         recovery::measure(testbed, options)?;
@@ -88,6 +93,24 @@ fn append(guests: &mut Guests, millis: u128) -> Result<()> {
         log.show_over("  rate as a multiple of one in flight", &many, Target::AtLeast(20.0));
         raw_many.show("  floor: a raw overwrite and flush of all 64, us");
     }
+    Ok(())
+}
+
+fn cpu(guests: &mut Guests) -> Result<()> {
+    // Linux counts in hundredths of a second.
+    const MILLIS: u32 = 1500;
+    let [[]] = guests.compare(["cpu 0".into()])?;
+    let [[file], [log], [raw]] = guests.compare(
+        ["fdatasync 1024", "append 1024 1", "overwrite 1536"]
+            .map(|order| format!("{order} {MILLIS}")),
+    )?;
+    file.show_against_linux(
+        "CPU time for a durable 1 KiB write to a file, us",
+        Target::AtMost(0.2),
+    );
+    log.beside(&file)
+        .show_against_linux("The same to a Caladan log, beside ext4", Target::AtMost(0.1));
+    raw.show("  floor: a raw write and flush of its sectors");
     Ok(())
 }
 

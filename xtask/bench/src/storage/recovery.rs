@@ -14,7 +14,7 @@ pub fn measure(testbed: &Testbed, options: &Options) -> Result<()> {
     let [mut small, mut large]: [[Pair; 2]; 2] = Default::default();
     for &system in &testbed.systems {
         testbed.erase(system)?;
-        let (mut machine, _) = guests::boot(testbed, system)?;
+        let (mut machine, _) = guests::boot(testbed, system, "")?;
         for (is_large, [time, read]) in [(false, &mut small), (true, &mut large)] {
             if is_large {
                 let [_] = machine.ask(&format!("write {}", options.size))?;
@@ -25,7 +25,7 @@ pub fn measure(testbed: &Testbed, options: &Options) -> Result<()> {
                 let [] = machine.ask("journal 200")?;
                 drop(machine);
                 let micros;
-                (machine, micros) = guests::boot(testbed, system)?;
+                (machine, micros) = guests::boot(testbed, system, "")?;
                 time.add(system, micros / 1000.0);
                 if system == System::Arrakis {
                     read.add(system, Counts::read(testbed)?.bytes_read / f64::from(1 << 20));

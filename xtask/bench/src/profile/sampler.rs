@@ -1,0 +1,117 @@
+//! Where the guest's CPU is, by QEMU's monitor.
+
+use crate::testbed::PATIENCE;
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Write};
+use std::ops::Range;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+/// The loader's code, and then its vDSO.
+pub const LOADER: Range<u64> = 0x6000_0000_0000..0x6000_1000_0000;
+pub const VDSO: Range<u64> = LOADER.end..LOADER.end + 0x10_0000;
+/// Long enough for the guest to have caught up with the last stop.
+const GAP_MICROS: Range<u64> = 2_000..6_000;
+const MAX_DEPTH: usize = 32;
+
+pub enum Sample {
+    Halted,
+    Kernel,
+    Outside(u64),
+    Loader {
+        at: u64,
+        /// The caller, if the function is one in assembly, which makes no frame.
+        top_of_stack: u64,
+        callers: Vec<u64>,
+    },
+}
+
+pub struct Sampler {
+    socket: BufReader<UnixStream>,
+    random: fastrand::Rng,
+}
+
+impl Sampler {
+    pub fn connect(path: &Path) -> Result<Self> {
+        let socket = UnixStream::connect(path).context("cannot reach QEMU's monitor")?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        let mut sampler =
+            Self { socket: BufReader::new(socket), random: fastrand::Rng::with_seed(0) };
+        sampler.execute("qmp_capabilities", json!({})).and(Ok(sampler))
+    }
+
+    pub fn run(&mut self, duration: Duration) -> Result<Vec<Sample>> {
+        let (start, mut samples) = (Instant::now(), Vec::new());
+        loop {
+            std::thread::sleep(Duration::from_micros(self.random.u64(GAP_MICROS)));
+            if start.elapsed() > duration {
+                return Ok(samples);
+            }
+            self.execute("stop", json!({}))?;
+            let sample = self.sample();
+            self.execute("cont", json!({}))?;
+            samples.push(sample?);
+        }
+    }
+
+    fn sample(&mut self) -> Result<Sample> {
+        let text = self.human("info registers")?;
+        let register = |name: &str| {
+            let digits =
+                text.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+            anyhow::Ok(u64::from_str_radix(
+                digits.with_context(|| format!("QEMU shows no {name}"))?,
+                16,
+            )?)
+        };
+        let at = register("RIP")?;
+        if register("HLT")? == 1 {
+            return Ok(Sample::Halted);
+        } else if register("CPL")? == 0 {
+            return Ok(Sample::Kernel);
+        } else if !LOADER.contains(&at) {
+            return Ok(Sample::Outside(at));
+        }
+        let (mut frame, mut callers) = (register("RBP")?, Vec::new());
+        while callers.len() < MAX_DEPTH
+            && let [next, caller] = self.read(frame)?[..]
+            && LOADER.contains(&caller)
+        {
+            callers.push(caller);
+            frame = next;
+        }
+        let top_of_stack = self.read(register("RSP")?)?.first().copied().unwrap_or(0);
+        Ok(Sample::Loader { at, top_of_stack, callers })
+    }
+
+    /// Two words, or none if they are not mapped.
+    fn read(&mut self, address: u64) -> Result<Vec<u64>> {
+        let text = self.human(&format!("x /2gx {address:#x}"))?;
+        let words = text.rsplit(':').next().unwrap_or_default().split_whitespace();
+        Ok(words
+            .filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok())
+            .collect())
+    }
+
+    fn human(&mut self, line: &str) -> Result<String> {
+        Ok(serde_json::from_value(
+            self.execute("human-monitor-command", json!({ "command-line": line }))?,
+        )?)
+    }
+
+    fn execute(&mut self, command: &str, arguments: Value) -> Result<Value> {
+        let request = json!({ "execute": command, "arguments": arguments });
+        self.socket.get_mut().write_all(request.to_string().as_bytes())?;
+        for line in (&mut self.socket).lines() {
+            let mut reply: Value = serde_json::from_str(&line?)?;
+            if let Some(answer) = reply.get_mut("return") {
+                return Ok(answer.take());
+            } else if let Some(error) = reply.get("error") {
+                bail!("QEMU refused {command}: {error}");
+            }
+        }
+        bail!("QEMU has ended")
+    }
+}
