@@ -200,6 +200,8 @@ pub struct Received {
     /// A datagram's sender, and the address that it was sent to.
     pub from: Option<SocketAddr>,
     pub to: Option<IpAddr>,
+    /// How many more datagrams wait.
+    pub more: usize,
 }
 
 /// Totals since the stack was made.

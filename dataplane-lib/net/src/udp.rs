@@ -81,7 +81,8 @@ impl Udp {
         };
         let full_len = range.len();
         let len = if full_len == 0 { 0 } else { take(region.bytes(range))?.min(full_len) };
-        Ok(Received { len, full_len, from: Some(flow.remote), to: Some(flow.local.ip()) })
+        let (from, to) = (Some(flow.remote), Some(flow.local.ip()));
+        Ok(Received { len, full_len, from, to, more: self.queue.len() - usize::from(!consume) })
     }
 
     pub fn unread(&self) -> usize {

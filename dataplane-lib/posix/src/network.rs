@@ -53,6 +53,8 @@ pub struct State {
     pub stack: Stack,
     /// A packet socket's, which has the VNIC if the stack has not.
     pub frames: Option<Frames>,
+    /// The VNIC of one that has closed. It is kept, since its last frames may still be leaving.
+    pub spare: Option<Nic>,
     /// By token.
     watchers: Vec<Option<Arc<Watchers>>>,
     free_tokens: Vec<usize>,
@@ -122,6 +124,7 @@ impl Network {
             state: Mapped::new(State {
                 stack,
                 frames: None,
+                spare: None,
                 watchers: Vec::new(),
                 free_tokens: Vec::new(),
                 sleepers: 0,
@@ -236,14 +239,18 @@ impl Network {
         }
         self.with(|state| {
             if state.stack.link_mut().is_none() {
-                state.stack.attach(self.open_nic()?);
+                let nic = self.open_nic(state)?;
+                state.stack.attach(nic);
             }
             Ok(())
         })
     }
 
     #[cold]
-    pub fn open_nic(&self) -> Result<Nic> {
+    pub fn open_nic(&self, state: &mut State) -> Result<Nic> {
+        if let Some(nic) = state.spare.take() {
+            return Ok(nic);
+        }
         let own = self.address.ok_or(ENETDOWN)?.ip;
         Nic::open(own, &mut Mapper, &Clock).map_err(|error| {
             log(format_args!("cannot make a VNIC for {own}: {error}"));

@@ -19,7 +19,6 @@ pub fn command(testbed: &Testbed, Work { program, args, cpus, keys, .. }: Work) 
     let program = program.to_str().context("the program's path is not UTF-8")?;
     let command = serde_json::to_string(&[&[program], args].concat())?;
     let address = testbed.wire.address(System::Arrakis);
-    let manifest = testbed.scratch.join("bench.toml");
     let text = format!(
         r#"[[app]]
         name = "bench"
@@ -31,6 +30,12 @@ pub fn command(testbed: &Testbed, Work { program, args, cpus, keys, .. }: Work) 
         memory = "{MEMORY}MiB"
         vsa = [{{ name = "data", size = "{DISK_SIZE}MiB", mount = "/data" }}, {{ name = "raw", size = "1GiB" }}]"#
     );
+    manifest(testbed, &text, cpus)
+}
+
+/// Runs any applications on Arrakis's card.
+pub fn manifest(testbed: &Testbed, text: &str, cpus: u32) -> Result<Command> {
+    let manifest = testbed.scratch.join("bench.toml");
     fs::write(&manifest, text)?;
     let mut command = run(testbed);
     command.args(testbed.wire.arrakis_options()).arg(format!("--cpus={cpus}")).arg(manifest);

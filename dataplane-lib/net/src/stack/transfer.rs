@@ -142,5 +142,5 @@ impl<L: Link, M: Memory> Stack<L, M> {
 }
 
 fn of_stream(len: usize) -> Received {
-    Received { len, full_len: len, from: None, to: None }
+    Received { len, full_len: len, ..Received::default() }
 }

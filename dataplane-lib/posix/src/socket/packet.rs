@@ -92,12 +92,11 @@ impl Frames {
         };
         self.address(&frame[6..12], ether_type(frame).unwrap_or(0), kind)
     }
-}
 
-impl Drop for Frames {
-    fn drop(&mut self) {
+    fn into_nic(mut self) -> Nic {
         self.flush();
         self.queue.drain(..).for_each(|frame| self.nic.recycle(frame));
+        self.nic
     }
 }
 
@@ -112,7 +111,7 @@ pub(super) fn open(kind: u32, protocol: u32) -> Result<Opened> {
     require(kind == SOCK_RAW, ESOCKTNOSUPPORT)?;
     let (network, watchers) = (&application().network, Arc::<Watchers>::default());
     let frames = Frames {
-        nic: network.open_nic()?,
+        nic: network.with(|state| network.open_nic(state))?,
         queue: VecDeque::with_capacity(MAX_QUEUED),
         watchers: watchers.clone(),
         ether_type: u16::from_be(protocol as u16),
@@ -183,8 +182,10 @@ impl Family for Socket {
         call.persist(WRITABLE, || {
             network.with(|state| {
                 let frames = state.frames.as_mut().ok_or(ENETDOWN)?;
-                frames.is_full = !frames.nic.can_transmit();
-                require(!frames.is_full, EAGAIN)?;
+                // Only a poll clears this, and wakes whoever waits.
+                let has_room = frames.nic.can_transmit();
+                frames.is_full |= !has_room;
+                require(has_room, EAGAIN)?;
                 let mut frame = frames.nic.allocate(len.max(SHORTEST)).ok_or(ENOBUFS)?;
                 frame[len..].fill(0);
                 if from.take(&mut frame[..len]) != Ok(len) {
@@ -229,6 +230,6 @@ impl Family for Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        application().network.with(|state| state.frames = None);
+        application().network.with(|state| state.spare = state.frames.take().map(Frames::into_nic));
     }
 }
