@@ -11,6 +11,7 @@ mod packets;
 mod profile;
 mod redis;
 mod report;
+mod scaling;
 mod storage;
 mod system;
 mod testbed;
@@ -44,6 +45,8 @@ enum Experiment {
     Native(native::Options),
     /// Other servers, idle connections, and loss
     Network(network::Options),
+    /// memcached on more and more CPUs
+    Scaling(scaling::Options),
     /// Where the time of a Redis request goes
     Profile(profile::Options),
     /// Be the load generator
@@ -112,6 +115,9 @@ fn main() -> ExitCode {
         }
         Experiment::Profile(options) => {
             conduct("profile", &[Arrakis], &options.plan, |bed| profile::run(bed, options))
+        }
+        Experiment::Scaling(options) => {
+            conduct("scaling", GUESTS, &options.plan, |bed| scaling::run(bed, options))
         }
         Experiment::Generate => load::generate(),
     };

@@ -2,7 +2,7 @@
 
 mod backend;
 mod cases;
-mod clients;
+pub mod clients;
 mod guests;
 
 use crate::Plan;
