@@ -234,6 +234,10 @@ impl<D: Dma, R: Mmio + Clone> Controller<D, R> {
 /// Ends all commands of a controller that has been started before, and leaves it ready to lose its power.
 /// It needs no memory for that.
 pub fn stop(registers: &impl Mmio, clock: &impl Clock, quirks: Quirks) -> Result<(), Error> {
+    // On some buses, what has gone reads as zeros.
+    if registers.read::<u32>(CAPABILITIES) == 0 {
+        return Err(Error::Vanished);
+    }
     disable(registers, clock, quirks)?;
     enable(registers, clock)?;
     shut_down(registers, clock)

@@ -5,7 +5,8 @@ use arrakis_abi::console::Order;
 use arrakis_tests::redis::Client;
 use arrakis_tests::{Launch, Sandbox, is_long};
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::io::Write;
+use std::os::unix::{fs::FileExt, net::UnixStream};
 use std::time::Duration;
 
 fn vsa(sandbox: &Sandbox, arguments: &[&str]) -> String {
@@ -55,4 +56,34 @@ fn a_drive_that_holds_foreign_data_is_left_alone_unless_told() {
 
     sandbox.run(&["--overwrite", "--", "touch", "new"]).finish().succeeded();
     assert!(vsa(&sandbox, &["list", "data"]).contains("new"));
+    if is_long() {
+        a_drive_that_vanishes_is_named_and_the_mediator_serves_the_network_alone();
+    }
+}
+
+fn a_drive_that_vanishes_is_named_and_the_mediator_serves_the_network_alone() {
+    let sandbox = Sandbox::new();
+    let app = |name, port, rest| {
+        format!(
+            "[[app]]\nname = '{name}'\nports = [{port}]\npublish = ['0:{port}']\nmemory = '64MiB'\n\
+             command = ['redis-server', '--port', '{port}', '--protected-mode', 'no', {rest}\n"
+        )
+    };
+    let durable = "'--appendonly', 'yes', '--appendfsync', 'always']\n\
+                   vsa = [{ name = 'store', size = '64MiB', mount = '/data' }]";
+    let manifest = app("store", 6379, durable) + &app("cache", 6380, "]\nenforce = true");
+    let monitor = ["--qemu-arg=-monitor", "--qemu-arg=unix:monitor,server=on,wait=off"];
+    let mut run = sandbox.run(&["--drive", "plain", &sandbox.write("two.toml", manifest)]);
+    let machine = run.args(monitor).start();
+    let [mut store, mut cache] =
+        ["6379/tcp", "6380/tcp"].map(|port| Client::connect(machine.published(port)));
+    cache.set("kept", "in memory");
+
+    // This turns off the power of the drive's slot, in its root port's configuration space.
+    let mut monitor = UnixStream::connect(sandbox.path("monitor")).unwrap();
+    monitor.write_all(b"o /w 0xcf8 0x8000106c\no /h 0xcfc 0x01c0\no /h 0xcfc 0x07c0\n").unwrap();
+    while store.try_call(&["SET", "a", "b"]).is_ok_and(|reply| reply.is_ok()) {}
+    machine.wait_for("the drive failed: it has gone");
+    machine.wait_for("store exited with status 1");
+    assert_eq!(cache.get("kept").unwrap(), b"in memory");
 }
