@@ -127,6 +127,17 @@ impl Watchers {
         has_woken
     }
 
+    /// Tells only the exclusive interests, up to the first that has a thread waiting.
+    #[cold]
+    pub fn notify_exclusive(&self, events: u32) {
+        for watcher in self.0.lock().iter() {
+            if matches!(watcher, Watcher::Epoll(one) if one.is_exclusive() && one.notify(events)) {
+                break;
+            }
+        }
+        wake_notified();
+    }
+
     /// Wakes the calling thread on any of `events`, until the result is dropped.
     pub fn watch(&self, events: u32) -> Watch<'_> {
         self.0.lock().push(Watcher::Thread(process::thread().waiter.clone(), events));

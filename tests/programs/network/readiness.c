@@ -106,6 +106,28 @@ static void exclusive(void) {
     SHOW(reap() | reap() | reap());
 }
 
+// Clients that come together wake a worker each, though no worker returns for a second.
+static void exclusive_burst(void) {
+    struct sockaddr_in address;
+    int listener = bound(SOCK_STREAM | SOCK_NONBLOCK, &address), clients[3], served = 0;
+    MUST(listen(listener, 8));
+    for (int worker = 0; worker < 3; worker++) {
+        if (later() != 0) continue;
+        epoll = MUST(epoll_create1(0));
+        MUST(watch(EPOLL_CTL_ADD, listener, EPOLLIN | EPOLLEXCLUSIVE));
+        while (next(-1) && (far = accept(listener, NULL, NULL)) == -1) continue;
+        MUST(write(far, "x", 1));
+        _exit(read(far, buffer, 1));
+    }
+    usleep(300000);
+    for (int i = 0; i < 3; i++) clients[i] = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    for (int i = 0; i < 3; i++) connect(clients[i], ADDRESS(address));
+    for (int i = 0; i < 3; i++) served += poll(&(struct pollfd){clients[i], POLLIN, 0}, 1, -1);
+    SHOW(served);
+    for (int i = 0; i < 3; i++) MUST(write(clients[i], "x", 1));
+    SHOW(reap() + reap() + reap());
+}
+
 static void duplicates(void) {
     start(EPOLLIN);
     int copy = dup(far);
@@ -211,6 +233,7 @@ int main(void) {
     RUN(one_shot);
     RUN(last_words);
     RUN(exclusive);
+    RUN(exclusive_burst);
     RUN(duplicates);
     RUN(nesting);
     RUN(a_mix);

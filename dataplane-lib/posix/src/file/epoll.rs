@@ -207,6 +207,7 @@ pub fn epoll_ctl(own: i32, operation: u32, descriptor: i32, event: u64) -> Resul
         const SHARABLE: u32 = EPOLLEXCLUSIVE | EPOLLIN | EPOLLOUT | ALWAYS | EPOLLWAKEUP | EPOLLET;
         require(operation == EPOLL_CTL_ADD && event.events & !SHARABLE == 0, EINVAL)?;
         require(!matches!(file.object, Object::Epoll(_)), EINVAL)?;
+        file.is_shared_out.store(true, Relaxed);
     }
     let interest = match operation {
         EPOLL_CTL_ADD => add(epoll, &file, key)?,

@@ -24,7 +24,7 @@ use crate::vfs::open::OpenNode;
 use crate::wait::{self, Watcher, Watchers};
 use alloc::sync::Arc;
 use arrakis_abi::call::FOREVER;
-use core::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
 use linux_raw_sys::general::*;
 
 pub const READABLE: u32 = EPOLLIN | EPOLLRDNORM;
@@ -37,6 +37,8 @@ pub struct File {
     flags: AtomicU32,
     /// Whom `O_ASYNC` signals.
     owner: AtomicI32,
+    /// Whether it has ever been added to an epoll with `EPOLLEXCLUSIVE`.
+    is_shared_out: AtomicBool,
     pub watchers: Arc<Watchers>,
 }
 
@@ -56,7 +58,16 @@ pub enum Object {
 impl File {
     pub fn new(object: Object, flags: u32, watchers: Arc<Watchers>) -> Arc<Self> {
         let (flags, owner) = (AtomicU32::new(flags & !O_CLOEXEC), AtomicI32::new(0));
-        Arc::new(Self { object, flags, owner, watchers })
+        Arc::new(Self { object, flags, owner, is_shared_out: AtomicBool::new(false), watchers })
+    }
+
+    /// Follows the taking of a connection or a datagram. A burst of them is one event, which woke one
+    /// exclusive waiter, so each taker wakes the next.
+    #[inline]
+    pub fn offer_rest(&self) {
+        if self.is_shared_out.load(Relaxed) && self.readiness() & READABLE != 0 {
+            self.watchers.notify_exclusive(READABLE);
+        }
     }
 
     pub fn has(&self, flag: u32) -> bool {

@@ -65,6 +65,7 @@ pub fn accept4(descriptor: i32, address: u64, len_address: u64, flags: u32) -> R
         file::install(flags, || {
             let call = Call { file, socket, flags: 0 };
             let (opened, peer) = call.persist(READABLE, || socket.family().accept())?;
+            file.offer_rest();
             if address != 0 {
                 address::write(peer.bytes(), address, len_address)?;
             }

@@ -84,6 +84,7 @@ impl Socket {
         if let Some((sender, own)) = received.from.zip(received.to) {
             // Their replies will join this one's.
             process::thread().replies_due.update(|due| due.max(received.more as u32 + 1));
+            call.file.offer_rest();
             message.set_sender(|| address::encode(sender, self.domain))?;
             self.tell_destination(own, message)?;
             message.flags |= if received.full_len > received.len { MSG_TRUNC } else { 0 };
