@@ -73,6 +73,8 @@ impl Agent {
 fn start(sandbox: &Sandbox) -> (Running, Agent, Agent) {
     let machine = sandbox.run(&[&sandbox.write("sharing.toml", MANIFEST)]).start();
     let (mut owner, mut guest) = (Agent::at(&machine, "owner"), Agent::at(&machine, "guest"));
+    // On a busy host, making the VSA can take longer than an importer waits for an answer.
+    owner.expect("cat /data/file", MISSING);
     guest.expect("cat /file", MISSING);
     guest.expect("put /file early", MISSING);
     owner.does("mkdir /data/private/folder; mkdir /data/private/library/shelf; cd /data/private");
