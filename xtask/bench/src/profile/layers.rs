@@ -105,16 +105,25 @@ impl Symbols {
         )?)?;
         for (address, record) in wanted.into_iter().zip(text.split("\n0x")) {
             let lines: Vec<_> = record.lines().skip(1).collect();
-            let frame = |[function, place]: &[&str; 2]| {
-                let path =
-                    function.split('<').next().filter(|path| !path.is_empty()).unwrap_or(function);
-                let function = path.rsplit("::").next().unwrap_or_default().into();
-                Frame { function, file: place.split(':').next().unwrap_or_default().into() }
+            let frame = |[path, place]: &[&str; 2]| Frame {
+                function: last_name(path),
+                file: place.split(':').next().unwrap_or_default().into(),
             };
             self.known.insert(address, lines.as_chunks().0.iter().map(frame).collect());
         }
         Ok(())
     }
+}
+
+/// A function's own name, without its path or any generic arguments.
+fn last_name(path: &str) -> String {
+    let mut depth = 0;
+    let outside = path.chars().filter(|&letter| {
+        depth += i32::from(letter == '<') - i32::from(letter == '>');
+        depth == 0 && letter != '>'
+    });
+    let outside: String = outside.collect();
+    outside.rsplit("::").find(|name| !name.is_empty()).unwrap_or_default().into()
 }
 
 /// A return address is just past its call, and may belong to the next line.
@@ -132,8 +141,8 @@ fn classify(frames: &[&Frame]) -> Place {
         return Place { layer: Wait, function: None };
     }
     let place = |frame: &&Frame| {
-        let &(folder, layer) = FOLDERS.iter().find(|(folder, _)| frame.file.contains(folder))?;
-        let file = frame.file.rsplit(folder).next()?.trim_start_matches("src/");
+        let &(_, layer) = FOLDERS.iter().find(|(folder, _)| frame.file.contains(folder))?;
+        let file = frame.file.rsplit("src/").next()?;
         Some(Place { layer, function: Some(format!("{file}: {}", frame.function)) })
     };
     frames
@@ -152,4 +161,13 @@ fn a_poll_is_waiting_until_it_finds_work() {
     assert_eq!(classify(&[&look, &wait]).layer, Wait);
     assert_eq!(classify(&[&copy, &work, &wait]).layer, Stack);
     assert_eq!(classify(&[&copy, &look]).layer, Driver);
+}
+
+#[test]
+fn a_function_is_named_without_its_generics() {
+    for path in
+        ["a::Ring<b::M>::flush", "a::<impl b::Ring<M>>::flush", "flush<a::B<C>>", "flush::<T>"]
+    {
+        assert_eq!(last_name(path), "flush");
+    }
 }
