@@ -47,6 +47,8 @@ pub struct Network {
     deaf: AtomicBool,
     /// The sleepers that have been woken, and will poll as soon as they run.
     pub returning: AtomicI32,
+    /// The keeper has got in before them. One may be stopped or dead, so none is relied on.
+    are_late: AtomicBool,
 }
 
 pub struct State {
@@ -137,6 +139,7 @@ impl Network {
             deferred: AtomicBool::new(false),
             deaf: AtomicBool::new(false),
             returning: AtomicI32::new(0),
+            are_late: AtomicBool::new(false),
         }
     }
 
@@ -197,7 +200,8 @@ impl Network {
     /// coming meanwhile; the keeper then steps in, unless some thread polls first.
     fn arm_for_sleepers(&self, state: &mut State) -> bool {
         for _ in 0..ARMING_TRIES {
-            if !self.deaf.load(Relaxed) || self.returning.load(SeqCst) > 0 {
+            let is_coming = self.returning.load(SeqCst) > 0 && !self.are_late.load(Relaxed);
+            if !self.deaf.load(Relaxed) || is_coming {
                 return true;
             }
             if state.arm().is_ok() {
@@ -295,7 +299,9 @@ impl Network {
         let was_counted = may_sleep && waiter.listen(doorbell, deadline.min(timers));
         self.with(|state| {
             state.sleepers -= 1;
-            self.returning.fetch_sub(was_counted.into(), SeqCst);
+            if was_counted && self.returning.fetch_sub(1, SeqCst) == 1 {
+                self.are_late.store(false, Relaxed);
+            }
             self.deaf.store(state.sleepers > 0, Relaxed);
             if let Some(nic) = state.nic() {
                 nic.disarm();
@@ -318,6 +324,7 @@ impl Network {
         self.watchdog.store(now + TICK, Relaxed);
         let Some(mut state) = self.state.try_lock() else { return ticking };
         let was_driven = self.driven.swap(false, Relaxed);
+        self.are_late.store(self.returning.load(SeqCst) > 0, Relaxed);
         state.poll(now);
         self.transmit(&mut state, true);
         state.dispatch();

@@ -13,5 +13,6 @@ basename $function >/sys/bus/pci/drivers_probe
 echo 128 >/proc/sys/vm/nr_hugepages
 mkdir -p /dev/hugepages /var/run
 mount -t hugetlbfs huge /dev/hugepages
+chmod 755 /
 dpdk-testpmd --lcores=0@0,1@0 -d /bin/librte_mempool_ring.so -d /bin/librte_net_e1000.so --no-telemetry \
     -- --forward-mode=5tswap --total-num-mbufs=8192
