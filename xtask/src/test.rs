@@ -90,6 +90,10 @@ impl Suite {
         let mut tests = self.binary("guests");
         tests.env("ARRAKIS_LINUX", bundle::LINUX.root());
         tests.env("ARRAKIS_UTILITIES", bundle::UTILITIES.root());
+        if self.selection.long {
+            bundle::ensure(&[&bundle::DPDK])?;
+            tests.env("ARRAKIS_DPDK", bundle::DPDK.root());
+        }
         let skipped: &[_] = if self.selection.long { &[] } else { &["--skip", "long::"] };
         self.run("Linux guests", &mut tests, skipped)
     }

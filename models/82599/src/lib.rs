@@ -7,5 +7,5 @@
 mod card;
 mod server;
 
-pub use card::{Board, Card, Defect, Function, MAX_VFS};
+pub use card::{Board, Card, Defect, Function, MAX_VFS, Usage};
 pub use server::{Host, Server};

@@ -1,7 +1,9 @@
 //! Tests that boot a Linux guest. Those in a module named `long` run only with `--long`.
 
 mod igb;
+mod intel_82599;
 mod linux_host;
+mod nested;
 mod outside;
 
 use arrakis::hardware;

@@ -90,10 +90,22 @@ pub enum Defect {
     VanishesAfter(u64),
 }
 
+/// How many of a function's frames have needed each of these, so that a test knows what it has shown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub summed: u64,
+    pub segmented: u64,
+    /// Sent from several buffers.
+    pub gathered: u64,
+    /// Received in several.
+    pub scattered: u64,
+}
+
 /// What every function has of its own.
 struct Endpoint {
     config: Config,
     interrupts: Interrupts,
+    usage: Usage,
 }
 
 struct Virtual {
@@ -123,6 +135,7 @@ impl<B: Board> Card<B> {
         let endpoint = |function| Endpoint {
             config: Config::new(function, defect == Some(Defect::UnknownId)),
             interrupts: Interrupts::default(),
+            usage: Usage::default(),
         };
         let vf = |number| Virtual {
             endpoint: endpoint(Function::Virtual(number)),
@@ -147,6 +160,10 @@ impl<B: Board> Card<B> {
         self.defect = defect;
     }
 
+    pub fn usage(&mut self, function: Function) -> Usage {
+        self.endpoint(function).usage
+    }
+
     /// Reads BAR 0.
     pub fn read(&mut self, function: Function, offset: usize, bytes: &mut [u8]) {
         bytes.fill(0xff);
@@ -161,6 +178,11 @@ impl<B: Board> Card<B> {
 
     /// Writes BAR 0.
     pub fn write(&mut self, function: Function, offset: usize, bytes: &[u8]) {
+        // Linux writes these two together, for Flow Director, which is not modelled.
+        const FDIRHASH_AND_FDIRCMD: usize = 0xee28;
+        if (function, offset, bytes.len()) == (Function::Physical, FDIRHASH_AND_FDIRCMD, 8) {
+            return;
+        }
         if self.decodes(function, offset, bytes.len()) {
             let value = u32::from_le_bytes(bytes.try_into().expect("the length is checked"));
             match function {

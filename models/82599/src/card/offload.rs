@@ -12,7 +12,7 @@ const INSERT_TAG: u32 = bit(30);
 pub const SEGMENT: u32 = bit(31);
 pub const CHECK_CONTEXT: u32 = bit(7);
 const SUM_IP: u32 = bit(8);
-const SUM_TRANSPORT: u32 = bit(9);
+pub const SUM_TRANSPORT: u32 = bit(9);
 
 const FIN_AND_PUSH: u8 = 0x09;
 const WINDOW_REDUCED: u8 = 0x80;

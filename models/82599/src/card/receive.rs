@@ -67,6 +67,7 @@ impl<B: Board> Card<B> {
                 return self.queue(Receive, index).hang();
             }
         }
+        self.endpoint(owner).usage.scattered += u64::from(count > 1);
         self.raise_for_queue(Receive, index);
     }
 
@@ -74,10 +75,8 @@ impl<B: Board> Card<B> {
         let (owner, address) = (self.owner(index), self.queue(Receive, index).descriptor(0));
         let mut descriptor = [0; DESCRIPTOR];
         self.fetch(owner, address, &mut descriptor)?;
-        let [buffer, header] =
-            [0, 1].map(|half| u64::from_le_bytes(descriptor.as_chunks().0[half]));
-        self.require(owner, header & 1 == 0, "gave a receive descriptor that is still marked done")
-            .then_some(())?;
+        // Linux leaves the last status in the other half, which one-buffer descriptors do not use.
+        let buffer = u64::from_le_bytes(descriptor.as_chunks().0[0]);
         self.board.write(owner, buffer, bytes);
         self.board.write(owner, address, &write_back[0].to_le_bytes());
         self.board.write(owner, address.wrapping_add(8), &write_back[1].to_le_bytes());

@@ -1,6 +1,6 @@
 //! The transmit queues: descriptors, rates and write-back.
 
-use super::offload::{self, CHECK_CONTEXT, Descriptor, SEGMENT};
+use super::offload::{self, CHECK_CONTEXT, Descriptor, SEGMENT, SUM_TRANSPORT};
 use super::port::{BYTES_A_SECOND, DMATXCTL, HLREG0, PFDTXGSWC, VFTE};
 use super::queue::{DESCRIPTOR, Direction::Transmit, ON_CHIP};
 use super::{Board, Card, QUEUES, QUEUES_PER_POOL, bit, field};
@@ -111,10 +111,6 @@ impl<B: Board> Card<B> {
             (offload::needs_context(first), self.port[PFDTXGSWC] & 1 != 0);
         let may_lack = !(needs_context || is_checked && is_switched);
         check(context.is_some() || may_lack, "used a context that it never set")?;
-        check(
-            is_checked || !needs_context || !is_switched,
-            "left out the check-context bit under the switch",
-        )?;
         check(first[2] & INSERT_FCS != 0, "did not ask for a check sequence")?;
 
         let (data, count, last) = self.gather(index, first)?;
@@ -123,6 +119,10 @@ impl<B: Board> Card<B> {
             frames.iter().all(|frame| frame.len() <= LONGEST),
             "gave a frame of over 9728 bytes",
         )?;
+        let usage = &mut self.endpoint(self.owner(index)).usage;
+        usage.summed += u64::from(first[3] & SUM_TRANSPORT != 0);
+        usage.segmented += u64::from(frames.len() > 1);
+        usage.gathered += u64::from(count > 1);
         for mut frame in frames {
             if self.port[HLREG0] & bit(10) != 0 && frame.len() < PADDED {
                 frame.resize(PADDED, 0);

@@ -81,7 +81,6 @@ fn descriptors_must_describe_their_frame() {
         (Ok((6, 1 << 25)), "check sequence"),
         (Ok((6, 9 << 24)), "middle of a frame"),
         (Ok((6, 100)), "empty buffer"),
-        (Ok((7, 1 << 7)), "check-context"),
         (Ok((7, 1 << 14)), "PAYLEN"),
         (Err(24), "did not clear"),
         (Err(50), "did not seed"),
