@@ -23,6 +23,8 @@ pub fn add(qemu: &mut Qemu, vfs: usize, options: &Run) -> Result<()> {
         NicDefect::SilentMailbox => Defect::SilentMailbox,
         NicDefect::Vanishes => Defect::VanishesAfter(20),
     });
+    // Nobody would have made an unknown card's VFs, and the kernel would take them for a host's.
+    let vfs = if defect == Some(Defect::UnknownId) { 0 } else { vfs };
     let (ours, theirs) = UnixStream::pair()?;
     let complain = |function, offence| crate::say(format_args!("{COMPLAINT} {function} {offence}"));
     let server = Server::start(vfs, MAC, defect, ours, complain)?;
