@@ -37,8 +37,9 @@ fn sound_image() -> Vec<u8> {
     disk.image()
 }
 
-/// Changes bytes, and mends every checksum from there up.
-fn forge(image: &mut [u8], places: &[usize], at: usize, bytes: &[u8]) {
+/// Changes bytes, and mends the checksums up to `levels` above. A checksum that was copied into what it
+/// covers would be mended for ever.
+fn forge(image: &mut [u8], places: &[usize], at: usize, bytes: &[u8], levels: u8) {
     let unit = if JOURNAL.contains(&at) { SECTOR } else { BLOCK_SIZE };
     let start = at - at % unit;
     let block = &mut image[start..start + unit];
@@ -52,10 +53,11 @@ fn forge(image: &mut [u8], places: &[usize], at: usize, bytes: &[u8]) {
         block[8..16].copy_from_slice(&sum.to_le_bytes());
     } else if let new = xxh64(block, 0).to_le_bytes()
         && new != old
+        && levels > 0
     {
         for &pointer in places {
             if image[pointer] == old[0] && image[pointer..].starts_with(&old) {
-                forge(image, places, pointer, &new);
+                forge(image, places, pointer, &new, levels - 1);
             }
         }
     }
@@ -102,7 +104,7 @@ fn fuzz(sound: &[u8], places: &[usize], seed: u64) -> (bool, bool) {
             3 => vec![image[at].wrapping_add_signed(rng.i8(-2..=2))],
             _ => sound[places[rng.usize(..places.len())]..][..rng.usize(1..20)].to_vec(),
         };
-        forge(&mut image, places, at, &bytes);
+        forge(&mut image, places, at, &bytes, 6);
     }
     let disk = SimDisk::from_image(&image, seed);
     let is_noticed = !check(disk.clone()).is_ok_and(|report| report.damage.is_empty());
