@@ -1,13 +1,13 @@
 //! Taking functions from Linux's drivers, and giving them back. Neither outlasts a reboot.
 
-use super::{Address, Function, System, VFIO};
+use super::{Address, Function, System, VFIO, read};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 impl System<'_> {
-    /// Gives functions to VFIO, and their groups to `user`. If one is refused, none is touched.
+    /// Gives functions to VFIO, and their groups to `user`. If one is refused, none is left so.
     pub fn bind(self, addresses: &[Address], user: Option<u32>) -> Result<()> {
         let all = self.find_all(addresses)?;
         each(&all, |one| {
@@ -17,18 +17,22 @@ impl System<'_> {
             one.check_unclaimed()
         })?;
         self.check_driver()?;
-        each(&all, |one| {
+        let moving: Vec<_> = all.iter().filter(|one| !one.is_bound()).collect();
+        let outcome = each(&all, |one| {
             if !one.is_bound() {
                 one.move_to(VFIO)?;
             }
-            if !one.is_bound() {
-                one.move_to("")?;
-                bail!("{VFIO} refuses it, so it is as it was; `sudo dmesg` says why");
-            }
+            ensure!(one.is_bound(), "{VFIO} refuses it, so it is as it was; `sudo dmesg` says why");
             let file = one.group_file()?;
             std::os::unix::fs::chown(&file, user, None)
                 .with_context(|| format!("cannot hand {} over", file.display()))
-        })
+        });
+        if outcome.is_err() {
+            let moved = moving.iter().filter(|one| read(one.path("driver_override")) == VFIO);
+            // The first failure is the one to report.
+            moved.for_each(|one| _ = one.move_to(""));
+        }
+        outcome
     }
 
     /// Lets Linux choose the functions' drivers again.

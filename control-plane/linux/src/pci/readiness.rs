@@ -65,10 +65,15 @@ impl Function<'_> {
         for other in self.system.functions_in(&self.path("iommu_group/devices")) {
             let stays = !leaving.iter().chain([self]).any(|one| one.address == other.address);
             if let Some(driver) = other.driver().filter(|it| stays && !HARMLESS.contains(&&**it)) {
-                let other = other.address;
+                // Only of a NIC or an NVMe drive can we tell that nothing depends on it.
+                let is_known = driver == "nvme" || !other.interfaces().is_empty();
+                let (is_spare, other) = (is_known && other.check_unused().is_ok(), other.address);
+                let cause = format!(
+                    "it shares IOMMU group {group} with {other}, which Linux's {driver} drives; {OWN_GROUP}"
+                );
+                ensure!(is_spare, cause);
                 bail!(
-                    "it shares IOMMU group {group} with {other}, which Linux's {driver} drives; \
-                     {OWN_GROUP}, or give that function up with `echo {other} | sudo tee \
+                    "{cause}, or give that function up with `echo {other} | sudo tee \
                      /sys/bus/pci/drivers/{driver}/unbind`"
                 );
             }

@@ -182,3 +182,14 @@ fn a_binding_that_does_not_take_is_undone() {
     assert_eq!(read(machine.0.path().join(device(DRIVE, "driver_override"))), "");
     assert_eq!(read(machine.0.path().join("sys/bus/pci/drivers_probe")), DRIVE);
 }
+
+#[test]
+fn only_a_neighbour_that_is_known_to_be_spare_is_offered_up() {
+    let machine = Fixture::under_linux();
+    let remedy =
+        || format!("{:#}", machine.system().bind(&addresses(&[OTHER_VF]), None).unwrap_err());
+    machine.join(VF, 3);
+    assert!(remedy().contains(&format!("echo {VF} | sudo tee")), "{}", remedy());
+    machine.write("proc/net/route", "Iface\tDestination\neth1\t00000000");
+    assert!(remedy().contains("shares IOMMU group 3") && !remedy().contains("tee"), "{}", remedy());
+}
