@@ -148,14 +148,17 @@ impl<R: Mmio, D: Dma, B, const N: usize> ReceiveRing<R, D, B, N> {
         self.head = self.head.wrapping_add(1);
         fence(Ordering::Acquire);
 
-        let is_whole = status & self.verdict == self.whole;
-        if is_whole && (ETHERNET_HEADER..=BUFFER_SIZE).contains(&len) {
+        if status & self.verdict == self.whole {
+            if !(ETHERNET_HEADER..=BUFFER_SIZE).contains(&len) {
+                core::hint::cold_path();
+                return Some((buffer, Received::Wild));
+            }
             // The 82599 takes a UDP checksum of zero for a wrong one, so software has the last word.
             let verified = status & self.checks == CHECKED_TRANSPORT_AND_IP;
             return Some((buffer, Received::Frame { len, verified }));
         }
         self.whole = if status & END_OF_PACKET == 0 { MID_FRAME } else { END_OF_PACKET };
-        Some((buffer, if is_whole { Received::Wild } else { Received::Unusable }))
+        Some((buffer, Received::Unusable))
     }
 
     /// The status and length of the descriptor at the head.
