@@ -28,6 +28,10 @@ mod long {
             guest.add_program(&dpdk.join(path), &dpdk).unwrap();
         }
 
+        // glibc loads this when testpmd cancels a thread.
+        let unwinder = "lib/x86_64-linux-gnu/libgcc_s.so.1";
+        std::fs::copy(dpdk.join(unwinder), guest.root().join(unwinder)).unwrap();
+
         let (objections, (one_end, other_end)) =
             (Arc::new(Mutex::new(0)), UnixStream::pair().unwrap());
         let [first, second] = [(0, one_end), (2, other_end)].map(|(vfs, wire)| {
