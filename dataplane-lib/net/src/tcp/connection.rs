@@ -66,6 +66,8 @@ pub struct Connection {
     pub(super) heard_at: Nanos,
     /// When we first repeated something that is still unanswered.
     pub(super) silent_since: Nanos,
+    /// Once it has no owner: how far the peer has acknowledged, and since when.
+    pub(super) stuck: Option<(TcpSeqNumber, Nanos)>,
     /// Unanswered keep-alive probes, and the time of the last.
     pub(super) probes: u8,
     pub(super) probed_at: Nanos,
@@ -121,6 +123,7 @@ impl Connection {
             cramped_until: 0,
             heard_at: host.output.now,
             silent_since: NEVER,
+            stuck: None,
             probes: 0,
             probed_at: 0,
         };

@@ -16,6 +16,8 @@ const CONNECT_TIMEOUT: Nanos = 127 * SECOND;
 const DATA_TIMEOUT: Nanos = 924 * SECOND;
 /// The same, and the wait for the peer's FIN, when no program holds the connection.
 const ORPHAN_TIMEOUT: Nanos = 60 * SECOND;
+/// How long such a connection outlasts a peer that answers, but takes nothing more.
+const STUCK_TIMEOUT: Nanos = 220 * SECOND;
 
 impl Connection {
     /// Sends what is due. Returns when to call again, or `None` if the link had no room for it all.
@@ -157,7 +159,7 @@ impl Connection {
     /// Probes a quiet peer, and gives up on a silent one. Returns when to look again.
     fn watch_peer(&mut self, options: &Options, host: &mut Host<impl Link, impl Memory>) -> Nanos {
         let now = host.output.now;
-        let give_up_at = self.give_up_at(options);
+        let give_up_at = self.give_up_at(options).min(self.stuck_until(now));
         let mut probe_at = self.probe_at(options);
         if give_up_at <= now || probe_at <= now && self.probes >= options.keep_count {
             self.reset(Error::TimedOut, host);
@@ -172,6 +174,15 @@ impl Connection {
             probe_at = self.probe_at(options);
         }
         give_up_at.min(probe_at)
+    }
+
+    fn stuck_until(&mut self, now: Nanos) -> Nanos {
+        if self.owner != Owner::Nobody {
+            return NEVER;
+        }
+        let reached = self.sequence.unacknowledged;
+        self.stuck.take_if(|(earlier, _)| *earlier != reached);
+        self.stuck.get_or_insert((reached, now)).1 + STUCK_TIMEOUT
     }
 
     fn give_up_at(&self, options: &Options) -> Nanos {

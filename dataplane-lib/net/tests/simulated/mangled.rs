@@ -78,7 +78,8 @@ fn mangle(frame: &mut Frame, rng: &mut Rng) {
 
 #[test]
 fn mangled_traffic_leaves_the_stack_working() {
-    for seed in seeds(12) {
+    // With 101, two closed connections answer each other for ever.
+    for seed in seeds(12).chain([101]) {
         let mut world = World::new(2, seed).with_ipv6(seed % 3 == 2);
         let listener = world.listen(SERVER, 4);
         let udp = [CLIENT, SERVER].map(|host| world.udp(host, PORT));
