@@ -40,8 +40,9 @@ pub fn test(selection: Selection) -> Result<()> {
     let installs = is_whole || selection.filter.as_deref() == Some("install");
     let prepare = || {
         let fetch = || {
-            let tools = Tools::set_up(PROGRAMS)?.with_pkg_config()?.with_82599()?;
-            bundle::ensure(&[&bundle::LINUX, &bundle::UTILITIES, &bundle::OVMF]).and(Ok(tools))
+            // All at once, so that the package lists are read once.
+            bundle::ensure(&bundle::FOR_TESTS)?;
+            Tools::set_up(PROGRAMS)?.with_pkg_config()?.with_82599()
         };
         let ((), tools) = together(|| if is_whole { lint::lint() } else { Ok(()) }, fetch)?;
         let suite = Suite { selection, tools };
@@ -123,7 +124,8 @@ impl Suite {
     /// One of the programs in `tests/tests`.
     fn binary(&self, name: &str) -> Command {
         let mut test = self.cargo_test();
-        test.args(["--package=arrakis-tests", "--test", name]);
+        // The whole workspace, so that its dependencies have the features of those already built.
+        test.args(["--workspace", "--test", name]);
         test
     }
 

@@ -119,3 +119,8 @@ fn say(line: impl std::fmt::Display) {
     let line = line.to_string().replace('\n', "\\n");
     let _ = std::io::stderr().write_all(format!("arrakis: {line}\n").as_bytes());
 }
+
+#[test]
+fn every_option_that_another_names_exists() {
+    Command::command().debug_assert();
+}

@@ -21,7 +21,7 @@ pub struct Run {
     #[arg(long, short, value_name = "[HOST_PORT:]PORT[/udp]", conflicts_with_all = ["tap", "wire"])]
     pub publish: Vec<Publish>,
     /// Put the network card's wire on an existing tap device instead
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "wire")]
     pub tap: Option<String>,
     /// With --host linux, share an interface with Linux through AF_XDP instead
     #[arg(long, value_name = "INTERFACE", conflicts_with_all = ["publish", "tap", "wire"])]
@@ -134,7 +134,7 @@ pub struct Testing {
     #[arg(long, hide = true, allow_hyphen_values = true)]
     pub qemu_arg: Vec<OsString>,
     /// Connect the wire to a Unix stream socket; each frame follows its length in 4 big-endian bytes
-    #[arg(long, hide = true, value_name = "SOCKET", conflicts_with = "tap")]
+    #[arg(long, hide = true, value_name = "SOCKET")]
     pub wire: Option<PathBuf>,
     /// Write what the kernel held at boot and at the end to a file, as a JSON pair
     #[arg(long, hide = true, value_name = "FILE")]

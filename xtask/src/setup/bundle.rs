@@ -118,6 +118,9 @@ pub const DPDK: Bundle = Bundle {
     commands: &[],
 };
 
+pub const FOR_TESTS: [&Bundle; 8] =
+    [&QEMU, &QEMU_82599, &PROGRAMS, &GO, &PKG_CONFIG, &LINUX, &UTILITIES, &OVMF];
+
 impl Bundle {
     /// The tree's name changes with the bundle, so a stale one is never used.
     pub fn root(&self) -> PathBuf {
