@@ -100,7 +100,7 @@ fn a_broken_card_is_named_and_others_carry_on() {
     unknown
         .args(["--nic-defect", "unknown-id", "--", "true"])
         .finish()
-        .refused(&["no Intel 82576 or 82599 NIC"]);
+        .refused(&["no Intel 82576, 82599 or virtio NIC", "8086:1528"]);
     let slow = is_long().then_some(("no-link", "the NIC failed: it did not get a link in time"));
     let silent =
         ("silent-mailbox", "cannot start: its physical function does not answer the mailbox");
