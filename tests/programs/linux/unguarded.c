@@ -1,5 +1,6 @@
 // Makes calls from within the loader's own code, where Linux does not send them back to the library.
 // Its arguments are a file and the id of a process, both the test's own.
+#include <elf.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -23,8 +24,12 @@ static void attempt(const char *what, long number, long a, long b, long c, long 
 }
 
 int main(int count, char **words) {
+    // The page before the code may hold a copy of its start, which cannot be run.
+    const Elf64_Ehdr *loader = (void *)0x600000000000;
+    const Elf64_Phdr *code = (void *)((char *)loader + loader->e_phoff);
+    while (code->p_type != PT_LOAD || !(code->p_flags & PF_X)) code++;
     // syscall; mov edx, 1; ret
-    for (gate = (char *)0x600000000000; memcmp(gate, "\x0f\x05\xba\x01\0\0\0\xc3", 8); gate++) {}
+    for (gate = (char *)code->p_vaddr; memcmp(gate, "\x0f\x05\xba\x01\0\0\0\xc3", 8); gate++) {}
     int pair[2];
     attempt("getpid", SYS_getpid, 0, 0, 0, 0, 0);
     attempt("open", SYS_openat, AT_FDCWD, (long)words[1], O_RDONLY, 0, 0);
