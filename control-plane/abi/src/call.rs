@@ -1,7 +1,7 @@
 //! The calls that Arrakis adds to its subset of Linux's.
 //!
 //! They use Linux's x86-64 convention: the number in `rax`, and arguments in `rdi`, `rsi`, `rdx`,
-//! `r10`, `r8` and `r9`. The result is packed by [`Error::encode`](crate::Error::encode).
+//! `r10`, `r8` and `r9`. As on Linux, a result from -1 to -4095 is an [`Error`](crate::Error).
 
 use core::ops::RangeInclusive;
 
@@ -11,7 +11,7 @@ pub const NUMBERS: RangeInclusive<u64> = 0x4100..=0x41ff;
 /// `(request, request_len, reply, reply_capacity) -> reply_len`
 ///
 /// Serves a batch of [`Request`](crate::control::Request)s, laid end to end, and writes a
-/// [`Reply`](crate::control::Reply) for each in the same way. Either is at most [`MAX_MESSAGE`] bytes in
+/// [`Reply`](crate::control::Reply) for each, after its length. Either is at most [`MAX_MESSAGE`] bytes in
 /// all, and `reply` must have room for that many. A failed call changes nothing, and writes the index of
 /// the refused request as the reply's first byte.
 pub const CONTROL: u64 = 0x4100;

@@ -5,11 +5,11 @@
 //! again. So that this undoes it, only the last request may be one that closing would not undo: `Close`,
 //! `Accept`, `ResizeVsa`, or a change that involves only objects older than the batch.
 
-use crate::Handle;
 use crate::channel::ChannelInfo;
 use crate::filter::Filter;
 use crate::grant::{Grant, Rate};
 use crate::mediator::{Answer, Ask};
+use crate::{Error, Handle};
 use alloc::{boxed::Box, string::String, vec::Vec};
 use core::net::IpAddr;
 use serde::{Deserialize, Serialize};
@@ -28,72 +28,42 @@ pub enum Request {
     /// Replies [`Reply::Grant`].
     Grant,
     /// Makes zeroed, demand-paged memory, charged as it is touched. Replies [`Reply::Handle`].
-    CreateMemory {
-        len: u64,
-    },
+    CreateMemory { len: u64 },
     /// Commits a whole memory object and lets the application's devices reach it, until its handle
     /// is closed. Replies [`Reply::Pinned`].
     PinMemory(Handle),
     /// Takes a NIC function for one of the grant's addresses, which has one holder at a time. It
     /// receives nothing until a receive filter is assigned. Replies [`Reply::Vnic`].
-    CreateVnic {
-        address: IpAddr,
-    },
+    CreateVnic { address: IpAddr },
     /// Makes a capability for traffic that the grant covers. Replies [`Reply::Handle`].
     CreateFilter(Filter),
     /// Lets a queue carry a filter's traffic until the filter is closed. A receive filter is `InUse` if a
     /// packet could match both it and another of the VNIC's. Replies [`Reply::Enforcer`].
-    AssignFilter {
-        vnic: Handle,
-        queue: u16,
-        filter: Handle,
-    },
+    AssignFilter { vnic: Handle, queue: u16, filter: Handle },
     /// Takes a storage function. Replies [`Reply::Vsic`].
     CreateVsic,
     /// Gives a direct VSIC its queue pair of `depth` entries, once; until then it cannot be mapped or
     /// assigned to. `rings` is pinned memory. For NVMe it starts with the submissions, and the completions
     /// follow on the next page. Replies [`Reply::Vsic`].
-    StartVsic {
-        vsic: Handle,
-        rings: Handle,
-        depth: u16,
-    },
+    StartVsic { vsic: Handle, rings: Handle, depth: u16 },
     /// Starts a virtio device afresh: a VNIC, or the disk that a VSIC reaches as `namespace`. `rings` is
     /// pinned memory, in which the device's rings are zeros; a VSIC's has those of each namespace in turn,
     /// from 1. A disk stops whenever its VSA is assigned or resized. Replies [`Reply::Doorbells`].
-    StartVirtio {
-        vic: Handle,
-        namespace: u32,
-        rings: Handle,
-    },
+    StartVirtio { vic: Handle, namespace: u32, rings: Handle },
     /// Takes a VSA that the grant names, making it with size 0 if it is new. It has one holder at a
     /// time. Replies [`Reply::Vsa`].
-    AcquireVsa {
-        name: String,
-    },
+    AcquireVsa { name: String },
     /// Durably sets a VSA's size, rounded up to whole sectors. New space reads as zeros. Replies
     /// [`Reply::Vsa`].
-    ResizeVsa {
-        vsa: Handle,
-        size: u64,
-    },
+    ResizeVsa { vsa: Handle, size: u64 },
     /// Lets a VSIC reach a VSA until either is closed. Replies [`Reply::Enforcer`], for the size.
-    AssignVsa {
-        vsic: Handle,
-        vsa: Handle,
-    },
+    AssignVsa { vsic: Handle, vsa: Handle },
     /// Makes a doorbell. It starts rung if its source rang while it had none. Replies [`Reply::Handle`].
     CreateDoorbell(Source),
     /// Lets one more source ring a doorbell, until either is closed. Replies [`Reply::Done`].
-    AddSource {
-        doorbell: Handle,
-        source: Source,
-    },
+    AddSource { doorbell: Handle, source: Source },
     /// Limits a VIC, to no more than the grant's rate. Replies [`Reply::Enforcer`].
-    SetRate {
-        vic: Handle,
-        rate: Rate,
-    },
+    SetRate { vic: Handle, rate: Rate },
     /// Takes one of the grant's exports, to which its importers can [`Connect`](Self::Connect). It has one
     /// holder at a time. Replies [`Reply::Handle`].
     Listen(String),
@@ -103,18 +73,14 @@ pub enum Request {
     /// Makes a [channel](crate::channel) of `len` bytes at the caller's cost, which is usable at once.
     /// `Closed` says that nobody listens just now, and `Denied` that asking again is of no use.
     /// Replies [`Reply::Channel`].
-    Connect {
-        name: String,
-        len: u64,
-    },
+    Connect { name: String, len: u64 },
     /// Takes one of the grant's named doorbells, for [`RING`](crate::call::RING) and [`Source::Peer`].
     /// Replies [`Reply::Handle`].
-    OpenDoorbell {
-        name: String,
-    },
+    OpenDoorbell { name: String },
     /// Gives a page with the [meters](crate::meter) of the grant's rates, by which the library holds direct
     /// VICs to them. The control plane keeps their limits current. Replies [`Reply::Handle`].
     OpenMeters,
+    /// Only the mediator, which is of the control plane's own build, may make these.
     Mediator(Ask),
 }
 
@@ -136,6 +102,25 @@ pub enum Reply {
 }
 
 impl Reply {
+    /// Adds it to a batch's replies, after its length in two bytes. The length lets a reader of an earlier
+    /// release pass over fields that it does not know.
+    pub fn append_to(&self, mut replies: Vec<u8>) -> Option<Vec<u8>> {
+        let start = replies.len();
+        replies.extend([0; 2]);
+        let mut replies = postcard::to_extend(self, replies).ok()?;
+        let len = u16::try_from(replies.len() - start - 2).ok()?;
+        replies[start..][..2].copy_from_slice(&len.to_le_bytes());
+        Some(replies)
+    }
+
+    /// Takes the first of a batch's replies.
+    pub fn take(replies: &mut &[u8]) -> Result<Self, Error> {
+        let (len, rest) = replies.split_first_chunk().ok_or(Error::Unknown)?;
+        let reply = rest.get(..u16::from_le_bytes(*len).into()).ok_or(Error::Unknown)?;
+        *replies = &rest[reply.len()..];
+        postcard::from_bytes(reply).map_err(|_| Error::Unknown)
+    }
+
     /// The handle that [`earlier`] stands for.
     pub fn handle(&self) -> Option<Handle> {
         match *self {
@@ -169,7 +154,9 @@ pub enum Source {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Enforcer {
+    /// The card or the drive.
     Device,
+    /// The trusted process that serves VICs in software.
     Mediator,
     /// The application's own library, which binds only a program that cooperates.
     Library,

@@ -32,10 +32,16 @@ pub enum Error {
     Closed,
     #[error("the grant demands enforcement that nothing on this machine can give")]
     Unenforceable,
+    /// Never sent: it stands for an error or a reply of a later release.
+    #[error("the control plane's answer is unknown to this release of the library")]
+    Unknown,
 }
 
+/// What Linux answers to our calls, so no error may have this number.
+const ENOSYS: u64 = 38;
+
 impl Error {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 16] = [
         Self::Unsupported,
         Self::Invalid,
         Self::BadAddress,
@@ -51,17 +57,21 @@ impl Error {
         Self::TimedOut,
         Self::Closed,
         Self::Unenforceable,
+        Self::Unknown,
     ];
 
     /// Packs a call's result into its return register. Errors are -1 to -4095, as on Linux.
+    #[doc(hidden)]
     pub fn encode(result: Result<u64, Self>) -> u64 {
         result.unwrap_or_else(|error| (error as u64).wrapping_neg())
     }
 
-    /// The inverse of [`Error::encode`]. An unknown code, such as Linux's ENOSYS, is `Unsupported`.
+    /// The inverse of `encode`.
+    #[doc(hidden)]
     pub fn decode(register: u64) -> Result<u64, Self> {
         match register.wrapping_neg() {
-            code @ 1..4096 => Err(*Self::ALL.get(code as usize - 1).unwrap_or(&Self::Unsupported)),
+            ENOSYS => Err(Self::Unsupported),
+            code @ 1..4096 => Err(*Self::ALL.get(code as usize - 1).unwrap_or(&Self::Unknown)),
             _ => Ok(register),
         }
     }
@@ -77,5 +87,6 @@ mod tests {
             assert_eq!(Error::decode(Error::encode(result)), result);
         }
         assert_eq!(Error::decode(-38i64 as u64), Err(Error::Unsupported));
+        assert_eq!(Error::decode(-99i64 as u64), Err(Error::Unknown));
     }
 }

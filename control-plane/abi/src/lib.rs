@@ -7,7 +7,18 @@
 //! | [`boot`], [`console`], [`status`] | the `arrakis` command and the control plane |
 //! | [`root`], [`report`] | the `arrakis` command and the library |
 //!
-//! Structured values travel as [postcard], so enums grow only at their end.
+//! A program carries the library that it linked to every later release, so what that library sends, reads
+//! and maps is frozen, and `frozen.rs` holds it to that. The rest passes only between parts of one build.
+//!
+//! Structured values travel as [postcard], which has no names and no lengths. These are the ways to grow:
+//!
+//! | What | May gain |
+//! |---|---|
+//! | calls, errors, and any enum | a number, or a last variant |
+//! | a request | nothing: add another |
+//! | the struct that a [reply](control::Reply) carries | a last field that an old reader can do without. The structs within it cannot. |
+//! | the machine's page, the meters and the report's counters | a last field |
+//! | a ring | nothing: another layout is another kind of VIC |
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -22,6 +33,8 @@ pub mod control;
 mod error;
 pub mod extents;
 pub mod filter;
+#[cfg(test)]
+mod frozen;
 pub mod grant;
 pub mod linux;
 pub mod mediator;

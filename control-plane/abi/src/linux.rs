@@ -83,7 +83,7 @@ pub struct Call {
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Answer {
-    /// Packed by [`Error::encode`](crate::Error::encode).
+    /// As a [call](crate::call) would return it.
     pub result: u64,
     /// For `MAP`, the offset in the descriptor.
     pub offset: u64,

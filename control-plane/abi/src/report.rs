@@ -14,6 +14,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// Room for about 12,000 sockets.
 pub const LIST_LEN: usize = 252 << 10;
 const COUNTERS: usize = size_of::<Counters>() / size_of::<u64>();
+/// Words kept for later counters, so that the list never moves.
+const SPARE: usize = 32 - COUNTERS;
 const MAX_RECORD: usize = 80;
 
 #[derive(
@@ -85,7 +87,7 @@ pub struct Report {
     listed_len: AtomicU32,
     omitted: AtomicU32,
     listers: AtomicU64,
-    counters: [AtomicU64; COUNTERS],
+    counters: [AtomicU64; COUNTERS + SPARE],
     /// Postcard pairs of a round and a [`Socket`].
     list: [AtomicU8; LIST_LEN],
 }
@@ -98,6 +100,7 @@ pub struct Header {
     /// How many instances of the library are expected to answer.
     pub listers: u64,
     pub counters: Counters,
+    pub spare: [u64; SPARE],
 }
 
 /// The control plane asks for sockets by writing one with only a new `round`, and ringing the

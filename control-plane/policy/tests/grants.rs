@@ -101,7 +101,7 @@ fn the_largest_grant_fits_in_a_control_message() {
         ..Grant::default()
     };
     assert_eq!(grant::check([&largest]), Ok(()));
-    assert!(postcard::to_allocvec(&Reply::Grant(largest.into())).unwrap().len() <= MAX_MESSAGE);
+    assert!(Reply::Grant(largest.into()).append_to(Vec::new()).unwrap().len() <= MAX_MESSAGE);
 }
 
 #[test]

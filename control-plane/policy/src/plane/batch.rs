@@ -109,9 +109,8 @@ impl<H: Host> Plane<H> {
         // Starting a VSIC names it again, and closing it twice does no harm.
         batch.made.push(reply.handle());
         batch.served_len = served_len;
-        let replies = postcard::to_extend(&reply, core::mem::take(&mut batch.replies));
-        batch.replies =
-            replies.ok().filter(|all| all.len() <= MAX_MESSAGE).ok_or(Error::Invalid)?;
+        let replies = reply.append_to(core::mem::take(&mut batch.replies));
+        batch.replies = replies.filter(|all| all.len() <= MAX_MESSAGE).ok_or(Error::Invalid)?;
         Ok(())
     }
 }

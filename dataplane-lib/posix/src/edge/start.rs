@@ -54,7 +54,7 @@ fn create_arena_object() -> Result<Handle> {
         [host::address_of(request), request.len() as u64, reply_address, reply.len() as u64];
     // SAFETY: only reads `request` and writes `reply`.
     Error::decode(unsafe { host::raw(call::CONTROL, arguments) })?;
-    match postcard::from_bytes(&reply) {
+    match Reply::take(&mut &reply[..]) {
         Ok(Reply::Handle(object)) => Ok(object),
         _ => Err(EINVAL),
     }

@@ -62,12 +62,7 @@ pub fn batch(requests: &[Request]) -> Result<Vec<Reply>, Refusal> {
     let len = exchange(&outgoing[..len], incoming)
         .map_err(|error| Refusal { index: incoming[0].into(), error })?;
     let mut rest = incoming.get(..len).unwrap_or_default();
-    let decode = |index| {
-        let reply;
-        (reply, rest) = postcard::take_from_bytes(rest)
-            .map_err(|_| Refusal { index, error: Error::Unsupported })?;
-        Ok(reply)
-    };
+    let decode = |index| Reply::take(&mut rest).map_err(|error| Refusal { index, error });
     (0..requests.len()).map(decode).collect()
 }
 

@@ -3,6 +3,8 @@
 //! Neither end trusts the other. Whatever is read from the memory is read once, into private memory,
 //! and no value found there can panic the reader or lead it outside the ring. All of a ring's state is
 //! in the memory, so either end can be restarted. The first bytes are left for a channel's header.
+//!
+//! One end may be a program that linked an earlier release, so the layouts cannot change.
 
 pub mod blocks;
 pub mod packets;

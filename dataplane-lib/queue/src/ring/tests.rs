@@ -105,3 +105,36 @@ fn a_restarted_server_finds_exactly_the_unanswered_requests() {
     assert!(slots.eq((0..64).filter(|&slot| slot != 1)));
     assert_eq!((client.poll(), client.poll()), (Some((1, Err(DeviceError::NoSpace))), None));
 }
+
+/// A program that linked the first release meets later mediators and neighbours in these rings.
+#[test]
+fn the_layouts_are_frozen() {
+    let words = |memory: &Shared| -> alloc::vec::Vec<_> {
+        let all = (0..memory.size()).step_by(4).map(|at| (at, memory.u32(at).load(Relaxed)));
+        all.filter(|&(_, word)| word != 0).collect()
+    };
+    let memory = Shared::leak(8192);
+    let (mut producer, mut consumer) =
+        (Producer::new(memory.clone()), Consumer::new(memory.clone()));
+    let mut frame = [0; MAX_FRAME];
+    frame[0] = 9;
+    assert!(producer.push(&frame[..61], Checksums::Good) && !producer.publish());
+    assert!(consumer.look() && consumer.pop(&mut frame).is_some());
+    consumer.release();
+    consumer.arm(true);
+    assert_eq!(words(&memory), [(128, 128), (256, 128), (384, 1), (2048, 0x3_003d), (2052, 9)]);
+
+    let memory = Shared::leak(8192);
+    let (mut client, mut server) = (Client::new(memory.clone()), Server::new(memory.clone()));
+    let operation = Operation::Read;
+    client.submit(Request { operation, vsa: Handle(7), offset: 8, len: 9, staged: 10 });
+    assert!(!client.publish() && server.look() && server.take().is_some());
+    assert!(!server.complete(0, Err(DeviceError::NoSpace)));
+    server.data().write(0, &[11]);
+    server.hold_until(12);
+    server.arm(true);
+    client.arm();
+    let control = [(128, 1), (256, 1), (264, 12), (384, 1), (512, 1), (1024, 3)];
+    let request = [(2048, 2), (2056, 7), (2064, 8), (2072, 10), (2076, 9), (4096, 11)];
+    assert_eq!(words(&memory), [control, request].concat());
+}

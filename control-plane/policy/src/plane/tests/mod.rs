@@ -71,12 +71,7 @@ impl Machine {
             }
         };
         let mut rest = &replies[..];
-        let decode = |_| {
-            let reply;
-            (reply, rest) = postcard::take_from_bytes(rest).unwrap();
-            reply
-        };
-        Ok(requests.iter().map(decode).collect())
+        Ok(requests.iter().map(|_| Reply::take(&mut rest).unwrap()).collect())
     }
 
     fn call(&mut self, app: App, request: Request) -> Result<Reply, Error> {

@@ -44,8 +44,7 @@ pub fn control_calls(count: u64, seed: u64) -> String {
         let arguments = [bytes.as_ptr() as u64, bytes.len() as u64, to, MAX_MESSAGE as u64, 0, 0];
         let outcome = Error::decode(cross(call::CONTROL, arguments));
         let mut rest = &replies[..outcome.unwrap_or(0) as usize];
-        while let Ok((reply, after)) = postcard::take_from_bytes::<Reply>(rest) {
-            rest = after;
+        while let Ok(reply) = Reply::take(&mut rest) {
             held.extend(reply.handle().filter(|handle| !held.contains(handle)));
             if let (Reply::Done, Ok(Request::Close(closed))) = (reply, postcard::from_bytes(&bytes))
             {
