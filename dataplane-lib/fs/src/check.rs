@@ -7,9 +7,9 @@ use caladan_log::device::Device;
 
 use crate::directory::decode_entry;
 use crate::format::*;
-use crate::mount::find_superblock;
 use crate::node::Node;
 use crate::space::paint;
+use crate::superblock::find_superblock;
 use crate::{BLOCK_SIZE, Error, FileSystem, Ino, Kind, MountError, Options, ROOT, Result};
 
 #[derive(Clone, Debug, Default)]

@@ -52,16 +52,20 @@ mod chores;
 mod commit;
 mod writeback;
 
+// Opening a device.
 mod check;
-mod error;
 mod mount;
+mod recovery;
+mod superblock;
+
+mod error;
 pub mod remote;
 mod types;
 
 pub use check::{Report, check};
 pub use error::{Error, MountError, Result};
 pub use fs::FileSystem;
-pub use mount::probe;
+pub use superblock::probe;
 pub use types::*;
 
 /// The hasher has no per-process seed, so that processes can share a file system.
