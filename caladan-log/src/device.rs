@@ -31,8 +31,10 @@ pub trait Device {
     fn wait(&mut self);
 }
 
+/// A finished request.
 #[derive(Debug)]
 pub struct Completion<'a> {
+    /// What the request was made with.
     pub tag: u64,
     /// The bytes of a read; empty for a write or a flush.
     pub result: Result<&'a [u8], DeviceError>,
@@ -42,17 +44,23 @@ pub struct Completion<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Busy;
 
+/// Why a request failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum DeviceError {
+    /// The request was not carried out.
     #[error("the request is misaligned, too long or outside the device")]
     OutOfRange,
+    /// A write may have taken effect in part.
     #[error("the device reported an I/O error")]
     Io,
+    /// The device is sparse, and what holds it has no room.
     #[error("the disk under the device is full")]
     NoSpace,
+    /// The request may still take effect.
     #[error("the device did not answer in time")]
     TimedOut,
+    /// Nothing was written.
     #[error("the device is read-only")]
     ReadOnly,
 }

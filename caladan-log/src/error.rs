@@ -1,6 +1,6 @@
 use crate::device::DeviceError;
 
-/// Why a log, a queue or a ring refused a call.
+/// Why a log or a queue refused a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -13,7 +13,8 @@ pub enum Error {
     /// The entry exceeds [`MAX_ENTRY`](crate::MAX_ENTRY), or would not fit even in the empty log.
     #[error("the entry is too large for the log")]
     TooLarge,
-    /// Only from a [`Ring`](crate::ring::Ring): commit, then append again.
+    /// Only from a bare ring: commit, then append again.
+    #[doc(hidden)]
     #[error("too many bytes are waiting for a commit")]
     Backlog,
     /// A buffer could not grow. Nothing changed.
@@ -40,8 +41,8 @@ pub enum Error {
         /// The least size that would do.
         needed: u64,
     },
-    /// A ring's region is empty or off a 4096-byte boundary, or the last commit ends inside one of
-    /// this device's sectors, which an append would have to rewrite.
+    /// The log's space is not whole blocks of 4096 bytes, or its last commit ends inside one of this
+    /// device's sectors, which an append would have to rewrite.
     #[error("the log is not aligned to this device's sectors")]
     Misaligned,
 }

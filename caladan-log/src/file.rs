@@ -59,7 +59,7 @@ impl FileDevice {
         FileDevice::new(file)
     }
 
-    /// Opens a file that other readers may share. Writes to it fail.
+    /// Opens a file that other readers may share, as for a [`check`](crate::check). Writes to it fail.
     pub fn open_read_only(path: impl AsRef<Path>) -> io::Result<FileDevice> {
         let file = File::open(path)?;
         locked(file.try_lock_shared())?;

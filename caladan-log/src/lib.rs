@@ -21,8 +21,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`Log`] and [`Queue`] own a whole [`Device`]. The [`ring`] under them can share one with its
-//! owner, as a file system's journal does.
+//! A [`Log`] or a [`Queue`] owns a whole [`Device`].
 
 #![no_std]
 #![warn(missing_docs)]
@@ -31,22 +30,29 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
-pub mod blocking;
-#[allow(missing_docs)]
 pub mod device;
 mod error;
 #[cfg(feature = "std")]
 mod file;
 mod log;
 mod queue;
-pub mod ring;
-#[cfg(feature = "sim")]
-pub mod sim;
 
 pub use device::Device;
 pub use error::Error;
 #[cfg(feature = "std")]
 pub use file::FileDevice;
-pub use log::{Entries, Entry, Log, MIN_SIZE, Summary, check, required_size};
+pub use log::{Entries, Entry, Log, MIN_SIZE, Summary, check};
 pub use queue::Queue;
+#[doc(inline)]
 pub use ring::{MAX_ENTRY, Ticket};
+
+// The rest is for Arrakis's own file system, command and tests, and may change in any release.
+#[doc(hidden)]
+pub mod blocking;
+#[doc(hidden)]
+pub mod ring;
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+pub mod sim;
+#[doc(hidden)]
+pub use log::required_size;

@@ -11,16 +11,14 @@ use crate::{Device, Error, Log};
 /// [`peek`](Queue::peek), handle it, and only then [`pop`](Queue::pop).
 ///
 /// ```
-/// use caladan_log::{Queue, sim::SimDisk};
-///
-/// let disk = SimDisk::new(64 << 10, 0);
-/// let mut jobs = Queue::open(disk.clone())?;
+/// # use caladan_log::Queue;
+/// # let device = caladan_log::sim::SimDisk::new(64 << 10, 0);
+/// let mut jobs = Queue::open(device)?;
 /// jobs.push(b"harvest")?;
 /// jobs.push(b"refine")?;
 /// assert_eq!(jobs.pop()?.unwrap(), b"harvest");
 ///
-/// disk.power_cycle();
-/// let mut jobs = Queue::open(disk)?;
+/// let mut jobs = Queue::open(jobs.close()?)?;
 /// assert_eq!(jobs.pop()?.unwrap(), b"refine");
 /// assert_eq!(jobs.pop()?, None);
 /// # Ok::<(), caladan_log::Error>(())

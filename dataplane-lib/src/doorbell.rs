@@ -46,10 +46,10 @@ pub(crate) fn spins(waited: Duration) -> bool {
 
 /// What a doorbell can belong to: a [`Queue`](crate::Queue), a [`Volume`](crate::Volume), a
 /// [`Storage`](crate::Storage) or a [`NamedDoorbell`](crate::NamedDoorbell).
+#[expect(private_bounds, reason = "no other crate may implement it, or call its methods")]
 pub trait Source: Wake {}
 
-/// Cannot be named outside the crate, which seals [`Source`].
-pub trait Wake {
+pub(crate) trait Wake {
     fn has_work(&self) -> bool;
 
     /// Makes later work ring the doorbell. Returns that, and a time by which to look in any case.
@@ -70,7 +70,7 @@ pub trait Wake {
 #[derive(Clone, Copy)]
 pub struct Doorbell<'a>(&'a dyn Wake);
 
-/// The doorbell of a queue. Its interrupt was set up with the queue, so this costs nothing.
+/// The doorbell of a source. It was set up with the source, so this costs nothing.
 pub fn create_doorbell(source: &impl Source) -> Doorbell<'_> {
     Doorbell(source)
 }
@@ -105,9 +105,9 @@ impl fmt::Debug for Doorbell<'_> {
 /// Waits for several doorbells, and returns the index of the first that rings, or `None` at `timeout`.
 ///
 /// # Panics
-/// With more than four doorbells.
+/// With more than 64 doorbells.
 pub fn wait_any(doorbells: &[Doorbell<'_>], timeout: Option<Duration>) -> Option<usize> {
-    assert!(doorbells.len() <= MAX_DOORBELLS, "a thread can wait for at most four doorbells");
+    assert!(doorbells.len() <= MAX_DOORBELLS, "a thread can wait for at most 64 doorbells");
     let ringing = || doorbells.iter().position(|doorbell| doorbell.0.has_work());
     if let found @ Some(_) = ringing() {
         return found;

@@ -46,6 +46,7 @@ mod sockets;
 mod storage;
 mod system;
 
+// These two are frozen with the control calls, which carry them.
 pub use arrakis_abi::Error as Refusal;
 pub use arrakis_abi::control::Enforcer;
 pub use caladan_log as caladan;
@@ -55,8 +56,8 @@ pub use named::{NamedDoorbell, Ringer, open_doorbell, open_ringer};
 pub use packets::batch::{Batch, Pending, Results};
 pub use packets::filter::{Endpoint, Filter, Flags, Traffic, assign_filter, create_filter};
 pub use packets::queue::{
-    BURST, MAX_PACKET, MAX_PARTS, Packet, Queue, allocate_packet, packet_done, receive_packet,
-    receive_packets, send_packet, send_packets,
+    MAX_PACKET, Packet, Queue, allocate_packet, packet_done, receive_packet, receive_packets,
+    send_packet, send_packets,
 };
 pub use packets::vnic::{Vnic, create_vnic, create_vnic_at};
 pub use rate::{Rate, Vic, set_rate};

@@ -1,7 +1,7 @@
 //! Rate specifiers.
 
 use crate::error::{Error, refused};
-use crate::{Enforcer, Refusal};
+use crate::{Enforcer, Network, Queue, Refusal, Storage, Volume};
 use arrakis_abi::grant;
 
 /// A limit on a VIC: on the frames that a VNIC sends, or on a VSIC's reads, writes and flushes.
@@ -23,14 +23,16 @@ impl Rate {
     }
 }
 
-/// What has a VIC: a [`Queue`](crate::Queue), a [`Network`](crate::Network), a [`Volume`](crate::Volume) or
-/// a [`Storage`](crate::Storage).
+/// What has a VIC: a [`Queue`], a [`Network`], a [`Volume`] or a [`Storage`].
+#[expect(private_bounds, reason = "no other crate may implement it, or call its methods")]
 pub trait Vic: Limit {}
 
-impl<T: Limit> Vic for T {}
+impl Vic for Queue {}
+impl Vic for Network {}
+impl Vic for Volume {}
+impl Vic for Storage<Volume> {}
 
-/// Cannot be named outside the crate, which seals [`Vic`].
-pub trait Limit {
+pub(crate) trait Limit {
     fn limit(&self, rate: grant::Rate) -> Result<Enforcer, Refusal>;
 }
 

@@ -27,9 +27,9 @@ type Callback = Box<dyn FnOnce(Result<Ticket, Error>) + Send>;
 /// [`close`](Log::close) is as safe as a crash: acknowledged entries stay, and the others may not.
 ///
 /// ```
-/// use caladan_log::{Error, Log, sim::SimDisk};
-///
-/// let mut log = Log::open(SimDisk::new(64 << 10, 0))?;
+/// # use caladan_log::{Error, Log};
+/// # let device = caladan_log::sim::SimDisk::new(64 << 10, 0);
+/// let mut log = Log::open(device)?;
 /// for _ in 0..1000 {
 ///     if log.append(&[7; 1000]) == Err(Error::Full) {
 ///         // A real program would first save what these entries say.

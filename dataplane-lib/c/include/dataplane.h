@@ -32,7 +32,7 @@ typedef struct dp_filter dp_filter;
 // A durable log that fills a volume.
 typedef struct dp_log dp_log;
 
-// An IPv4 stack that has a queue to itself.
+// An IP stack that has a queue to itself.
 typedef struct dp_network dp_network;
 
 // A VNIC's receive and transmit rings.
@@ -77,6 +77,7 @@ typedef struct dp_packet {
   size_t len;
   // Whether the card found the IPv4 checksum, and the TCP or UDP one, to be right.
   bool checksums_verified;
+  // The library's own.
   uint64_t internal[4];
 } dp_packet;
 

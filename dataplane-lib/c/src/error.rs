@@ -84,6 +84,7 @@ impl From<DeviceError> for Failure {
             DeviceError::OutOfRange => ERANGE,
             DeviceError::NoSpace => ENOSPC,
             DeviceError::TimedOut => ETIMEDOUT,
+            DeviceError::ReadOnly => EROFS,
             _ => EIO,
         };
         failure(errno, error)

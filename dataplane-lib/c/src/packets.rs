@@ -12,12 +12,18 @@ pub const DP_TRANSMIT: u32 = 2;
 pub const DP_TCP: u32 = 4;
 pub const DP_UDP: u32 = 8;
 
-const _: () = assert!(
-    DP_RECEIVE == Flags::RECEIVE.bits()
-        && DP_TRANSMIT == Flags::TRANSMIT.bits()
-        && DP_TCP == Flags::TCP.bits()
-        && DP_UDP == Flags::UDP.bits()
-);
+/// `None` if there is no flag, or an unknown one.
+fn known_flags(bits: u32) -> Option<Flags> {
+    let known = [
+        (DP_RECEIVE, Flags::RECEIVE),
+        (DP_TRANSMIT, Flags::TRANSMIT),
+        (DP_TCP, Flags::TCP),
+        (DP_UDP, Flags::UDP),
+    ];
+    let set = known.into_iter().filter(|(bit, _)| bits & bit != 0);
+    let (found, flags) = set.reduce(|one, other| (one.0 | other.0, one.1 | other.1))?;
+    (found == bits).then_some(flags)
+}
 
 /// Who enforces a rule. The library binds only a program that cooperates.
 pub const DP_DEVICE: i32 = 0;
@@ -49,6 +55,7 @@ pub struct dp_packet {
     pub len: usize,
     /// Whether the card found the IPv4 checksum, and the TCP or UDP one, to be right.
     pub checksums_verified: bool,
+    /// The library's own.
     pub internal: [MaybeUninit<u64>; 4],
 }
 
@@ -123,7 +130,8 @@ pub unsafe extern "C" fn dp_create_filter(
     let [peers, services] =
         lists.map(|list| list.iter().map(endpoint).collect::<Result<Vec<_>, _>>());
     outcome(|| {
-        let flags = Flags::from_bits(flags).ok_or_else(|| invalid("a filter's flag is unknown"))?;
+        let flags =
+            known_flags(flags).ok_or_else(|| invalid("a filter has no flag, or an unknown one"))?;
         Ok(hand_over(filter, dp_filter(create_filter(flags, &peers?, &services?)?)))
     })
 }

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::io::{Read, Write};
 use std::mem::MaybeUninit;
 
-/// An IPv4 stack that has a queue to itself.
+/// An IP stack that has a queue to itself.
 pub struct dp_network(Network);
 /// A TCP listener, a TCP connection or a UDP socket. Its calls block until it is watched.
 pub struct dp_socket(Socket);

@@ -6,25 +6,35 @@ use crate::error::{Error, refused};
 use arrakis_abi::filter::{self as abi, AddressRange, PortRange, Protocol};
 use arrakis_queue::host::{self, OwnedHandle};
 use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
+use std::ops::{BitOr, RangeInclusive};
 use std::sync::Arc;
 
-bitflags::bitflags! {
-    /// A filter's directions and protocols. Naming no protocol means all, ICMP included.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Flags: u32 {
-        /// Packets from a peer to a service.
-        const RECEIVE = 1;
-        /// Packets from a service to a peer.
-        const TRANSMIT = 1 << 1;
-        /// TCP segments.
-        const TCP = 1 << 2;
-        /// UDP datagrams.
-        const UDP = 1 << 3;
+/// A filter's directions and protocols, joined with `|`. Naming no protocol means all, ICMP included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flags(u8);
+
+impl BitOr for Flags {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 }
 
 impl Flags {
+    /// Packets from a peer to a service.
+    pub const RECEIVE: Self = Self(1);
+    /// Packets from a service to a peer.
+    pub const TRANSMIT: Self = Self(1 << 1);
+    /// TCP segments.
+    pub const TCP: Self = Self(1 << 2);
+    /// UDP datagrams.
+    pub const UDP: Self = Self(1 << 3);
+
+    fn contains(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+
     /// These flags, for one more protocol over IP, such as ICMP's 1.
     pub fn with_ip_protocol(self, number: u8) -> Traffic {
         Traffic(self, Some(Protocol::over_ip(number)))

@@ -9,7 +9,7 @@ use crate::{Enforcer, Refusal};
 use arrakis_abi::Handle;
 use arrakis_abi::grant::Rate;
 use arrakis_queue::link::{Checksums, Link, MAX_FRAME};
-use arrakis_queue::nic::{self, Frame};
+use arrakis_queue::nic::{Frame, MAX_PARTS};
 use std::cell::{Cell, RefCell};
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
@@ -17,10 +17,8 @@ use std::{fmt, iter, ptr};
 
 /// The longest packet, from its Ethernet header on.
 pub const MAX_PACKET: usize = MAX_FRAME;
-/// The most buffers that [`send_packet`] gathers.
-pub const MAX_PARTS: usize = nic::MAX_PARTS;
 /// The most packets that one [`receive_packets`] gives.
-pub const BURST: usize = 32;
+const BURST: usize = 32;
 
 /// A VNIC's receive and transmit rings, and their buffers.
 ///
@@ -179,7 +177,7 @@ pub fn receive_packet(queue: &Queue) -> Option<Packet<'_>> {
     receive_packets(queue).next()
 }
 
-/// Up to [`BURST`] packets, each taken from the ring as the iterator is advanced.
+/// A burst of packets, now at most 32, each taken from the ring as the iterator is advanced.
 pub fn receive_packets(queue: &Queue) -> impl Iterator<Item = Packet<'_>> {
     queue.flush();
     iter::from_fn(|| queue.receive()).take(BURST)
@@ -201,7 +199,7 @@ pub fn allocate_packet(queue: &Queue, len: usize) -> Result<Packet<'_>, Error> {
 
 /// Sends one frame, gathered from `parts` without a copy. Received packets can be sent again.
 ///
-/// There are up to [`MAX_PARTS`], none empty, of 17 to [`MAX_PACKET`] bytes in all, and the first holds
+/// There are up to 16, none empty, of 17 to [`MAX_PACKET`] bytes in all, and the first holds
 /// every header. The card fills in the checksums of IPv4, TCP and UDP. The buffers return to the queue
 /// by themselves, whether or not the frame was sent.
 ///

@@ -2,7 +2,8 @@
 
 use super::driver::State;
 use crate::packets::link::FilteredNic;
-use crate::report::{Published, REPORT, reserve};
+use crate::report::Published;
+use crate::system::{REPORT, reserve};
 use arrakis_abi::{Handle, control::Source, report::Lister};
 use arrakis_queue::host::{OwnedHandle, create_doorbell};
 

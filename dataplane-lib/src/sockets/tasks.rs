@@ -1,8 +1,9 @@
 //! Sockets as futures, for any executor. They ignore a socket's timeout, and dropping one loses no data.
 
 use super::socket::Socket;
+use super::udp::take_datagram;
 use super::{Network, TcpListener, TcpStream, UdpSocket};
-use arrakis_net::{Error, Protocol};
+use arrakis_net::Protocol;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -60,13 +61,7 @@ impl UdpSocket {
 
     /// [`recv_from`](Self::recv_from), as a future.
     pub async fn recv_from_async(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        let receive = |context: &mut Context| {
-            self.0.poll(context, |stack, id| {
-                let received = stack.recv_slice(id, buffer)?;
-                Ok((received.len, received.from.ok_or(Error::NotConnected)?))
-            })
-        };
-        poll_fn(receive).await
+        poll_fn(|context| self.0.poll(context, |stack, id| take_datagram(stack, id, buffer))).await
     }
 }
 

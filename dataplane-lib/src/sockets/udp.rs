@@ -1,6 +1,7 @@
 use super::Network;
+use super::driver::Stack;
 use super::socket::{Socket, common_methods};
-use arrakis_net::{Error, Protocol};
+use arrakis_net::{Error, Protocol, SocketId};
 use std::io;
 use std::net::SocketAddr;
 
@@ -20,11 +21,17 @@ impl UdpSocket {
 
     /// Takes the next datagram, and returns its length and sender. What `buffer` cannot hold is lost.
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.0.block(|stack, id| {
-            let received = stack.recv_slice(id, buffer)?;
-            Ok((received.len, received.from.ok_or(Error::NotConnected)?))
-        })
+        self.0.block(|stack, id| take_datagram(stack, id, buffer))
     }
 
     common_methods!();
+}
+
+pub(super) fn take_datagram(
+    stack: &mut Stack,
+    id: SocketId,
+    buffer: &mut [u8],
+) -> Result<(usize, SocketAddr), Error> {
+    let received = stack.recv_slice(id, buffer)?;
+    Ok((received.len, received.from.ok_or(Error::NotConnected)?))
 }

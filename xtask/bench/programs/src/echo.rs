@@ -11,6 +11,8 @@ use rustix::time::{ClockId, clock_gettime};
 use std::net::{Ipv4Addr, UdpSocket};
 use std::time::{Duration, Instant};
 
+/// As many as `receive_packets` takes.
+const BURST: usize = 32;
 const PORT: u16 = 7;
 
 pub fn run(api: &str, address: Ipv4Addr) -> Result<()> {
