@@ -5,6 +5,7 @@ use crate::disk::Operation;
 use crate::link::{Checksums, MAX_FRAME};
 use alloc::{collections::VecDeque, vec};
 use arrakis_abi::Handle;
+use arrakis_drivers::virtio::{block, net};
 use caladan_log::device::DeviceError;
 use fastrand::Rng;
 
@@ -137,4 +138,8 @@ fn the_layouts_are_frozen() {
     let control = [(128, 1), (256, 1), (264, 12), (384, 1), (512, 1), (1024, 3)];
     let request = [(2048, 2), (2056, 7), (2064, 8), (2072, 10), (2076, 9), (4096, 11)];
     assert_eq!(words(&memory), [control, request].concat());
+
+    // The control plane tells a virtio device where the program has laid its rings out.
+    assert_eq!([net::ENTRIES, net::RINGS_LEN], [256, 24576]);
+    assert_eq!([block::ENTRIES, block::RINGS_LEN], [128, 12288]);
 }
