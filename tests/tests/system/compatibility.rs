@@ -54,7 +54,9 @@ fn page() -> String {
     let is_whole = |row: &&Row| row.1.is_empty();
     let partial = || served().filter(|row| !is_whole(row));
     let mut page = format!(
-        "# System calls\n\n\
+        "# Compatibility\n\n\
+         Programs are unmodified Linux binaries. [Some are tested](posix.md#programs-that-are-tested), and a few things\n\
+         [differ from Linux](posix.md#where-it-differs-from-linux). `arrakis run --trace` shows the calls that yours makes.\n\n\
          Of Linux's x86-64 system calls, the [POSIX layer](posix.md) serves {}, serves {} in part and \
          refuses {}.\nThis page is made from [`table.rs`](../dataplane-lib/posix/src/table.rs) by\n\
          `ARRAKIS_UPDATE=1 cargo xtask test --system compatibility`.\n\n\
