@@ -174,8 +174,6 @@ impl<R: Mmio> PhysicalFunction<R> {
 
     /// Lets a VF run its queues and send from `mac`. It receives nothing yet.
     pub fn open(&self, vf: usize, mac: [u8; 6]) {
-        // Again, in case a write reached it after it was closed.
-        self.close(vf);
         let (pf, [low, high]) = (&self.registers, mac_words(mac));
         pf.write(RAL + 8 * vf, low);
         pf.flush();

@@ -26,6 +26,7 @@ const FIRST_TSS: usize = 7;
 
 const STACK_LEN: u64 = 64 << 10;
 const TSC_AUX: u32 = 0xc000_0103;
+const HYPERVISOR_NAME: u32 = 0x4000_0000;
 
 /// Sets up the CPU that calls it.
 pub fn init(index: usize) {
@@ -91,6 +92,12 @@ fn require_features() {
             fail!("the CPU lacks {name}");
         }
     }
+}
+
+/// Whether QEMU emulates the CPUs, with no hypervisor. Asking one is slow, so the answer is kept.
+pub fn is_emulated() -> bool {
+    static ANSWER: spin::Once<bool> = spin::Once::new();
+    *ANSWER.call_once(|| __cpuid_count(HYPERVISOR_NAME, 0).ebx.to_le_bytes() == *b"TCGT")
 }
 
 /// The number of the CPU that calls it.

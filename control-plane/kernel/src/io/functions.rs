@@ -3,7 +3,7 @@
 use super::iommu::{Iommu, Reach};
 use super::machine::Machine;
 use super::report;
-use crate::arch::vector::Vector;
+use crate::arch::{cpu, smp, tlb, vector::Vector};
 use crate::memory::MemoryObject;
 use alloc::{rc::Rc, vec::Vec};
 use arrakis_abi::Error;
@@ -100,6 +100,7 @@ impl Functions {
         let vectors = vectors.ok_or(Error::Exhausted)?;
         let exposed = self.exposed(index);
         let Slot { vf, lease } = &mut self.slots[index];
+        stop_programs_if_emulated();
         vf.enable(&Machine::KERNEL);
         let apart = platform::Error::Lacks("an MSI-X table apart from its queues' registers");
         let msix = MsiX::enable(&Machine::KERNEL, &vf.function, &vf.regions, queues)
@@ -123,6 +124,7 @@ impl Functions {
     pub fn take_back(&mut self, iommu: &mut Iommu, index: usize) {
         let Slot { vf, lease } = &mut self.slots[index];
         let lease = lease.take().expect("lent");
+        stop_programs_if_emulated();
         vf.reset(&Machine::KERNEL);
         iommu.attach(lease.device, Reach::Nothing);
         lease.interrupts.into_iter().for_each(|interrupt| iommu.unroute(interrupt.vector));
@@ -133,6 +135,7 @@ impl Functions {
         let Slot { vf, lease: Some(lease) } = &mut self.slots[index] else { return false };
         let has_aborted = !lease.is_resetting && vf.has_aborted();
         if has_aborted {
+            stop_programs_if_emulated();
             vf.reset(&Machine::KERNEL);
             lease.is_resetting = true;
         }
@@ -145,6 +148,7 @@ impl Functions {
         if !lease.is_resetting || Machine::KERNEL.now() < vf.settled_at() {
             return false;
         }
+        stop_programs_if_emulated();
         vf.enable(&Machine::KERNEL);
         let queues = lease.interrupts.len() as u16;
         lease.is_resetting =
@@ -170,5 +174,16 @@ impl Functions {
     fn exposed(&self, index: usize) -> Range<u64> {
         let base = self.slots[index].vf.regions[0].start;
         base + self.exposed.start..base + self.exposed.end
+    }
+}
+
+/// Comes before a function is woken or reset, and lasts until the lock is released.
+///
+/// QEMU 10's TLBs name a device's registers by their place in the list of all that are mapped. Waking or
+/// resetting a function renumbers that list before other CPUs have flushed, so an access that one of them makes
+/// just then reaches the function next door.
+fn stop_programs_if_emulated() {
+    if cpu::is_emulated() {
+        tlb::recall(0..smp::count());
     }
 }

@@ -86,8 +86,9 @@ impl Vnic {
             _ => (&INTEL_82576, true),
         };
         for queue in [layout.receive, layout.transmit].into_iter().filter(|_| is_scrubbed) {
-            for register in [BASE, BASE + 4, LENGTH, HEAD, TAIL, CONTROL] {
-                assert_eq!(registers.read::<u32>(queue + register), 0, "left by an earlier holder");
+            for register in [BASE, BASE + 4, LENGTH, HEAD, TAIL, CONTROL].map(|at| queue + at) {
+                let value: u32 = registers.read(register);
+                assert_eq!(value, 0, "in register {register:#x} of a newly lent function");
             }
         }
         let pages = [1; 4].map(Memory::new);
