@@ -1,6 +1,6 @@
 //! `arrakis selftest`, on each card that can be had here.
 
-use arrakis_tests::{Finished, Launch, Sandbox, is_long};
+use arrakis_tests::{Finished, Launch, Sandbox, is_long, staged};
 
 fn selftest(options: &[&str]) -> Finished {
     Sandbox::new().arrakis(&["selftest"]).args(options).finish()
@@ -33,6 +33,17 @@ fn what_is_not_enforced_or_not_run_is_not_called_ok() {
         assert_eq!(on("82576"), [ok, ok, ok, ok, weak, weak, ok]);
         assert_eq!(on("virtio"), [none, ok, ok, none, none, none, ok]);
     }
+}
+
+/// As with one real function and no `--neighbour`. An emulated machine always has its gateway.
+#[test]
+fn a_link_alone_is_not_a_pass() {
+    let command = staged("arrakis");
+    let inside = ["--host", "linux", "--", command.to_str().unwrap(), "selftest-inside"];
+    let finished = Sandbox::new().run(&inside).finish();
+    assert!(finished.stdout.contains("traffic        unproven"), "{finished}");
+    assert!(finished.stdout.ends_with("selftest incomplete\n"), "{finished}");
+    assert_eq!(finished.status.code(), Some(2));
 }
 
 #[test]

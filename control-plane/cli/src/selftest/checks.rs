@@ -32,6 +32,16 @@ enum Verdict {
     /// The rule is not the card's to keep here.
     Unenforced(String),
     NotRun(&'static str),
+    /// What a card must be seen to do was not seen, though nothing went wrong.
+    Unproven(&'static str),
+}
+
+/// Of the whole test, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Conclusion {
+    Passed,
+    Incomplete,
+    Failed,
 }
 
 use Verdict::*;
@@ -51,27 +61,33 @@ pub fn line(name: &str, verdict: &str, detail: impl Display) -> String {
     format!("{name:<15}{verdict:<12}{detail}\n")
 }
 
-/// Returns whether the check has not failed.
-fn report(name: &str, outcome: Result<Verdict>) -> bool {
-    let text = match &outcome {
-        Ok(Passed(detail)) => line(name, "ok", detail),
-        Ok(Unenforced(detail)) => line(name, "unenforced", detail),
-        Ok(NotRun(reason)) => line(name, "not run", reason),
-        Err(error) => line(name, "FAILED", format_args!("{error:#}")),
+/// Prints a check's line, and returns the best that the whole test can now be.
+fn report(name: &str, outcome: Result<Verdict>) -> Conclusion {
+    let (verdict, detail, conclusion) = match outcome {
+        Ok(Passed(detail)) => ("ok", detail, Conclusion::Passed),
+        Ok(Unenforced(detail)) => ("unenforced", detail, Conclusion::Passed),
+        Ok(NotRun(reason)) => ("not run", reason.into(), Conclusion::Passed),
+        Ok(Unproven(reason)) => ("unproven", reason.into(), Conclusion::Incomplete),
+        Err(error) => ("FAILED", format!("{error:#}"), Conclusion::Failed),
     };
-    print!("{text}");
-    outcome.is_ok()
+    print!("{}", line(name, verdict, detail));
+    conclusion
 }
 
 impl Inside {
     pub fn run(self) -> Result<ExitCode> {
         print!("{}", line("arrakis", "", env!("CARGO_PKG_VERSION")));
-        let has_passed = match Bench::open(self.neighbour) {
+        let conclusion = match Bench::open(self.neighbour) {
             Ok(bench) => bench.run(),
             Err(error) => report("link", Err(error)),
         };
-        println!("selftest {}", if has_passed { "passed" } else { "FAILED" });
-        Ok(if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        let (word, status) = match conclusion {
+            Conclusion::Passed => ("passed", 0),
+            Conclusion::Failed => ("FAILED", 1),
+            Conclusion::Incomplete => ("incomplete", 2),
+        };
+        println!("selftest {word}");
+        Ok(status.into())
     }
 }
 
@@ -88,22 +104,20 @@ impl Bench {
         Ok(Self { tested, sender: ports.next().transpose()?, neighbour, sent: 0 })
     }
 
-    fn run(mut self) -> bool {
-        if !report("link", self.link()) {
-            return false;
+    fn run(mut self) -> Conclusion {
+        let link = report("link", self.link());
+        if link != Conclusion::Passed {
+            return link;
         }
-        if self.sender.is_none() && self.neighbour.is_none() {
-            return report(
-                "traffic",
-                Ok(NotRun("all else needs a second function, or --neighbour")),
-            );
+        let traffic = report("traffic", self.traffic());
+        if traffic != Conclusion::Passed {
+            return traffic;
         }
-        report("traffic", self.traffic())
-            && (report("interrupts", self.interrupts())
-                & report("steering", self.steering())
-                & report("anti-spoofing", self.anti_spoofing())
-                & report("rate", self.rate())
-                & report("blocked DMA", self.blocked_dma()))
+        report("interrupts", self.interrupts())
+            .max(report("steering", self.steering()))
+            .max(report("anti-spoofing", self.anti_spoofing()))
+            .max(report("rate", self.rate()))
+            .max(report("blocked DMA", self.blocked_dma()))
     }
 
     fn link(&self) -> Result<Verdict> {
@@ -155,6 +169,9 @@ impl Bench {
 
     fn traffic(&mut self) -> Result<Verdict> {
         let Some(sender) = &mut self.sender else {
+            if self.neighbour.is_none() {
+                return Ok(Unproven("this and all else need a second function, or --neighbour"));
+            }
             for _ in 0..WAKE_UPS {
                 self.provoke()?;
                 within(PATIENCE, || self.has_arrived())
@@ -271,22 +288,25 @@ impl Bench {
         self.tested = Port::open(address).context("the function could not be started again")?;
         let decoy = self.tested.nic.receive_in_decoy()?;
         self.tested.allow(true)?;
-        let deliver = |bench: &mut Self, limit| {
+        let deliver = |bench: &mut Self| {
             bench.provoke()?;
-            let came = within(limit, || bench.tested.poll(|_, _| Some(())));
+            let came = within(PATIENCE, || bench.tested.poll(|_, _| Some(())));
             std::thread::sleep(GRACE);
             while bench.tested.poll(|_, _| Some(())).is_some() {}
             anyhow::Ok(came.is_some())
         };
         ensure!(
-            deliver(&mut self, PATIENCE)? && decoy.take_writes(),
+            deliver(&mut self)? && decoy.take_writes(),
             "the card wrote no frame where it may"
         );
         decoy.revoke()?;
         decoy.take_writes();
-        // Some cards stop at a blocked write, and tell of no frame.
-        deliver(&mut self, 10 * GRACE)?;
+        let has_tried = deliver(&mut self)?;
         ensure!(!decoy.take_writes(), "the card wrote to memory that had been taken from it");
+        if !has_tried {
+            // Some cards stop at a blocked write, which looks just like a frame that was lost.
+            return Ok(Unproven("revoked memory did not change, but the card told of no frame"));
+        }
         Ok(Passed("the card's write to revoked memory changed nothing".into()))
     }
 }
