@@ -20,6 +20,20 @@ pub trait Dma: Mmio {
     fn device_address(&self) -> u64;
 }
 
+/// Fills whole words of `bytes` from the start of a buffer.
+pub(crate) fn copy_out(buffer: &impl Mmio, bytes: &mut [u8]) {
+    for (word, at) in bytes.as_chunks_mut().0.iter_mut().zip((0..).step_by(size_of::<u64>())) {
+        *word = buffer.read::<u64>(at).to_ne_bytes();
+    }
+}
+
+/// Puts whole words of `bytes` at the start of a buffer.
+pub(crate) fn copy_in(buffer: &impl Mmio, bytes: &[u8]) {
+    for (&word, at) in bytes.as_chunks().0.iter().zip((0..).step_by(size_of::<u64>())) {
+        buffer.write(at, u64::from_ne_bytes(word));
+    }
+}
+
 pub trait Clock {
     /// Monotonic time since any fixed moment.
     fn now(&self) -> Duration;
@@ -81,5 +95,29 @@ impl Mmio for Window {
     fn write<T: IntoBytes + Immutable>(&self, offset: usize, value: T) {
         // SAFETY: `at` checked bounds and alignment.
         unsafe { self.at::<T>(offset).write_volatile(value) }
+    }
+}
+
+/// [`Dma`] on a window.
+#[derive(Clone, Copy, Debug)]
+pub struct DmaWindow {
+    pub window: Window,
+    /// The device's, for the window's first byte.
+    pub address: u64,
+}
+
+impl Mmio for DmaWindow {
+    fn read<T: FromBytes>(&self, offset: usize) -> T {
+        self.window.read(offset)
+    }
+
+    fn write<T: IntoBytes + Immutable>(&self, offset: usize, value: T) {
+        self.window.write(offset, value);
+    }
+}
+
+impl Dma for DmaWindow {
+    fn device_address(&self) -> u64 {
+        self.address
     }
 }

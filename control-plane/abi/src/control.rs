@@ -204,7 +204,7 @@ pub struct VnicInfo {
     pub registers_len: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VsicInfo {
     pub handle: Handle,
     /// Offsets into the one page that [`MAP`](crate::call::MAP) can map of the handle.

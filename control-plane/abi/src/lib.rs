@@ -59,6 +59,7 @@ pub const PAGE_SIZE: usize = 4096;
     Clone,
     Copy,
     Debug,
+    Default,
     PartialEq,
     Eq,
     Serialize,

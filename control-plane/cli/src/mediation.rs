@@ -23,9 +23,7 @@ pub fn grant(plan: &Plan) -> Result<Option<Grant>> {
 
 /// What the kernel will decide for each application, or why it will refuse.
 pub fn foresee(plan: &Plan) -> Result<Vec<Placement>> {
-    on_hardware(plan, |grants, hardware| {
-        placement::check_vsas(grants, hardware).and_then(|()| placement::place(grants, hardware))
-    })
+    on_hardware(plan, |grants, hardware| placement::settle(grants, hardware, true))
 }
 
 fn on_hardware<T>(plan: &Plan, decide: fn(&[&Grant], Hardware) -> Result<T, Refusal>) -> Result<T> {

@@ -57,7 +57,7 @@ pub fn run(options: &Run) -> Result<ExitCode> {
         Host::Linux => Engine::Linux(Linux::new(&plan, options)?),
     };
     let network = Network::open(&plan, options)?;
-    let state = State::open_as(&state::location(plan.state.as_deref())?, plan.drive)?;
+    let state = State::open_or_create(&state::location(plan.state.as_deref())?, plan.drive)?;
 
     let gateway = match &mut engine {
         Engine::Qemu(qemu) => {

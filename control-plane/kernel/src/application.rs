@@ -7,18 +7,17 @@ use crate::loader::Loader;
 use crate::memory::{Account, AddressSpace, MemoryObject};
 use crate::task::{Id, Process, Thread};
 use crate::warn;
-use alloc::{collections::VecDeque, rc::Rc, vec::Vec};
+use alloc::{rc::Rc, vec::Vec};
 use arrakis_abi::console::Exit;
 use arrakis_abi::report::Report;
 use arrakis_abi::start::StartInfo;
 use arrakis_abi::{Error, grant::Grant};
+use arrakis_policy::{input::Input, supervisor::CANNOT_RUN};
 use core::cell::RefCell;
 use zerocopy::FromZeros;
 
 /// Ids start again from here, as on Linux.
 const ID_LIMIT: u32 = 1 << 22;
-/// The shell's status for a program that it could not start.
-const CANNOT_RUN: u8 = 126;
 
 pub struct Application {
     pub grant: Grant,
@@ -38,9 +37,7 @@ pub struct Application {
 
 #[derive(Default)]
 pub struct Streams {
-    pub input: VecDeque<u8>,
-    pub input_requested: bool,
-    pub input_ended: bool,
+    pub input: Input,
     /// By [`Stream`](arrakis_abi::console::Stream) number.
     pub closed: [bool; 4],
     /// Where its last output ends, among all the bytes that the console has been given.
@@ -69,7 +66,7 @@ impl Kernel {
         let first = Id::first(app);
         if let Err(error) = self.try_start(first, standby) {
             warn!("{} cannot start: {error}", self.application(first).grant.name);
-            self.end_application(app, Exit::Code(CANNOT_RUN));
+            self.end_application(app, CANNOT_RUN);
         }
     }
 

@@ -6,7 +6,6 @@ use crate::task::{Id, Key, Timer, Usage};
 use crate::{clock, console};
 use alloc::string::ToString;
 use arrakis_abi::console::{Answer, FromMachine, MAX_CHUNK, Question, ToMachine};
-use arrakis_abi::grant::Rates;
 use arrakis_abi::report::Survey;
 use arrakis_abi::status::{ApplicationStatus, MachineStatus, Resources};
 use core::sync::atomic::Ordering::Relaxed;
@@ -47,10 +46,7 @@ impl Kernel {
                 }
             }
             ToMachine::Input { app, bytes } if self.is_running(app) => {
-                let streams = &mut self.applications[usize::from(app)].streams;
-                if core::mem::take(&mut streams.input_requested) {
-                    streams.input_ended = bytes.is_empty();
-                    streams.input = bytes.into();
+                if self.applications[usize::from(app)].streams.input.supply(bytes) {
                     self.ring_console(app);
                 }
             }
@@ -88,13 +84,8 @@ impl Kernel {
             }
             Question::SetRates { app, network, storage } => {
                 self.applications.get(usize::from(app))?;
-                let mut plane = self.plane.borrow_mut();
-                let old = plane.grant(app).rates;
-                let (network, storage) =
-                    (network.unwrap_or(old.network), storage.unwrap_or(old.storage));
-                let outcome = plane.set_rates(self, app, Rates { network, storage });
-                outcome
-                    .map_or_else(|error| Answer::Refused(error.to_string()), |()| Answer::Nothing)
+                let outcome = self.plane.borrow_mut().set_rates(self, app, network, storage);
+                Answer::Refused(outcome.err()?.to_string())
             }
             Question::Survey { app, round } => {
                 let report = self.applications.get(usize::from(app))?.report.as_ref()?;

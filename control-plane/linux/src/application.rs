@@ -11,10 +11,9 @@ use arrakis_abi::linux::board;
 use arrakis_abi::report::Report;
 use arrakis_abi::start::StartInfo;
 use arrakis_abi::{Error, PAGE_SIZE, grant::Grant};
-use arrakis_policy::plane::App;
+use arrakis_policy::{input::Input, plane::App};
 use rustix::event::epoll::{self, EventFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
-use std::collections::VecDeque;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -49,13 +48,6 @@ pub struct Run {
     pub input: Input,
     /// The signal that it asked to be ended by.
     pub fatal_signal: Option<u8>,
-}
-
-#[derive(Default)]
-pub struct Input {
-    pub bytes: VecDeque<u8>,
-    pub is_requested: bool,
-    pub has_ended: bool,
 }
 
 impl Run {

@@ -144,12 +144,7 @@ fn place(
     console: &mut Console,
 ) -> Result<Vec<Placement>> {
     arrakis_policy::grant::check(grants.iter().copied())?;
-    placement::check_vsas(grants, hardware)?;
-    let placements = placement::place(grants, hardware)?;
-    ensure!(
-        has_mediator || placement::mediator_grant(grants, &placements).is_none(),
-        "this machine needs the mediator, and the boot image was made without it"
-    );
+    let placements = placement::settle(grants, hardware, has_mediator)?;
     let mut warn = |line| console.send(&FromMachine::Warning(line));
     placement::notices(grants, &placements).into_iter().for_each(&mut warn);
     if grants.iter().any(|grant| grant.enforce) {

@@ -145,12 +145,9 @@ impl Machine {
 
     fn read_input(&mut self, app: App, capacity: u64, console: &mut Console) -> Option<Vec<u8>> {
         let input = &mut self.running(app)?.input;
-        if input.bytes.is_empty() && !input.has_ended {
-            if !std::mem::replace(&mut input.is_requested, true) {
-                console.send(&FromMachine::WantInput { app });
-            }
-            return None;
-        }
-        Some(input.bytes.drain(..input.bytes.len().min(capacity as usize)).collect())
+        let ask = || console.send(&FromMachine::WantInput { app });
+        let bytes = input.peek(capacity as usize, ask)?.to_vec();
+        input.consume(bytes.len());
+        Some(bytes)
     }
 }

@@ -7,10 +7,10 @@ use crate::operator::Console;
 use crate::sandbox::Sandbox;
 use crate::storage;
 use anyhow::{Context, Result};
-use arrakis_abi::console::{Exit, FromMachine};
+use arrakis_abi::console::FromMachine;
 use arrakis_abi::status::{KernelEntries, Resources};
 use arrakis_policy::plane::{App, Event, Line, Plane};
-use arrakis_policy::supervisor::{Action, Supervisor};
+use arrakis_policy::supervisor::{Action, CANNOT_RUN, Supervisor};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -20,8 +20,6 @@ use std::time::{Duration, Instant};
 const TICK: Duration = Duration::from_secs(1);
 /// How long to rest between looks at a batch that waits for the mediator, or a card that is sending.
 const PAUSE: Duration = Duration::from_millis(1);
-/// The shell's status for a program that it could not start.
-const CANNOT_RUN: u8 = 126;
 
 pub struct Machine {
     pub plane: Plane<Linux>,
@@ -214,7 +212,7 @@ impl Machine {
                         Err(error) if !self.has_started_any => return Err(error),
                         Err(error) => {
                             console.send(&FromMachine::Warning(format!("{error:#}")));
-                            self.end(app, Exit::Code(CANNOT_RUN));
+                            self.end(app, CANNOT_RUN);
                         }
                     }
                 }

@@ -3,11 +3,11 @@
 use crate::host::Linux;
 use crate::machine::Machine;
 use crate::stream::Stream;
+use arrakis_abi::PAGE_SIZE;
 use arrakis_abi::console::{self, Answer, FromMachine, MAX_CHUNK, Question, ToMachine};
 use arrakis_abi::linux::{MAX_OUTPUT, board};
 use arrakis_abi::report::Survey;
 use arrakis_abi::status::{ApplicationStatus, MachineStatus, Resources};
-use arrakis_abi::{PAGE_SIZE, grant::Rates};
 use arrakis_policy::plane::{App, Event};
 use rustix::event::{epoll, poll};
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
@@ -77,10 +77,7 @@ impl Machine {
             // Linux knows the time.
             ToMachine::Time(_) => {}
             ToMachine::Input { app, bytes } => {
-                if let Some(run) = self.running(app)
-                    && std::mem::take(&mut run.input.is_requested)
-                {
-                    (run.input.has_ended, run.input.bytes) = (bytes.is_empty(), bytes.into());
+                if self.running(app).is_some_and(|run| run.input.supply(bytes)) {
                     self.plane.raise(&mut self.host, app, Event::Console);
                 }
             }
@@ -115,10 +112,7 @@ impl Machine {
             }
             Question::SetRates { app, network, storage } => {
                 self.supervisor.life(app)?;
-                let old = self.plane.grant(app).rates;
-                let (network, storage) =
-                    (network.unwrap_or(old.network), storage.unwrap_or(old.storage));
-                let refusal = self.plane.set_rates(&mut self.host, app, Rates { network, storage });
+                let refusal = self.plane.set_rates(&mut self.host, app, network, storage);
                 Answer::Refused(refusal.err()?.to_string())
             }
             Question::Survey { app, round } => {

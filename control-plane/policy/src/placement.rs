@@ -69,6 +69,8 @@ pub enum Refusal {
     TooManyVics(usize),
     #[error("the {0} has no virtual function, not even one for the mediator")]
     NoFunction(&'static str),
+    #[error("this machine needs the mediator, and the boot image was made without it")]
+    NoMediator,
 }
 
 impl Placement {
@@ -80,6 +82,20 @@ impl Placement {
     pub fn vsics(self, grant: &Grant) -> usize {
         self.storage.map_or(0, |_| grant.vsas.len() + 1)
     }
+}
+
+/// Makes the checks of a boot, and [places](place) the grants.
+pub fn settle(
+    grants: &[&Grant],
+    hardware: Hardware,
+    has_mediator: bool,
+) -> Result<Vec<Placement>, Refusal> {
+    check_vsas(grants, hardware)?;
+    let placements = place(grants, hardware)?;
+    if !has_mediator && slots(grants, &placements) > 0 {
+        return Err(Refusal::NoMediator);
+    }
+    Ok(placements)
 }
 
 /// Gives functions out in the order of the grants.
@@ -248,7 +264,7 @@ fn place_storage(
 }
 
 /// Checks the grants against what the table holds.
-pub fn check_vsas(
+fn check_vsas(
     grants: &[&Grant],
     Hardware { table, namespaces, .. }: Hardware,
 ) -> Result<(), Refusal> {

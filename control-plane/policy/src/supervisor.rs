@@ -15,6 +15,9 @@ const STEADY: Duration = Duration::from_secs(10);
 /// How long a standby or a service has to end, once it is no longer needed.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// How a program that could not be started ends, as in the shell.
+pub const CANNOT_RUN: Exit = Exit::Code(126);
+
 const SIGINT: u8 = 2;
 const SIGQUIT: u8 = 3;
 const SIGKILL: u8 = 9;

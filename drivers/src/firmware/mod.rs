@@ -2,6 +2,7 @@
 
 pub mod acpi;
 pub mod dmar;
+pub mod pvh;
 pub mod uefi;
 
 use zerocopy::FromBytes;

@@ -124,7 +124,7 @@ impl<D: Mmio, R: Mmio> BlockingQueue<D, R> {
 
 /// A running controller. Dropping it leaves it running, with nobody at its admin queue.
 #[derive(Debug)]
-pub struct Controller<D, R> {
+pub(super) struct Controller<D, R> {
     registers: R,
     capabilities: u64,
     admin: BlockingQueue<D, R>,
@@ -133,7 +133,7 @@ pub struct Controller<D, R> {
 impl<D: Dma, R: Mmio + Clone> Controller<D, R> {
     /// Resets a controller and starts it with admin rings of a page each. `registers` reach to the end
     /// of the [`DOORBELL_PAGE`].
-    pub fn start(
+    pub(super) fn start(
         registers: R,
         admin: Rings<D>,
         clock: &impl Clock,
@@ -165,7 +165,7 @@ impl<D: Dma, R: Mmio + Clone> Controller<D, R> {
     }
 
     /// The most entries in an I/O ring.
-    pub fn max_depth(&self) -> u16 {
+    pub(super) fn max_depth(&self) -> u16 {
         match self.capabilities as u16 {
             // Samsung's PM1725 can say so, though no queue has one entry.
             0 => DEPTH,
@@ -180,7 +180,7 @@ impl<D: Dma, R: Mmio + Clone> Controller<D, R> {
 
     /// Makes the I/O queue pair, which interrupts on vector 0, without touching its rings. Returns where
     /// its doorbells are in the [`DOORBELL_PAGE`].
-    pub fn create_io_queue(
+    pub(super) fn create_io_queue(
         &mut self,
         clock: &impl Clock,
         rings: Rings<u64>,
@@ -231,9 +231,8 @@ impl<D: Dma, R: Mmio + Clone> Controller<D, R> {
     }
 }
 
-/// Ends all commands of a controller that has been started before, and leaves it ready to lose its power.
-/// It needs no memory for that.
-pub fn stop(registers: &impl Mmio, clock: &impl Clock, quirks: Quirks) -> Result<(), Error> {
+/// The controller must have been started before.
+pub(super) fn stop(registers: &impl Mmio, clock: &impl Clock, quirks: Quirks) -> Result<(), Error> {
     // On some buses, what has gone reads as zeros.
     if registers.read::<u32>(CAPABILITIES) == 0 {
         return Err(Error::Vanished);

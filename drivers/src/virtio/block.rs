@@ -16,7 +16,7 @@ pub const DEPTH: usize = ENTRIES / 3;
 pub const RINGS_LEN: usize = Rings::len(ENTRIES) + PAGE;
 pub const SERIAL_LEN: usize = 20;
 /// The status of a request that the disk does not know.
-pub const UNSUPPORTED: u16 = 2;
+pub(super) const UNSUPPORTED: u16 = 2;
 
 const MAX_TRANSFER: u32 = 128 << 10;
 const MAX_ZEROES: u64 = 256 << 20;

@@ -4,6 +4,7 @@
 //! has the [`Device`], and an application has only the [queues](queue) and their doorbells.
 
 pub mod block;
+pub mod blocking;
 mod device;
 pub mod net;
 pub mod queue;

@@ -117,7 +117,7 @@ fn start(drive: Drive, quirks: Quirks) -> (Part, Result<Primary<Part, Part, Part
     let registers = Part(Rc::new(Drive { ram: vec![0; 5 * PAGE], ..drive }.into()), None);
     let page = |nth: usize| Part(registers.0.clone(), Some(nth * PAGE));
     let rings = |first| Rings { submissions: page(first), completions: page(first + 1) };
-    let memory = Memory { admin: rings(0), io: rings(2), buffer: page(4) };
+    let memory = Memory { admin: rings(0), io: rings(2), buffer: page(4), lent_admin: rings(0) };
     (registers.clone(), Primary::start(registers.clone(), memory, registers, quirks))
 }
 
@@ -141,6 +141,19 @@ fn zeroing_goes_only_as_far_as_the_drive_can_be_trusted() {
         let expected = (1..2049).step_by(step.max(1) as usize).filter(|_| most > 0);
         assert!(expected.map(|first| (first, step)).eq(drive.0.borrow().zeroed.iter().copied()));
     }
+}
+
+#[test]
+fn a_holder_gets_rings_that_fit_its_memory_and_the_drive() {
+    let (drive, primary) = start(Drive::default(), Quirks::default());
+    let lend = |pages: u64, depth| {
+        let memory = 1 << 32..(1 << 32) + pages * PAGE as u64;
+        primary.as_ref().unwrap().start_lent(drive.clone(), memory, depth).unwrap()
+    };
+    assert_eq!([lend(2, 1), lend(1, 2), lend(2, 65)], [None; 3]);
+    drive.0.borrow_mut().done = [0; 2];
+    let info = lend(3, 65).unwrap();
+    assert_eq!((info.depth, info.submission_doorbell, info.completion_doorbell), (32, 8, 12));
 }
 
 #[test]

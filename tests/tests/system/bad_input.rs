@@ -117,7 +117,10 @@ fn a_newer_foreign_or_truncated_state_folder_is_refused_untouched() {
     ];
     for (damage, cause) in cases {
         let sandbox = Sandbox::new();
-        drop(arrakis::state::State::open_or_create(sandbox.state().as_ref()).unwrap());
+        drop(
+            arrakis::state::State::open_or_create(sandbox.state().as_ref(), Default::default())
+                .unwrap(),
+        );
         damage(&sandbox);
         let before = fingerprint(&sandbox.state());
         sandbox.run(&["--", "true"]).finish().refused(&[cause]);

@@ -18,7 +18,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 /// The gateway's own ports. Each also serves as its connection's token.
-pub const PORTS: RangeInclusive<u16> = 1024..=u16::MAX;
+const PORTS: RangeInclusive<u16> = 1024..=u16::MAX;
 
 /// How long a client waits for a server to start.
 const PATIENCE: Duration = Duration::from_secs(120);

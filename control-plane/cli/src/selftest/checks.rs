@@ -295,10 +295,7 @@ impl Bench {
             while bench.tested.poll(|_, _| Some(())).is_some() {}
             anyhow::Ok(came.is_some())
         };
-        ensure!(
-            deliver(&mut self)? && decoy.take_writes(),
-            "the card wrote no frame where it may"
-        );
+        ensure!(deliver(&mut self)? && decoy.take_writes(), "the card wrote no frame where it may");
         decoy.revoke()?;
         decoy.take_writes();
         let has_tried = deliver(&mut self)?;

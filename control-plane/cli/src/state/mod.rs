@@ -78,12 +78,8 @@ impl State {
     }
 
     /// Opens a state folder, and first makes it if `path` is missing or empty.
-    pub fn open_or_create(path: &Path) -> Result<Self> {
-        Self::open_as(path, Choice::default())
-    }
-
-    /// Likewise, and refuses one that was made for another drive.
-    pub fn open_as(path: &Path, choice: Choice) -> Result<Self> {
+    /// It refuses one that was made for another drive.
+    pub fn open_or_create(path: &Path, choice: Choice) -> Result<Self> {
         Self::acquire(path, Some(choice))
             .with_context(|| format!("state folder {}", path.display()))
     }
@@ -236,7 +232,8 @@ mod tests {
             let images = Layout::USUAL.images(folder.path());
             images.take(made).for_each(|image| fs::write(image.path, "").unwrap());
             assert!(State::open(folder.path()).is_err());
-            for image in State::open_or_create(folder.path()).unwrap().images() {
+            for image in State::open_or_create(folder.path(), Default::default()).unwrap().images()
+            {
                 let metadata = fs::metadata(image.path).unwrap();
                 assert_eq!((metadata.len(), metadata.blocks()), (image.len, 0));
             }
@@ -246,7 +243,7 @@ mod tests {
     #[test]
     fn a_successor_waits_for_the_last_holder_of_the_disks() {
         let folder = tempfile::tempdir().unwrap();
-        drop(State::open_or_create(folder.path()).unwrap());
+        drop(State::open_or_create(folder.path(), Default::default()).unwrap());
         // A lock lingers in any child that another test is just starting.
         let reopen = || {
             std::iter::repeat_with(|| State::open(folder.path())).take(1 << 20).find_map(Result::ok)

@@ -42,7 +42,7 @@ impl Store {
         };
         let (mut images, name, _lock) = match source {
             Source::Folder(path) => folder(State::open(path)?),
-            Source::NewFolder(path, choice) => folder(State::open_as(path, choice)?),
+            Source::NewFolder(path, choice) => folder(State::open_or_create(path, choice)?),
             Source::Disk(path) => {
                 let name = format!("disk {}", path.display());
                 let (images, lock) = super::disk::open(path, writable).context(name.clone())?;

@@ -34,16 +34,12 @@ impl Kernel {
 
     /// Serves [`CONSOLE_READ`](arrakis_abi::call::CONSOLE_READ).
     pub(super) fn console_read(&mut self, id: Id, address: u64, capacity: u64) -> Outcome {
-        let streams = &mut self.applications[usize::from(id.app)].streams;
-        if streams.input.is_empty() && !streams.input_ended {
-            if !core::mem::replace(&mut streams.input_requested, true) {
-                console::send(&FromMachine::WantInput { app: id.app });
-            }
-            return Err(Error::WouldBlock.into());
-        }
-        let len = streams.input.len().min(capacity as usize);
-        self.threads[id].space.borrow().write(address, &streams.input.make_contiguous()[..len])?;
-        streams.input.drain(..len);
+        let input = &mut self.applications[usize::from(id.app)].streams.input;
+        let ask = || console::send(&FromMachine::WantInput { app: id.app });
+        let bytes = input.peek(capacity as usize, ask).ok_or(Error::WouldBlock)?;
+        self.threads[id].space.borrow().write(address, bytes)?;
+        let len = bytes.len();
+        input.consume(len);
         Ok(len as u64)
     }
 }

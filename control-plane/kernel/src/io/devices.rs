@@ -14,7 +14,8 @@ use arrakis_drivers::nvme::primary;
 use arrakis_drivers::pci::{Address, Endpoint};
 use arrakis_drivers::platform;
 use arrakis_drivers::virtio::{block, net};
-use arrakis_policy::{placement::Leaks, vsa::Table};
+use arrakis_policy::placement::{self, Hardware, Leaks, Placement};
+use arrakis_policy::vsa::Table;
 use core::iter;
 
 #[derive(Default)]
@@ -26,7 +27,7 @@ pub struct Devices {
     pub virtio: Virtio,
     pub network: Option<Network>,
     pub storage: Option<Storage>,
-    pub leaks: Leaks,
+    leaks: Leaks,
 }
 
 impl Devices {
@@ -84,7 +85,21 @@ impl Devices {
         Self { iommu: Some(iommu), arena, virtio, network, storage, leaks }
     }
 
-    pub fn nic_functions(&self) -> usize {
+    /// Decides who gets functions, and tells the operator of whatever is slower or weaker than was asked for.
+    pub fn place(&mut self, grants: &[&Grant], has_mediator: bool) -> Vec<Placement> {
+        let (nic_functions, storage_functions) = (self.nic_functions(), self.storage_functions());
+        let (confines_dma, leaks, no_table) = (self.arena.is_none(), self.leaks, Table::default());
+        let (table, namespaces) =
+            self.store().map_or((&no_table, &[][..]), |(table, pool)| (table, pool.namespaces()));
+        let hardware =
+            Hardware { nic_functions, storage_functions, confines_dma, leaks, namespaces, table };
+        let placements = placement::settle(grants, hardware, has_mediator)
+            .unwrap_or_else(|refusal| crate::fail!("{refusal}"));
+        placement::notices(grants, &placements).iter().for_each(|line| crate::warn!("{line}"));
+        placements
+    }
+
+    fn nic_functions(&self) -> usize {
         let virtual_functions = self.network.as_ref().map(|network| network.functions.count());
         virtual_functions.unwrap_or(self.virtio.card.iter().count())
     }

@@ -8,12 +8,11 @@ use crate::arch::{apic, vector::Vector};
 use crate::memory::{Account, Charge, Frame, PAGE, Pinned};
 use alloc::vec::Vec;
 use arrakis_abi::Error;
-use arrakis_drivers::hal::{Dma, Mmio, Window};
+use arrakis_drivers::hal::DmaWindow;
 use arrakis_drivers::pci::{Address, Message};
 use arrakis_drivers::platform::{self, Platform};
 use arrakis_drivers::vtd::{ADDRESS_LIMIT, Domain, FIRST_DOMAIN, Fault, Plan, Target, Units};
 use core::ops::Range;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Applications' device addresses start here. The kernel's are all below, so an address of its admin
 /// rings leads nowhere in an application's domain.
@@ -58,13 +57,6 @@ pub enum Reach {
     Application(u16),
 }
 
-/// A page in the kernel's own domain, for good.
-#[derive(Clone, Copy)]
-pub struct KernelPage {
-    pub window: Window,
-    address: u64,
-}
-
 impl Iommu {
     pub fn new(plan: Plan, applications: usize) -> Result<Self, platform::Error> {
         let vector = Vector::allocate().ok_or(platform::Error::Lacks("an interrupt vector"))?;
@@ -78,14 +70,15 @@ impl Iommu {
         })
     }
 
-    pub fn kernel_page(&mut self) -> Result<KernelPage, platform::Error> {
+    /// A page in the kernel's own domain, for good.
+    pub fn kernel_page(&mut self) -> Result<DmaWindow, platform::Error> {
         let frame = Machine::KERNEL.page()?;
         let mut address = frame.address();
         if let Some(Vtd { units, kernel, .. }) = &mut self.vtd {
             address = (self.kernel_frames.len() as u64 + 1) * PAGE;
             units.map(kernel, address..address + PAGE, [frame.address()].into_iter())?;
         }
-        let page = KernelPage { window: frame.window(), address };
+        let page = DmaWindow { window: frame.window(), address };
         self.kernel_frames.push(frame);
         Ok(page)
     }
@@ -196,20 +189,4 @@ fn target(vector: &Vector) -> Target {
 /// With an IOMMU that stops answering, no memory is known to be out of a device's reach.
 fn insist<T>(outcome: Result<T, platform::Error>) -> T {
     outcome.unwrap_or_else(|error| crate::fail!("the IOMMU failed: {error}"))
-}
-
-impl Mmio for KernelPage {
-    fn read<T: FromBytes>(&self, offset: usize) -> T {
-        self.window.read(offset)
-    }
-
-    fn write<T: IntoBytes + Immutable>(&self, offset: usize, value: T) {
-        self.window.write(offset, value);
-    }
-}
-
-impl Dma for KernelPage {
-    fn device_address(&self) -> u64 {
-        self.address
-    }
 }

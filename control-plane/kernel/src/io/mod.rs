@@ -9,7 +9,6 @@ mod functions;
 mod iommu;
 mod machine;
 mod network;
-mod placement;
 mod storage;
 mod virtio;
 
@@ -54,8 +53,7 @@ impl Io {
             crate::fail!("{error}")
         }
         let mut devices = Devices::start(setting, grants);
-        let placements =
-            Some(placement::place(&mut devices, clients, has_mediator)).filter(|_| has_mediator);
+        let placements = Some(devices.place(clients, has_mediator)).filter(|_| has_mediator);
         let tenant = |grant: &&Grant| Tenant { name: grant.name.clone(), faults: 0 };
         let tenants = grants.iter().map(tenant).collect();
         Self { devices, placements, tenants, stray_faults: 0 }

@@ -3,7 +3,6 @@
 mod exit;
 mod process;
 mod scheduler;
-mod shares;
 mod sleep;
 mod thread;
 

@@ -1,7 +1,6 @@
-//! Turns on the CPUs, in the order that the [shares](super::shares) give. The timer is set only when
+//! Turns on the CPUs, in the order that the [shares](arrakis_policy::shares) give. The timer is set only when
 //! something is due.
 
-use super::shares::{SLEEPERS_CREDIT, Shares};
 use super::{Id, State, Thread, Usage};
 use crate::application::Application;
 use crate::arch::cpu::{self, Bases};
@@ -11,6 +10,7 @@ use crate::clock;
 use crate::kernel::Kernel;
 use alloc::{vec, vec::Vec};
 use arrakis_abi::call::FOREVER;
+use arrakis_policy::shares::{SLEEPERS_CREDIT, Shares};
 use core::mem::take;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -42,7 +42,7 @@ impl Cpu {
 
 pub struct Scheduler {
     cpus: Vec<Cpu>,
-    shares: Shares,
+    shares: Shares<Id>,
     /// Whether a queued thread may deserve a busy CPU.
     contested: bool,
     slice_end: u64,
@@ -100,7 +100,7 @@ impl Scheduler {
 
     fn enqueue(&mut self, id: Id, thread: &mut Thread) {
         thread.state = State::Ready;
-        self.shares.enqueue(thread.virtual_time, id);
+        self.shares.enqueue(id.app, thread.virtual_time, id);
     }
 
     /// Brings the applications' use up to date with the turns that are under way.
@@ -221,7 +221,7 @@ impl Kernel {
         self.abandon_batch(id);
         let mut thread = self.threads.remove(id);
         match &thread.state {
-            State::Ready => self.scheduler.shares.dequeue(thread.virtual_time, id),
+            State::Ready => self.scheduler.shares.dequeue(id.app, thread.virtual_time, id),
             State::Sleeping(sleep) => self.sleepers.remove(id, sleep),
             &State::Running { cpu } => {
                 tlb::recall([cpu].into_iter());
@@ -254,7 +254,7 @@ impl Kernel {
             scheduler.enqueue(id, thread);
         }
         let (virtual_start, id) = scheduler.shares.first_for(index)?;
-        scheduler.shares.dequeue(virtual_start, id);
+        scheduler.shares.dequeue(id.app, virtual_start, id);
         let (cpu, now) = (&mut scheduler.cpus[index], clock::now());
         *cpu = Cpu { thread: Some(id), since: now, virtual_start, billed_until: now, ..*cpu };
         let thread = &mut self.threads[id];

@@ -27,7 +27,7 @@ impl System<'_> {
     }
 
     /// Without interrupt remapping, whoever drives a function can interrupt the machine as any device.
-    pub fn check_interrupts(self) -> Result<()> {
+    fn check_interrupts(self) -> Result<()> {
         let waiver = "sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts";
         ensure!(
             read(self.path(waiver)) != "Y",

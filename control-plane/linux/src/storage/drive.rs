@@ -5,18 +5,16 @@ use crate::clock::Monotonic;
 use crate::memory::{Mapped, Piece};
 use crate::pci::{Address, System};
 use crate::vfio::{Device, Domain};
-use anyhow::Result;
-use arrakis_abi::{Handle, boot::Claim, control::VsicInfo};
-use arrakis_drivers::hal::{Dma, Mmio, Window};
-use arrakis_drivers::nvme::controller::{self, Controller, DOORBELL_PAGE, Rings};
+use anyhow::{Context, Result};
+use arrakis_abi::{boot::Claim, control::VsicInfo};
+use arrakis_drivers::hal::{DmaWindow, Window};
+use arrakis_drivers::nvme::controller::{DOORBELL_PAGE, Rings};
 use arrakis_drivers::nvme::primary::{self, Memory, Primary};
-use arrakis_drivers::nvme::queue::{COMMAND_SIZE, COMPLETION_SIZE};
 use arrakis_drivers::nvme::quirks::Quirks;
 use arrakis_drivers::platform::PAGE;
 use arrakis_policy::plane;
 use arrakis_policy::vsa::{self, Namespace, Plain, Table};
 use std::io;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub struct Drive {
     pub pool: Plain<Disk>,
@@ -24,20 +22,11 @@ pub struct Drive {
     pub doorbells: Piece,
     pub is_lent: bool,
     registers: Window,
-    admin: Rings<Page>,
-    quirks: Quirks,
 }
 
 pub struct Disk {
-    primary: Primary<Page, Window, Monotonic>,
+    primary: Primary<DmaWindow, Window, Monotonic>,
     namespace: primary::Namespace,
-}
-
-/// It stays pinned for as long as the process lives.
-#[derive(Clone, Copy)]
-struct Page {
-    window: Window,
-    address: u64,
 }
 
 impl Drive {
@@ -46,17 +35,21 @@ impl Drive {
         let quirks = Quirks::of(System::this().function(address)?.id());
         let device = Device::open(address, domain, 1)?;
         let registers = Mapped::window(&device.registers(0, (DOORBELL_PAGE + PAGE) as u64)?)?;
+        // These stay pinned for as long as the process lives.
         let mut page = || {
             let piece = Piece::new("arrakis-drive", PAGE as u64)?;
-            io::Result::Ok(Page { window: Mapped::window(&piece)?, address: domain.pin(piece)? })
+            io::Result::Ok(DmaWindow {
+                window: Mapped::window(&piece)?,
+                address: domain.pin(piece)?,
+            })
         };
         let buffer = page()?;
         let mut rings = || io::Result::Ok(Rings { submissions: page()?, completions: page()? });
         let (admin, io) = (rings()?, rings()?);
 
         device.wake()?;
-        let mut primary =
-            Primary::start(registers, Memory { admin, io, buffer }, Monotonic, quirks)?;
+        let memory = Memory { admin, io, buffer, lent_admin: admin };
+        let mut primary = Primary::start(registers, memory, Monotonic, quirks)?;
         let namespace = primary.first_namespace()?;
         let mut pool = Plain::new(Disk { primary, namespace })?;
         let table = Table::claim(&mut pool, claim);
@@ -64,35 +57,19 @@ impl Drive {
         device.silence();
         let (table, ()) = (table?, stopped?);
         let doorbells = device.registers(DOORBELL_PAGE as u64, PAGE as u64)?;
-        Ok((table, Self { pool, device, doorbells, is_lent: false, registers, admin, quirks }))
+        Ok((table, Self { pool, device, doorbells, is_lent: false, registers }))
     }
 
     pub fn start(&self, plane::Rings { address, len, depth }: plane::Rings) -> Result<VsicInfo> {
-        let bytes = |entry: usize| (usize::from(depth) * entry).next_multiple_of(PAGE) as u64;
-        let fits = depth >= 2 && bytes(COMMAND_SIZE) + bytes(COMPLETION_SIZE) <= len;
-        anyhow::ensure!(fits, "its rings do not fit their memory");
         self.device.wake()?;
-        let mut controller =
-            Controller::start(self.registers, self.admin, &Monotonic, self.quirks)?;
-        let rings = Rings { submissions: address, completions: address + bytes(COMMAND_SIZE) };
-        let (depth, primary) = (depth.min(controller.max_depth()), &self.pool.disk.primary);
-        let doorbells = controller.create_io_queue(&Monotonic, rings, depth)?;
-        Ok(VsicInfo {
-            handle: Handle(0),
-            submission_doorbell: doorbells.submissions as u32,
-            completion_doorbell: doorbells.completions as u32,
-            depth,
-            max_transfer: primary.max_transfer(),
-            max_zeroes: primary.max_zeroes(),
-            ring_len: None,
-            uring: None,
-            virtio_namespaces: None,
-        })
+        let started =
+            self.pool.disk.primary.start_lent(self.registers, address..address + len, depth);
+        started?.context("its rings do not fit their memory")
     }
 
     /// One that will not shut down is cut off and reset all the same.
     pub fn stop(&mut self) -> Result<()> {
-        let outcome = controller::stop(&self.registers, &Monotonic, self.quirks);
+        let outcome = self.pool.disk.primary.stop_lent(&self.registers);
         self.device.reset();
         self.is_lent = false;
         Ok(outcome?)
@@ -117,21 +94,5 @@ impl vsa::Disk for Disk {
 
     fn flush(&mut self) -> io::Result<()> {
         self.primary.flush(self.namespace.id).map_err(io::Error::other)
-    }
-}
-
-impl Mmio for Page {
-    fn read<T: FromBytes>(&self, offset: usize) -> T {
-        self.window.read(offset)
-    }
-
-    fn write<T: IntoBytes + Immutable>(&self, offset: usize, value: T) {
-        self.window.write(offset, value);
-    }
-}
-
-impl Dma for Page {
-    fn device_address(&self) -> u64 {
-        self.address
     }
 }

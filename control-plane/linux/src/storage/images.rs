@@ -60,7 +60,7 @@ impl Pool for Images {
         self.file(TABLE_NAMESPACE)?.sync_data()
     }
 
-    fn zero(&mut self, Extent { namespace, offset, len }: Extent) -> io::Result<()> {
+    fn zero_some(&mut self, Extent { namespace, offset, len }: Extent) -> io::Result<u64> {
         let file = self.file(namespace)?;
         fallocate(
             &file,
@@ -68,6 +68,6 @@ impl Pool for Images {
             self.start + offset,
             len,
         )?;
-        file.sync_all()
+        file.sync_all().map(|()| len)
     }
 }

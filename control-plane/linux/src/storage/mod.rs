@@ -12,9 +12,9 @@ pub use ring::Ring;
 
 use crate::host::{Linux, Owned};
 use crate::memory::Memory;
+use arrakis_abi::Error;
 use arrakis_abi::control::VsicInfo;
 use arrakis_abi::linux::Uring;
-use arrakis_abi::{Error, Handle};
 use arrakis_policy::plane::{self, App, Function, Line, Setback};
 use arrakis_policy::vsa::{self, Pool as _, TABLE_NAMESPACE, Table};
 use std::io::{self, ErrorKind};
@@ -134,15 +134,10 @@ impl plane::Storage for Linux {
         };
         // Linux has made the rings, so the application's go unused.
         Ok(VsicInfo {
-            handle: Handle(0),
-            submission_doorbell: 0,
-            completion_doorbell: 0,
-            depth: 0,
             max_transfer: MAX_TRANSFER,
             max_zeroes: 32 << 20,
-            ring_len: None,
             uring: Some(Uring { index: lease.ring, ..self.ring_of(lease).layout }),
-            virtio_namespaces: None,
+            ..VsicInfo::default()
         })
     }
 

@@ -54,11 +54,19 @@ impl<H: Host> Vnic<H> {
 }
 
 impl<H: Host> Plane<H> {
-    /// Replaces a grant's rates, for the VICs that it has too.
-    pub fn set_rates(&mut self, host: &mut H, app: App, rates: Rates) -> Result<(), Error> {
-        check(rates.network, Rate::default()).and(check(rates.storage, Rate::default()))?;
+    /// Replaces those of a grant's rates that are given, for the VICs that it has too.
+    pub fn set_rates(
+        &mut self,
+        host: &mut H,
+        app: App,
+        network: Option<Rate>,
+        storage: Option<Rate>,
+    ) -> Result<(), Error> {
+        [network, storage].into_iter().flatten().try_for_each(|new| check(new, Rate::default()))?;
         let tenant = self.tenants.get_mut(usize::from(app)).ok_or(Error::Invalid)?;
-        tenant.grant.rates = rates;
+        let rates = &mut tenant.grant.rates;
+        rates.network = network.unwrap_or(rates.network);
+        rates.storage = storage.unwrap_or(rates.storage);
         tenant.set_meters();
         let handles: Vec<_> = tenant.objects.iter().map(|(handle, _)| handle).collect();
         for handle in handles {

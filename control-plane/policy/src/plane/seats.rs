@@ -53,7 +53,7 @@ impl<H: Host> Seats<H> {
         Self { first, vnics, list }
     }
 
-    pub fn for_vnics(&self) -> Range<usize> {
+    fn for_vnics(&self) -> Range<usize> {
         0..self.vnics
     }
 

@@ -56,17 +56,7 @@ impl<H: Host> Plane<H> {
         let handle = tenant.objects.insert(room, Object::Vsic(vsic));
         booking.into_iter().for_each(|booking| tenant.take_seat(booking, handle));
         let max_transfer = ring_len.map_or(0, |_| mediator::MAX_TRANSFER);
-        Ok(VsicInfo {
-            handle,
-            submission_doorbell: 0,
-            completion_doorbell: 0,
-            depth: 0,
-            max_transfer,
-            max_zeroes: 0,
-            ring_len,
-            uring: None,
-            virtio_namespaces: None,
-        })
+        Ok(VsicInfo { handle, max_transfer, ring_len, ..VsicInfo::default() })
     }
 }
 

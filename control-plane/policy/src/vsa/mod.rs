@@ -42,13 +42,19 @@ pub trait Pool {
     fn write_table(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Self::Error>;
     /// Makes all earlier writes to the table durable.
     fn flush_table(&mut self) -> Result<(), Self::Error>;
-    /// Durably makes an extent read as zeros, at best by giving its space back.
-    fn zero(&mut self, extent: Extent) -> Result<(), Self::Error>;
+    /// Makes as much of an extent's start read as zeros as takes little time, at best by giving its space
+    /// back, and says how much. The call that finishes the extent makes all of it durable.
+    fn zero_some(&mut self, extent: Extent) -> Result<u64, Self::Error>;
 
-    /// Zeroes as much of an extent's start as takes little time, and says how much. The call that
-    /// finishes the extent makes what came before durable too.
-    fn zero_some(&mut self, extent: Extent) -> Result<u64, Self::Error> {
-        self.zero(extent).map(|()| extent.len)
+    /// Durably zeroes all of an extent.
+    fn zero(&mut self, mut extent: Extent) -> Result<(), Self::Error> {
+        loop {
+            let done = self.zero_some(extent)?;
+            (extent.offset, extent.len) = (extent.offset + done, extent.len - done);
+            if extent.len == 0 {
+                return Ok(());
+            }
+        }
     }
 
     /// Where the pool's one namespace lies on a drive that goes whole to the mediator. Once applications

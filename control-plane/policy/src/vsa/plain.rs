@@ -2,11 +2,9 @@
 //!
 //! The control plane uses the drive only at boot. Then the mediator has it, and writes the table too.
 
-use super::{
-    BLOCK, Error, Namespace, Pool, TABLE_NAMESPACE, TABLE_SIZE, Table, looks_blank, partition,
-};
+use super::{BLOCK, Error, Namespace, Pool, TABLE_NAMESPACE, TABLE_SIZE, looks_blank, partition};
 use alloc::vec;
-use arrakis_abi::{boot::Claim, control::Extent};
+use arrakis_abi::control::Extent;
 
 /// Every call blocks until it is done, and moves whole [blocks](BLOCK) at an offset of whole sectors.
 pub trait Disk {
@@ -39,11 +37,6 @@ impl<D: Disk> Plain<D> {
         let namespace = [Namespace { id: TABLE_NAMESPACE, size: len, sector_size }];
         Ok(Self { disk, window: Extent { namespace: id, offset, len }, namespace })
     }
-
-    pub fn open(disk: D, claim: Claim) -> Result<(Table, Self), Error<D::Error>> {
-        let mut pool = Self::new(disk)?;
-        Ok((Table::claim(&mut pool, claim)?, pool))
-    }
 }
 
 impl<D: Disk> Pool for Plain<D> {
@@ -70,10 +63,10 @@ impl<D: Disk> Pool for Plain<D> {
     }
 
     /// The extent is whole blocks.
-    fn zero(&mut self, Extent { offset, len, .. }: Extent) -> Result<(), D::Error> {
+    fn zero_some(&mut self, Extent { offset, len, .. }: Extent) -> Result<u64, D::Error> {
         let zeros = vec![0; BLOCK];
         (offset..offset + len).step_by(BLOCK).try_for_each(|at| self.write_table(at, &zeros))?;
-        self.disk.flush()
+        self.disk.flush().map(|()| len)
     }
 
     fn looks_unused(&mut self) -> Result<bool, D::Error> {

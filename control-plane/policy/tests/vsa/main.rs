@@ -102,13 +102,13 @@ impl Pool for Disk {
         Ok(())
     }
 
-    fn zero(&mut self, extent: Extent) -> Result<(), PowerCut> {
+    fn zero_some(&mut self, extent: Extent) -> Result<u64, PowerCut> {
         self.burn()?;
         match self.areas.get_mut(&extent.namespace) {
             Some(bytes) => bytes[extent.offset as usize..][..extent.len as usize].fill(0),
             None => self.zeroed.push(extent),
         }
-        Ok(())
+        Ok(extent.len)
     }
 }
 

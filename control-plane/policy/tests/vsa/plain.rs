@@ -7,6 +7,11 @@ use arrakis_policy::vsa::{self, Holds, PARTITION_TYPE, Plain};
 const MIB: u64 = 1 << 20;
 const SIZE: u64 = 1 << 30;
 
+fn open(disk: &mut Disk, claim: Claim) -> Result<(Table, Plain<&mut Disk>), Error<PowerCut>> {
+    let mut pool = Plain::new(disk)?;
+    Ok((Table::claim(&mut pool, claim)?, pool))
+}
+
 impl vsa::Disk for &mut Disk {
     type Error = PowerCut;
 
@@ -61,16 +66,16 @@ fn a_drive_with_foreign_data_is_written_only_when_told_and_then_keeps_its_vsas()
         let mut disk = Disk::of(&[SIZE], 512);
         put(&mut disk, offset, b"theirs");
         let before = disk.durable.clone();
-        assert_eq!(Plain::open(&mut disk, Claim::IfBlank).err(), Some(Error::Occupied));
+        assert_eq!(open(&mut disk, Claim::IfBlank).err(), Some(Error::Occupied));
         assert!(disk.cached.is_empty() && disk.durable == before);
 
-        let (mut table, mut pool) = Plain::open(&mut disk, Claim::Overwrite).unwrap();
+        let (mut table, mut pool) = open(&mut disk, Claim::Overwrite).unwrap();
         table.create(&mut pool, "kept", true).unwrap();
         assert_eq!(*disk.byte(offset as usize) == b't', offset == SIZE / 2);
         put(&mut disk, 0, b"a stray write");
         assert_eq!(vsa::survey(&mut Plain::new(&mut disk).unwrap()), Ok(Holds::Ours));
-        assert_eq!(Plain::open(&mut disk, Claim::IfBlank).err(), Some(Error::Occupied));
-        let (table, _) = Plain::open(&mut disk, Claim::Overwrite).unwrap();
+        assert_eq!(open(&mut disk, Claim::IfBlank).err(), Some(Error::Occupied));
+        let (table, _) = open(&mut disk, Claim::Overwrite).unwrap();
         assert_eq!((table.list().len(), table.sound_copies()), (1, 2));
     }
 }
@@ -78,9 +83,9 @@ fn a_drive_with_foreign_data_is_written_only_when_told_and_then_keeps_its_vsas()
 #[test]
 fn an_overwrite_spares_a_table_that_is_damaged() {
     let mut disk = Disk::of(&[SIZE], 512);
-    Plain::open(&mut disk, Claim::IfBlank).unwrap();
+    open(&mut disk, Claim::IfBlank).unwrap();
     [20, SECOND_COPY + 20].into_iter().for_each(|at| *disk.byte(at) ^= 1);
-    assert_eq!(Plain::open(&mut disk, Claim::Overwrite).err(), Some(Error::Damaged));
+    assert_eq!(open(&mut disk, Claim::Overwrite).err(), Some(Error::Damaged));
 }
 
 #[test]
@@ -89,14 +94,13 @@ fn our_partition_is_the_pool_and_nothing_outside_it_is_written() {
         let mut disk = partitioned(sector, PARTITION_TYPE, 8 * MIB / sector, 24 * MIB / sector - 1);
         put(&mut disk, 24 * MIB - 1, b"left over");
         let before = disk.durable.clone();
-        let (_, pool) = Plain::open(&mut disk, Claim::Overwrite).unwrap();
+        let (_, pool) = open(&mut disk, Claim::Overwrite).unwrap();
         assert_eq!(pool.window(), Some(Extent { namespace: 7, offset: 8 * MIB, len: 16 * MIB }));
         let changed = disk.durable.iter().filter(|&(at, bytes)| before.get(at) != Some(bytes));
         assert!(changed.map(|(&at, _)| at as u64).all(|at| (8 * MIB..24 * MIB).contains(&at)));
     }
-    let refusal = |kind, first, last| {
-        Plain::open(&mut partitioned(512, kind, first, last), Claim::IfBlank).err()
-    };
+    let refusal =
+        |kind, first, last| open(&mut partitioned(512, kind, first, last), Claim::IfBlank).err();
     assert_eq!(refusal([3; 16], 2048, 8191), Some(Error::Occupied));
     assert_eq!(refusal(PARTITION_TYPE, 2048, 2049), Some(Error::Truncated));
     for (first, last) in
@@ -113,7 +117,7 @@ fn a_damaged_partition_table_is_refused_even_with_leave_to_overwrite() {
     {
         let mut disk = partitioned(512, PARTITION_TYPE, 2048, 8191);
         put(&mut disk, offset, bytes);
-        assert_eq!(Plain::open(&mut disk, Claim::Overwrite).err(), Some(Error::Partition));
+        assert_eq!(open(&mut disk, Claim::Overwrite).err(), Some(Error::Partition));
     }
 }
 

@@ -7,7 +7,7 @@
 use crate::raw::eventually;
 use crate::raw_nic::Monotonic;
 use arrakis_abi::PAGE_SIZE;
-use arrakis_drivers::hal::{Dma, Mmio, Window};
+use arrakis_drivers::hal::{DmaWindow, Mmio, Window};
 use arrakis_drivers::intel::offload::Offload;
 use arrakis_drivers::intel::receive::{ReceiveRing, Received};
 use arrakis_drivers::intel::transmit::{Part, TransmitRing};
@@ -19,7 +19,7 @@ use std::os::{fd::AsRawFd, unix::fs::FileExt};
 use std::process::Command;
 use std::ptr::{NonNull, null_mut};
 use std::time::Duration;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::IntoBytes;
 
 const MODEL: &Model = &Model::INTEL_82576_UNDER_LINUX;
 const MAC: [u8; 6] = [2, 0x41, 10, 0, 3, 2];
@@ -35,44 +35,28 @@ fn map(len: usize, flags: i32, file: i32) -> (Window, u64) {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Page(Window, u64);
-
-impl Page {
-    fn new() -> Self {
-        let (window, address) =
-            map(PAGE_SIZE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_LOCKED, -1);
-        let (pages, mut entry) = (File::open("/proc/self/pagemap").unwrap(), 0u64);
-        pages.read_exact_at(entry.as_mut_bytes(), address / PAGE_SIZE as u64 * 8).unwrap();
-        Self(window, (entry & ((1 << 55) - 1)) * PAGE_SIZE as u64)
-    }
-}
-
-impl Mmio for Page {
-    fn read<T: FromBytes>(&self, offset: usize) -> T {
-        self.0.read(offset)
-    }
-
-    fn write<T: IntoBytes + Immutable>(&self, offset: usize, value: T) {
-        self.0.write(offset, value);
-    }
-}
-
-impl Dma for Page {
-    fn device_address(&self) -> u64 {
-        self.1
-    }
+fn locked_page() -> DmaWindow {
+    let (window, address) =
+        map(PAGE_SIZE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_LOCKED, -1);
+    let (pages, mut entry) = (File::open("/proc/self/pagemap").unwrap(), 0u64);
+    pages.read_exact_at(entry.as_mut_bytes(), address / PAGE_SIZE as u64 * 8).unwrap();
+    DmaWindow { window, address: (entry & ((1 << 55) - 1)) * PAGE_SIZE as u64 }
 }
 
 /// Trades a datagram with Linux's stack on the physical function, on new rings.
 fn converse(registers: Window) {
-    let mut receive =
-        ReceiveRing::<_, _, Page, ENTRIES>::new(MODEL, registers, 0, Page::new(), &Monotonic)
-            .unwrap();
+    let mut receive = ReceiveRing::<_, _, DmaWindow, ENTRIES>::new(
+        MODEL,
+        registers,
+        0,
+        locked_page(),
+        &Monotonic,
+    )
+    .unwrap();
     let mut transmit =
-        TransmitRing::<_, _, (), ENTRIES>::new(MODEL, registers, 0, Page::new(), &Monotonic)
+        TransmitRing::<_, _, (), ENTRIES>::new(MODEL, registers, 0, locked_page(), &Monotonic)
             .unwrap();
-    (1..ENTRIES).map(|_| Page::new()).for_each(|page| receive.post(page.1, page));
+    (1..ENTRIES).map(|_| locked_page()).for_each(|page| receive.post(page.address, page));
     receive.announce();
     let socket = UdpSocket::bind("0.0.0.0:7").unwrap();
     socket.set_broadcast(true).unwrap();
@@ -80,9 +64,9 @@ fn converse(registers: Window) {
 
     let ip = [8, 0, 0x45, 0, 0, 46, 0, 0, 0, 0, 64, 17, 0, 0, 10, 0, 3, 2, 10, 0, 3, 255];
     let mut frame = [&[0xff; 6][..], &MAC, &ip, &[0, 9, 0, 7, 0, 26, 0, 0], &[b'>'; 18]].concat();
-    let (offload, page) = (Offload::checksums(&mut frame, 60).unwrap(), Page::new());
+    let (offload, page) = (Offload::checksums(&mut frame, 60).unwrap(), locked_page());
     page.write::<[u8; 60]>(0, frame.try_into().unwrap());
-    transmit.push(60, offload, [Part { address: page.1, len: 60, buffer: () }].into_iter());
+    transmit.push(60, offload, [Part { address: page.address, len: 60, buffer: () }].into_iter());
     transmit.announce();
     let mut heard = [0; 18];
     socket.recv(&mut heard).unwrap();

@@ -7,37 +7,18 @@ use crate::raw::{Memory, Vsa, address_of, eventually, map, map_at};
 use arrakis_abi::control::Source;
 use arrakis_abi::filter::{Endpoint, Filter};
 use arrakis_abi::{Error, Handle, PAGE_SIZE as PAGE};
-use arrakis_drivers::hal::{Dma, Mmio, Window};
+use arrakis_drivers::hal::{DmaWindow, Mmio, Window};
 use arrakis_drivers::virtio::block::{RINGS_LEN, Request, Requests};
 use arrakis_drivers::virtio::net;
 use arrakis_drivers::virtio::queue::{Buffer, Doorbell, Queue, Rings};
 use arrakis_queue::host;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Where the kernel's own disk rings are, in its domain, and where its code is in RAM.
 const KERNELS: [u64; 2] = [0x1000, 0x10_0000];
 const NAMESPACES: usize = 10;
 
-struct Headers(Window, u64);
-
-impl Mmio for Headers {
-    fn read<T: FromBytes>(&self, offset: usize) -> T {
-        self.0.read(offset)
-    }
-
-    fn write<T: IntoBytes + Immutable>(&self, offset: usize, value: T) {
-        self.0.write(offset, value);
-    }
-}
-
-impl Dma for Headers {
-    fn device_address(&self) -> u64 {
-        self.1
-    }
-}
-
 struct Disk {
-    requests: Requests<Headers>,
+    requests: Requests<DmaWindow>,
     buffer: Memory,
     _rings: Memory,
 }
@@ -49,7 +30,7 @@ impl Disk {
         let [doorbell, _] = host::start_virtio(vsic, vsa.namespace, rings.handle.handle()).unwrap();
         let at = |nth| (vsa.namespace as usize - 1) * RINGS_LEN + nth * PAGE;
         let page = |nth| map_at(rings.handle.handle(), at(nth), PAGE).unwrap();
-        let headers = Headers(page(2), rings.address + at(2) as u64);
+        let headers = DmaWindow { window: page(2), address: rings.address + at(2) as u64 };
         let doorbell = map_at(vsic, doorbell as usize, PAGE).unwrap();
         let requests = Requests::new([page(0), page(1)], headers, doorbell, PAGE).unwrap();
         Self { requests, buffer: Memory::new(1), _rings: rings }

@@ -47,7 +47,7 @@ fn redis_outlasts_a_neighbour_with_direct_devices() {
 
 /// Leaves data in every free namespace, as a former owner would whose VSA was deleted as the power failed.
 fn soil_namespaces(sandbox: &Sandbox) {
-    let state = State::open_or_create(sandbox.state().as_ref()).unwrap();
+    let state = State::open_or_create(sandbox.state().as_ref(), Default::default()).unwrap();
     for image in state.images().filter(|image| image.namespace != state::TABLE_NAMESPACE) {
         let file = std::fs::File::options().write(true).open(image.path).unwrap();
         file.write_all_at(&b"Shai-Hul".repeat(4096), 0).unwrap();

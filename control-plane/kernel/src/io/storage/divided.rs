@@ -1,6 +1,6 @@
 //! An NVMe drive with SR-IOV and several namespaces, whose virtual functions are lent one by one.
 
-use super::nvme::{DOORBELLS, Failure, Primary, Starter, in_bytes, release};
+use super::nvme::{DOORBELLS, Failure, Primary, in_bytes, release, start_lent};
 use super::{Drive, NAME, Storage, ZEROING_TIME, plain};
 use crate::clock;
 use crate::io::{functions::Functions, machine::Machine, report};
@@ -20,7 +20,6 @@ const ZEROING_STEP: u64 = 256 << 20;
 
 pub struct Divided {
     pub primary: Primary,
-    starter: Starter,
     /// The table's is first.
     found: Vec<primary::Namespace>,
     namespaces: Vec<Namespace>,
@@ -32,9 +31,9 @@ impl Divided {
         namespaces.len() > 1 && namespaces[0].id == TABLE_NAMESPACE && primary.max_zeroes() > 0
     }
 
-    pub fn new(primary: Primary, starter: Starter, found: Vec<primary::Namespace>) -> Self {
+    pub fn new(primary: Primary, found: Vec<primary::Namespace>) -> Self {
         let namespaces = found.iter().copied().map(in_bytes).collect();
-        Self { primary, starter, found, namespaces, secondaries: Vec::new() }
+        Self { primary, found, namespaces, secondaries: Vec::new() }
     }
 
     /// Forgets the namespaces that are someone else's, and takes the first of the rest.
@@ -59,7 +58,7 @@ impl Divided {
     /// Gives it back unless only one namespace is left.
     pub fn into_plain(self: Box<Self>) -> Result<plain::Disk, Box<Self>> {
         let [namespace] = self.found[..] else { return Err(self) };
-        Ok(plain::Disk { primary: self.primary, namespace, starter: self.starter })
+        Ok(plain::Disk { primary: self.primary, namespace })
     }
 
     pub fn adopt(
@@ -82,31 +81,6 @@ impl Divided {
         self.secondaries = self.primary.secondaries(vfs.len())?;
         Functions::new(vfs, DOORBELLS)
     }
-
-    /// Returns how many bytes it zeroed. A namespace has one controller at a time, so this borrows it
-    /// from any VSIC that has it.
-    fn zero_until(
-        &mut self,
-        Extent { namespace, offset, len }: Extent,
-        deadline: u64,
-    ) -> Result<u64, Error> {
-        let space = self.found.iter().find(|space| space.id == namespace);
-        let space = *space.expect("it is in the pool");
-        let (primary, mut done) = (&mut self.primary, 0);
-        let holder = primary.holder(namespace);
-        let outcome = primary.take(namespace).and_then(|()| {
-            while done < len {
-                let end = len.min(done + ZEROING_STEP);
-                primary.zero(space, offset + done..offset + end)?;
-                done = end;
-                if done < len && clock::now() >= deadline {
-                    return Ok(());
-                }
-            }
-            primary.flush(namespace)
-        });
-        outcome.and(primary.attach(namespace, holder)).map(|()| done)
-    }
 }
 
 impl Drive for Divided {
@@ -121,7 +95,7 @@ impl Drive for Divided {
         rings: plane::Rings,
     ) -> Result<VsicInfo, arrakis_abi::Error> {
         self.primary.bring_online(self.secondaries[index]).map_err(report(NAME))?;
-        self.starter.start(&self.primary, registers, rings)
+        start_lent(&self.primary, registers, rings)
     }
 
     fn stop(&mut self, index: usize, _: Window) {
@@ -173,12 +147,25 @@ impl Pool for Divided {
         self.primary.flush(TABLE_NAMESPACE)
     }
 
-    fn zero(&mut self, extent: Extent) -> Result<(), Error> {
-        self.zero_until(extent, u64::MAX).map(drop)
-    }
-
-    fn zero_some(&mut self, extent: Extent) -> Result<u64, Error> {
-        self.zero_until(extent, clock::now() + ZEROING_TIME)
+    /// A namespace has one controller at a time, so this borrows it from any VSIC that has it.
+    fn zero_some(&mut self, Extent { namespace, offset, len }: Extent) -> Result<u64, Error> {
+        let deadline = clock::now() + ZEROING_TIME;
+        let space = self.found.iter().find(|space| space.id == namespace);
+        let space = *space.expect("it is in the pool");
+        let (primary, mut done) = (&mut self.primary, 0);
+        let holder = primary.holder(namespace);
+        let outcome = primary.take(namespace).and_then(|()| {
+            while done < len {
+                let end = len.min(done + ZEROING_STEP);
+                primary.zero(space, offset + done..offset + end)?;
+                done = end;
+                if done < len && clock::now() >= deadline {
+                    return Ok(());
+                }
+            }
+            primary.flush(namespace)
+        });
+        outcome.and(primary.attach(namespace, holder)).map(|()| done)
     }
 
     /// Only the table's is in doubt.

@@ -2,17 +2,14 @@
 
 use super::{NAME, Storage, divided::Divided, plain};
 use crate::clock::Tsc;
-use crate::io::iommu::{Iommu, KernelPage, Reach};
+use crate::io::iommu::{Iommu, Reach};
 use crate::io::machine::Machine;
 use crate::io::report;
 use alloc::boxed::Box;
-use arrakis_abi::boot::Claim;
-use arrakis_abi::control::VsicInfo;
-use arrakis_abi::{Error, Handle};
-use arrakis_drivers::hal::Window;
-use arrakis_drivers::nvme::controller::{Controller, DOORBELL_PAGE, Rings};
+use arrakis_abi::{Error, boot::Claim, control::VsicInfo};
+use arrakis_drivers::hal::{DmaWindow, Window};
+use arrakis_drivers::nvme::controller::{DOORBELL_PAGE, Rings};
 use arrakis_drivers::nvme::primary::{self, Memory};
-use arrakis_drivers::nvme::queue::{COMMAND_SIZE, COMPLETION_SIZE};
 use arrakis_drivers::nvme::quirks::Quirks;
 use arrakis_drivers::pci::{Endpoint, MsiX};
 use arrakis_drivers::platform::{self, PAGE, Platform};
@@ -20,7 +17,7 @@ use arrakis_policy::plane;
 use arrakis_policy::vsa::{self, Holds, Namespace, Plain};
 use core::ops::Range;
 
-pub type Primary = primary::Primary<KernelPage, Window, Tsc>;
+pub type Primary = primary::Primary<DmaWindow, Window, Tsc>;
 pub type Failure = vsa::Error<platform::Error>;
 
 /// The bytes of a controller's registers that its holder may map.
@@ -43,13 +40,13 @@ impl Candidate {
         iommu: &mut Iommu,
         claim: Claim,
     ) -> Result<Self, Failure> {
-        let (mut primary, starter) = start(&endpoint, iommu).map_err(Failure::Pool)?;
+        let mut primary = start(&endpoint, iommu).map_err(Failure::Pool)?;
         let namespaces = match endpoint.has_sriov() && primary.can_be_divided() {
             true => primary.list_namespaces().map_err(Failure::Pool)?,
             false => [].into(),
         };
         let disk = if Divided::suits(&primary, &namespaces) {
-            let mut drive = Box::new(Divided::new(primary, starter, namespaces));
+            let mut drive = Box::new(Divided::new(primary, namespaces));
             drive.narrow(claim).inspect_err(|_| release(&mut drive.primary))?;
             match drive.into_plain() {
                 Ok(disk) => disk,
@@ -57,7 +54,7 @@ impl Candidate {
             }
         } else {
             let namespace = primary.first_namespace().map_err(Failure::Pool)?;
-            plain::Disk { primary, namespace, starter }
+            plain::Disk { primary, namespace }
         };
         Ok(Self { endpoint, kind: Kind::Plain(Plain::new(disk)?.into()) })
     }
@@ -90,10 +87,7 @@ pub fn release(primary: &mut Primary) {
     _ = primary.restore().and_then(|()| primary.shut_down()).map_err(report(NAME));
 }
 
-fn start(
-    endpoint: &Endpoint<Window>,
-    iommu: &mut Iommu,
-) -> Result<(Primary, Starter), platform::Error> {
+fn start(endpoint: &Endpoint<Window>, iommu: &mut Iommu) -> Result<Primary, platform::Error> {
     let regions = endpoint.regions();
     if regions[0].end - regions[0].start < DOORBELLS.end {
         return Err(platform::Error::Lacks("some of its registers"));
@@ -104,50 +98,21 @@ fn start(
         Ok(Rings { submissions: iommu.kernel_page()?, completions: iommu.kernel_page()? })
     };
     let (admin, io, lent_admin) = (rings()?, rings()?, rings()?);
-    let memory = Memory { admin, io, buffer: iommu.kernel_page()? };
+    let memory = Memory { admin, io, lent_admin, buffer: iommu.kernel_page()? };
     iommu.attach(endpoint.function.address(), Reach::Kernel);
     let registers = Machine::KERNEL.registers(regions[0].start..regions[0].start + DOORBELLS.end);
-    let quirks = Quirks::of(endpoint.function.id());
-    Ok((Primary::start(registers, memory, Tsc, quirks)?, Starter { admin: lent_admin, quirks }))
+    Primary::start(registers, memory, Tsc, Quirks::of(endpoint.function.id()))
 }
 
 pub fn in_bytes(primary::Namespace { id, sectors, sector_size }: primary::Namespace) -> Namespace {
     Namespace { id, size: sectors * u64::from(sector_size), sector_size }
 }
 
-/// Gives a lent controller its queue pair.
-pub struct Starter {
-    /// The admin rings of whichever controller is being set up.
-    admin: Rings<KernelPage>,
-    pub quirks: Quirks,
-}
-
-impl Starter {
-    pub fn start(
-        &self,
-        primary: &Primary,
-        registers: Window,
-        plane::Rings { address, len, depth }: plane::Rings,
-    ) -> Result<VsicInfo, Error> {
-        let bytes = |entry: usize| (usize::from(depth) * entry).next_multiple_of(PAGE) as u64;
-        if depth < 2 || bytes(COMMAND_SIZE) + bytes(COMPLETION_SIZE) > len {
-            return Err(Error::Invalid);
-        }
-        let rings = Rings { submissions: address, completions: address + bytes(COMMAND_SIZE) };
-        let mut controller =
-            Controller::start(registers, self.admin, &Tsc, self.quirks).map_err(report(NAME))?;
-        let depth = depth.min(controller.max_depth());
-        let doorbells = controller.create_io_queue(&Tsc, rings, depth).map_err(report(NAME))?;
-        Ok(VsicInfo {
-            handle: Handle(0),
-            submission_doorbell: doorbells.submissions as u32,
-            completion_doorbell: doorbells.completions as u32,
-            depth,
-            max_transfer: primary.max_transfer(),
-            max_zeroes: primary.max_zeroes(),
-            ring_len: None,
-            uring: None,
-            virtio_namespaces: None,
-        })
-    }
+pub fn start_lent(
+    primary: &Primary,
+    registers: Window,
+    plane::Rings { address, len, depth }: plane::Rings,
+) -> Result<VsicInfo, Error> {
+    let started = primary.start_lent(registers, address..address + len, depth);
+    started.map_err(report(NAME))?.ok_or(Error::Invalid)
 }

@@ -1,14 +1,13 @@
 //! An NVMe drive that cannot be divided. The kernel opens its table, and then lends all of it to the mediator.
 
-use super::nvme::{DOORBELLS, Failure, Primary, Starter, in_bytes, release};
+use super::nvme::{DOORBELLS, Failure, Primary, in_bytes, release, start_lent};
 use super::{Drive, NAME, Pool, Storage};
-use crate::clock::Tsc;
 use crate::io::functions::Functions;
 use crate::io::iommu::{Iommu, Reach};
 use alloc::boxed::Box;
 use arrakis_abi::{Error, boot::Claim, control::VsicInfo};
 use arrakis_drivers::hal::Window;
-use arrakis_drivers::nvme::{controller, primary};
+use arrakis_drivers::nvme::primary;
 use arrakis_drivers::pci::{Endpoint, VirtualFunction};
 use arrakis_drivers::platform;
 use arrakis_policy::plane;
@@ -17,7 +16,6 @@ use arrakis_policy::vsa::{self, Namespace, Plain, Table};
 pub struct Disk {
     pub primary: Primary,
     pub namespace: primary::Namespace,
-    pub starter: Starter,
 }
 
 pub fn adopt(
@@ -45,12 +43,12 @@ impl Drive for Plain<Disk> {
         registers: Window,
         rings: plane::Rings,
     ) -> Result<VsicInfo, Error> {
-        self.disk.starter.start(&self.disk.primary, registers, rings)
+        start_lent(&self.disk.primary, registers, rings)
     }
 
     /// One that will not stop is cut off from memory all the same, and is reset before its next use.
     fn stop(&mut self, _: usize, registers: Window) {
-        if let Err(error) = controller::stop(&registers, &Tsc, self.disk.starter.quirks) {
+        if let Err(error) = self.disk.primary.stop_lent(&registers) {
             crate::warn!("{NAME} failed: {error}");
         }
     }

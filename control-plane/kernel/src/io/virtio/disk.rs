@@ -2,31 +2,27 @@
 
 use super::function::Function;
 use crate::clock::Tsc;
-use crate::io::iommu::{Iommu, KernelPage, Reach};
-use crate::memory::map_registers;
-use arrakis_drivers::hal::{Dma, Mmio};
+use crate::io::iommu::{Iommu, Reach};
+use crate::io::machine::Machine;
 use arrakis_drivers::platform::{Error, PAGE};
-use arrakis_drivers::virtio::block::{
-    ENTRIES, Geometry, Request, Requests, SERIAL_LEN, UNSUPPORTED,
-};
-use arrakis_drivers::virtio::queue::{Buffer, Rings};
+use arrakis_drivers::virtio::block::{Geometry, Request};
+use arrakis_drivers::virtio::blocking::{BlockingQueue, Pages};
+use arrakis_drivers::virtio::queue::Rings;
 use arrakis_policy::vsa::{self, BLOCK, Namespace, TABLE_NAMESPACE};
 
-const _: () = assert!(Rings::len(ENTRIES) == 2 * PAGE && BLOCK == PAGE);
-const WORD: usize = size_of::<u64>();
+const _: () = assert!(BLOCK == PAGE);
 
 pub struct Disk {
     pub function: Function,
     pub geometry: Geometry,
     pub namespace: u32,
     queue: Queue,
-    /// The two parts of the kernel's rings, its headers, and its buffer.
-    pages: [KernelPage; 4],
+    pages: Pages,
 }
 
 enum Queue {
     Stopped,
-    Kernels(Requests<KernelPage>),
+    Kernels(BlockingQueue<Machine>),
     Holders,
 }
 
@@ -41,13 +37,8 @@ impl Disk {
 
     /// The namespace that its serial number names, as `arrakis-7` does.
     pub fn read_number(&mut self) -> Result<Option<u32>, Error> {
-        let buffer = self.pages[3];
-        match self.run(Request::Serial { into: buffer.device_address() }) {
-            Err(Error::Refused { status: UNSUPPORTED, .. }) => return Ok(None),
-            outcome => outcome?,
-        }
+        let serial = self.with_queue(BlockingQueue::serial_number)?;
         self.rest();
-        let serial: [u8; SERIAL_LEN] = buffer.read(0);
         let serial = str::from_utf8(&serial).unwrap_or_default().trim_end_matches('\0');
         Ok(serial.strip_prefix("arrakis-").and_then(|number| number.parse().ok()))
     }
@@ -76,26 +67,21 @@ impl Disk {
     }
 
     pub fn run(&mut self, request: Request) -> Result<(), Error> {
-        if let Queue::Stopped = self.queue {
-            let ([driver, device, headers, _], function) = (self.pages, &mut self.function.device);
-            for page in [driver, device] {
-                (0..PAGE).step_by(WORD).for_each(|at| page.write(at, 0u64));
-            }
-            let doorbell = function.doorbell_pages().start + u64::from(function.doorbells()[0]);
-            let doorbell = map_registers(doorbell, size_of::<u16>());
-            let requests = Requests::new([driver.window, device.window], headers, doorbell, BLOCK)?;
-            let rings = Rings { driver: driver.device_address(), device: device.device_address() };
-            function.start(&Tsc, &[rings])?;
-            self.queue = Queue::Kernels(requests);
-        }
-        let Queue::Kernels(requests) = &mut self.queue else {
-            return Err(Error::Lacks("a queue for the kernel beside its holder's"));
-        };
-        requests.run(&Tsc, request).inspect_err(|_| self.rest())
+        self.with_queue(|queue| queue.run(request))
     }
 
-    fn buffer(&self) -> Buffer {
-        Buffer { address: self.pages[3].device_address(), len: BLOCK }
+    fn with_queue<T>(
+        &mut self,
+        work: impl FnOnce(&mut BlockingQueue<Machine>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if let Queue::Stopped = self.queue {
+            let device = &mut self.function.device;
+            self.queue = Queue::Kernels(BlockingQueue::start(Machine::KERNEL, device, self.pages)?);
+        }
+        let Queue::Kernels(queue) = &mut self.queue else {
+            return Err(Error::Lacks("a queue for the kernel beside its holder's"));
+        };
+        work(queue).inspect_err(|_| self.rest())
     }
 }
 
@@ -108,23 +94,11 @@ impl vsa::Disk for Disk {
     }
 
     fn read(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
-        for (offset, block) in (offset..).step_by(BLOCK).zip(buffer.chunks_mut(BLOCK)) {
-            self.run(Request::Read { offset, into: self.buffer() })?;
-            for (index, word) in block.as_chunks_mut().0.iter_mut().enumerate() {
-                *word = self.pages[3].read::<u64>(index * WORD).to_ne_bytes();
-            }
-        }
-        Ok(())
+        self.with_queue(|queue| queue.read(offset, buffer))
     }
 
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
-        for (offset, block) in (offset..).step_by(BLOCK).zip(bytes.chunks(BLOCK)) {
-            for (index, &word) in block.as_chunks().0.iter().enumerate() {
-                self.pages[3].write(index * WORD, u64::from_ne_bytes(word));
-            }
-            self.run(Request::Write { offset, from: self.buffer() })?;
-        }
-        Ok(())
+        self.with_queue(|queue| queue.write(offset, bytes))
     }
 
     fn flush(&mut self) -> Result<(), Error> {

@@ -148,21 +148,6 @@ impl Numbered {
         }
         Self { namespaces: disks.iter().map(Disk::namespace).collect(), disks }
     }
-
-    /// Returns how many bytes it zeroed.
-    fn zero_until(&mut self, extent: Extent, deadline: u64) -> Result<u64, Error> {
-        let disk = self.disks.iter_mut().find(|disk| disk.namespace == extent.namespace);
-        let (disk, mut done) = (disk.expect("it is in the pool"), 0);
-        while done < extent.len {
-            let len = (extent.len - done).min(disk.geometry.max_zeroes.into());
-            disk.run(Request::Zero { offset: extent.offset + done, len })?;
-            done += len;
-            if done < extent.len && clock::now() >= deadline {
-                return Ok(done);
-            }
-        }
-        disk.flush().map(|()| done)
-    }
 }
 
 impl vsa::Pool for Numbered {
@@ -184,12 +169,19 @@ impl vsa::Pool for Numbered {
         self.disks[0].flush()
     }
 
-    fn zero(&mut self, extent: Extent) -> Result<(), Error> {
-        self.zero_until(extent, u64::MAX).map(drop)
-    }
-
     fn zero_some(&mut self, extent: Extent) -> Result<u64, Error> {
-        self.zero_until(extent, clock::now() + ZEROING_TIME)
+        let deadline = clock::now() + ZEROING_TIME;
+        let disk = self.disks.iter_mut().find(|disk| disk.namespace == extent.namespace);
+        let (disk, mut done) = (disk.expect("it is in the pool"), 0);
+        while done < extent.len {
+            let len = (extent.len - done).min(disk.geometry.max_zeroes.into());
+            disk.run(Request::Zero { offset: extent.offset + done, len })?;
+            done += len;
+            if done < extent.len && clock::now() >= deadline {
+                return Ok(done);
+            }
+        }
+        disk.flush().map(|()| done)
     }
 
     fn looks_unused(&mut self) -> Result<bool, Error> {

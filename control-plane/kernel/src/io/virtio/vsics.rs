@@ -8,7 +8,7 @@ use crate::io::iommu::Iommu;
 use crate::io::{report, storage::NAME};
 use crate::memory::{MemoryObject, PAGE};
 use alloc::{rc::Rc, vec::Vec};
-use arrakis_abi::{Error, Handle, boot::Claim, control::VsicInfo};
+use arrakis_abi::{Error, boot::Claim, control::VsicInfo};
 use arrakis_drivers::virtio::{block, queue::Rings};
 use arrakis_policy::plane::{App, Line};
 use arrakis_policy::vsa::Table;
@@ -52,15 +52,11 @@ impl Disks {
     pub fn describe(&self) -> VsicInfo {
         let geometries = self.pool.disks().iter().map(|disk| disk.geometry);
         VsicInfo {
-            handle: Handle(0),
-            submission_doorbell: 0,
-            completion_doorbell: 0,
             depth: block::DEPTH as u16,
             max_transfer: geometries.clone().map(|one| one.max_transfer).min().unwrap_or(0),
             max_zeroes: geometries.map(|one| one.max_zeroes).min().unwrap_or(0),
-            ring_len: None,
-            uring: None,
             virtio_namespaces: Some(self.last_namespace()),
+            ..VsicInfo::default()
         }
     }
 

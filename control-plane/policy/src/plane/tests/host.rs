@@ -207,18 +207,7 @@ impl Storage for Books {
 
     fn start_vsic(&mut self, _: &mut Line, _: Rings) -> Result<VsicInfo, Error> {
         self.charge(0, 0)?;
-        let handle = Handle(0);
-        Ok(VsicInfo {
-            handle,
-            submission_doorbell: 8,
-            completion_doorbell: 12,
-            depth: 2,
-            max_transfer: 4096,
-            max_zeroes: 0,
-            ring_len: None,
-            uring: None,
-            virtio_namespaces: None,
-        })
+        Ok(VsicInfo { depth: 2, max_transfer: 4096, ..VsicInfo::default() })
     }
 
     fn attach(&mut self, id: &mut Line, namespace: u32) -> Result<(), Error> {
@@ -266,7 +255,7 @@ impl Pool for Drive {
         Ok(())
     }
 
-    fn zero(&mut self, _: Extent) -> Result<(), ()> {
-        Ok(())
+    fn zero_some(&mut self, extent: Extent) -> Result<u64, ()> {
+        Ok(extent.len)
     }
 }

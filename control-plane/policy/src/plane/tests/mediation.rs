@@ -209,8 +209,7 @@ fn functions_go_in_order_and_the_mediator_gets_one_only_if_it_is_needed() {
             namespaces,
             table,
         };
-        placement::check_vsas(&grants.each_ref(), hardware)?;
-        let placed = placement::place(&grants.each_ref(), hardware)?;
+        let placed = placement::settle(&grants.each_ref(), hardware, true)?;
         Ok::<_, placement::Refusal>([placed[0].storage, placed[1].network, placed[1].storage])
     };
     let (none, enforced) = (Some(Reason::NoFunction), Some(Reason::Enforcement));

@@ -1,40 +1,28 @@
 //! The controller that the control plane runs. It does the little block I/O that the control plane needs
-//! for itself, and with SR-IOV lends queues and namespaces to the VFs' secondary controllers.
+//! for itself, and sets up the controllers that others drive.
+
+mod dividing;
+mod lending;
+
+pub use dividing::ControllerId;
 
 use super::controller::{BlockingQueue, Controller, Rings};
 use super::io::{self, Blocks, Direction};
 use super::quirks::Quirks;
-use crate::hal::{Clock, Dma, Mmio};
+use crate::hal::{Clock, Dma, Mmio, copy_in, copy_out};
 use crate::platform::{Error, PAGE};
-use alloc::{collections::BTreeMap, vec::Vec};
+use alloc::collections::BTreeMap;
 use core::ops::Range;
 
 /// The PCI class, subclass and programming interface.
 pub const CLASS: u32 = 0x01_08_02;
 
 const IDENTIFY: u8 = 0x06;
-const NAMESPACE_ATTACHMENT: u8 = 0x15;
-const VIRTUALIZATION: u8 = 0x1c;
 
 // What to identify.
 const ACTIVE_NAMESPACE: u32 = 0x00;
 const CONTROLLER: u32 = 0x01;
 const COMMAND_SET: u32 = 0x06;
-const NAMESPACE_LIST: u32 = 0x10;
-const NAMESPACE: u32 = 0x11;
-const ATTACHED_CONTROLLERS: u32 = 0x12;
-const FLEXIBLE_RESOURCES: u32 = 0x14;
-const SECONDARY_CONTROLLERS: u32 = 0x15;
-
-const ATTACH: u32 = 0;
-const DETACH: u32 = 1;
-
-const OFFLINE: u32 = 7;
-const ASSIGN_QUEUES: u32 = 8;
-const ASSIGN_VECTORS: u32 = 8 | 1 << 8;
-const ONLINE: u32 = 9;
-/// The admin pair and one for I/O.
-const QUEUES_PER_SECONDARY: u32 = 2;
 
 const HAS_WRITE_ZEROES: u16 = 1 << 3;
 /// Namespace management, and virtualization management.
@@ -44,12 +32,14 @@ const MOST_NAMESPACES: u32 = 1024;
 /// What a command's 16-bit count can reach with the smallest sectors.
 const MAX_TRANSFER_SHIFT: u8 = 13;
 
-/// The five pages that the controller must be able to reach.
+/// The pages that the controller must be able to reach.
 #[derive(Debug)]
 pub struct Memory<D> {
     pub admin: Rings<D>,
     pub io: Rings<D>,
     pub buffer: D,
+    /// For the admin rings of whichever controller is being lent. They may be `admin` if only this one is.
+    pub lent_admin: Rings<D>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,15 +49,14 @@ pub struct Namespace {
     pub sector_size: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ControllerId(u16);
-
 #[derive(Debug)]
 pub struct Primary<D, R, C> {
     clock: C,
     controller: Controller<D, R>,
     io: BlockingQueue<D, R>,
     buffer: D,
+    lent_admin: Rings<D>,
+    quirks: Quirks,
     id: ControllerId,
     max_transfer: u32,
     max_zeroes: u32,
@@ -81,7 +70,7 @@ pub struct Primary<D, R, C> {
 impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
     /// Resets the controller, which takes every secondary offline.
     pub fn start(registers: R, memory: Memory<D>, clock: C, quirks: Quirks) -> Result<Self, Error> {
-        let Memory { admin, io, buffer } = memory;
+        let Memory { admin, io, buffer, lent_admin } = memory;
         let mut controller = Controller::start(registers, admin, &clock, quirks)?;
         controller.admin(&clock, IDENTIFY, 0, buffer.device_address(), [CONTROLLER, 0])?;
         let limit = |shift| {
@@ -101,6 +90,8 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
             clock,
             controller,
             buffer,
+            lent_admin,
+            quirks,
             attachments: BTreeMap::new(),
             as_found: BTreeMap::new(),
         };
@@ -154,119 +145,11 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
         Some(Namespace { id, sectors, sector_size: 1 << shift })
     }
 
-    pub fn id(&self) -> ControllerId {
-        self.id
-    }
-
-    /// The most bytes that one command may move.
-    pub fn max_transfer(&self) -> u32 {
-        self.max_transfer
-    }
-
-    /// Lists the namespaces with plain sectors of 512 to 4,096 bytes, of a drive that can be divided. It
-    /// leaves out those that another host has, or that are shared, and changes nothing.
-    pub fn list_namespaces(&mut self) -> Result<Vec<Namespace>, Error> {
-        self.identify(SECONDARY_CONTROLLERS, 0)?;
-        let entries = (32..PAGE).step_by(32).take(self.buffer.read::<u8>(0).into());
-        let is_own = |&at: &usize| ControllerId(self.buffer.read(at + 2)) == self.id;
-        let secondaries = entries.filter(is_own).map(|at| ControllerId(self.buffer.read(at)));
-        let own: Vec<_> = secondaries.chain([self.id]).collect();
-
-        self.identify(NAMESPACE_LIST, 0)?;
-        let ids = (0..PAGE).step_by(4).map(|at| self.buffer.read::<u32>(at));
-        let mut namespaces = Vec::new();
-        for id in ids.take_while(|&id| id != 0).collect::<Vec<_>>() {
-            self.identify(ATTACHED_CONTROLLERS, id)?;
-            match self.buffer.read::<[u16; 2]>(0) {
-                [0, _] => {}
-                [1, holder] if own.contains(&ControllerId(holder)) => {
-                    self.attachments.insert(id, ControllerId(holder));
-                }
-                _ => continue,
-            }
-            self.identify(NAMESPACE, id)?;
-            namespaces.extend(self.identified_namespace(id));
-        }
-        self.as_found.clone_from(&self.attachments);
-        Ok(namespaces)
-    }
-
-    /// Attaches every namespace as it was when they were listed.
-    pub fn restore(&mut self) -> Result<(), Error> {
-        let ids: Vec<_> = self.attachments.keys().chain(self.as_found.keys()).copied().collect();
-        ids.into_iter().try_for_each(|id| self.attach(id, self.as_found.get(&id).copied()))
-    }
-
-    /// How many secondaries there are queues and vectors for.
-    pub fn secondary_capacity(&mut self) -> Result<u16, Error> {
-        self.identify(FLEXIBLE_RESOURCES | u32::from(self.id.0) << 16, 0)?;
-        // The total, less what the primary has taken.
-        let free =
-            |at| self.buffer.read::<u32>(at).saturating_sub(self.buffer.read::<u16>(at + 8).into());
-        Ok((free(32) / QUEUES_PER_SECONDARY).min(free(64)).min(u16::MAX.into()) as u16)
-    }
-
-    /// The secondary controllers of the first `vfs` virtual functions, which must be enabled.
-    pub fn secondaries(&mut self, vfs: usize) -> Result<Vec<ControllerId>, Error> {
-        self.identify(SECONDARY_CONTROLLERS, 0)?;
-        let entries = (32..PAGE).step_by(32).take(self.buffer.read::<u8>(0).into());
-        let of_vf = |number| {
-            let entry =
-                entries.clone().find(|at| usize::from(self.buffer.read::<u16>(at + 8)) == number);
-            entry.map(|at| ControllerId(self.buffer.read(at)))
-        };
-        (1..=vfs).map(of_vf).collect::<Option<_>>().ok_or(Error::Lacks("a controller for each VF"))
-    }
-
-    /// Gives an offline secondary its queues and one vector, so that it can be started.
-    pub fn bring_online(&mut self, secondary: ControllerId) -> Result<(), Error> {
-        self.manage(secondary, ASSIGN_QUEUES, QUEUES_PER_SECONDARY)?;
-        self.manage(secondary, ASSIGN_VECTORS, 1)?;
-        self.manage(secondary, ONLINE, 0)
-    }
-
-    /// Stops a secondary without its help, and then takes its namespaces away.
-    pub fn take_offline(&mut self, secondary: ControllerId) -> Result<(), Error> {
-        self.manage(secondary, OFFLINE, 0)?;
-        while let Some((&namespace, _)) = self.attachments.iter().find(|(_, to)| **to == secondary)
-        {
-            self.attach(namespace, None)?;
-        }
-        Ok(())
-    }
-
-    /// Attaches a namespace to this controller.
-    pub fn take(&mut self, namespace: u32) -> Result<(), Error> {
-        self.attach(namespace, Some(self.id))
-    }
-
-    pub fn holder(&self, namespace: u32) -> Option<ControllerId> {
-        self.attachments.get(&namespace).copied()
-    }
-
-    /// Moves a namespace to a controller, or to none.
-    pub fn attach(&mut self, namespace: u32, to: Option<ControllerId>) -> Result<(), Error> {
-        if self.holder(namespace) == to {
-            return Ok(());
-        }
-        if let Some(holder) = self.holder(namespace) {
-            self.change_attachment(DETACH, namespace, holder)?;
-            self.attachments.remove(&namespace);
-        }
-        if let Some(holder) = to {
-            self.change_attachment(ATTACH, namespace, holder)?;
-            self.attachments.insert(namespace, holder);
-        }
-        Ok(())
-    }
-
     /// Reads whole pages at an offset of whole sectors. Like all I/O here, it needs the namespace attached.
     pub fn read(&mut self, from: Namespace, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
         for (page, offset) in bytes.chunks_exact_mut(PAGE).zip((offset..).step_by(PAGE)) {
             self.transfer_page(Direction::Read, from, offset)?;
-            for (index, word) in page.as_chunks_mut().0.iter_mut().enumerate() {
-                *word = self.buffer.read::<u64>(8 * index).to_ne_bytes();
-            }
+            copy_out(&self.buffer, page);
         }
         Ok(())
     }
@@ -274,9 +157,7 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
     /// Writes whole pages at an offset of whole sectors.
     pub fn write(&mut self, to: Namespace, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         for (page, offset) in bytes.chunks_exact(PAGE).zip((offset..).step_by(PAGE)) {
-            for (index, word) in page.as_chunks().0.iter().enumerate() {
-                self.buffer.write(8 * index, u64::from_ne_bytes(*word));
-            }
+            copy_in(&self.buffer, page);
             self.transfer_page(Direction::Write, to, offset)?;
         }
         Ok(())
@@ -325,21 +206,6 @@ impl<D: Dma, R: Mmio + Clone, C: Clock> Primary<D, R, C> {
             Err(Error::Refused { .. }) => Ok(false),
             outcome => outcome.map(|()| true),
         }
-    }
-
-    fn change_attachment(
-        &mut self,
-        how: u32,
-        namespace: u32,
-        of: ControllerId,
-    ) -> Result<(), Error> {
-        (0..PAGE).step_by(8).for_each(|at| self.buffer.write(at, 0u64));
-        self.buffer.write(0, [1, of.0]);
-        self.admin(NAMESPACE_ATTACHMENT, namespace, [how, 0])
-    }
-
-    fn manage(&mut self, secondary: ControllerId, action: u32, count: u32) -> Result<(), Error> {
-        self.admin(VIRTUALIZATION, 0, [u32::from(secondary.0) << 16 | action, count])
     }
 
     fn admin(&mut self, opcode: u8, namespace: u32, dwords: [u32; 2]) -> Result<(), Error> {

@@ -1,8 +1,8 @@
-//! Booting as a UEFI program, after `uefi.s` has ended the boot services.
+//! The first Rust code: after a PVH boot, or after `uefi.s` has ended the boot services.
 
 use crate::firmware::{BootInfo, Origin};
 use crate::memory::{Ram, physical};
-use arrakis_drivers::firmware::uefi;
+use arrakis_drivers::firmware::{pvh, uefi};
 use core::mem::offset_of;
 
 core::arch::global_asm!(
@@ -45,14 +45,21 @@ extern "C" fn first_cpu(address: u64) -> ! {
     let handover = &raw const HANDOVER;
     let info = if address == physical::address_of(handover) {
         // SAFETY: nothing writes it after `uefi.s`.
-        Some(boot_info(unsafe { &*handover }))
+        Some(from_uefi(unsafe { &*handover }))
     } else {
-        super::pvh::boot_info(address)
+        from_pvh(address)
     };
     info.map_or_else(|| super::power::off(false), |info| crate::boot::start(info))
 }
 
-fn boot_info(handover: &'static Handover) -> BootInfo {
+fn from_pvh(address: u64) -> Option<BootInfo> {
+    let mut ram = Ram::default();
+    let pvh::Handover { image, rsdp } =
+        pvh::read(physical::firmware_bytes, address, |range| ram.add(range))?;
+    Some(BootInfo { ram, image, origin: Origin::Command { rsdp } })
+}
+
+fn from_uefi(handover: &'static Handover) -> BootInfo {
     let mut ram = Ram::default();
     let map = &handover.map[..handover.map_len.min(MAP_CAPACITY)];
     uefi::free_memory(map, handover.map_stride).for_each(|range| ram.add(range));
