@@ -54,7 +54,13 @@ pub struct Run {
     #[arg(long)]
     pub accel: Option<Accelerator>,
     /// The emulated network card; the 82599 is our own model, and needs QEMU 10.1; virtio brings virtio disks
-    #[arg(long, value_name = "KIND", env = "ARRAKIS_NIC", default_value = "82576")]
+    #[arg(
+        long,
+        value_name = "KIND",
+        env = "ARRAKIS_NIC",
+        hide_env = true,
+        default_value = "82576"
+    )]
     pub nic: Nic,
     /// A real card's virtual function, or an NVMe drive, to use instead; see `arrakis doctor`
     #[arg(long, value_name = "PCI_ADDRESS")]

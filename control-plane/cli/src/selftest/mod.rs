@@ -31,7 +31,13 @@ pub struct Options {
     #[arg(long, value_name = "IP")]
     neighbour: Option<Ipv4Addr>,
     /// The emulated network card
-    #[arg(long, value_name = "KIND", env = "ARRAKIS_NIC", default_value = "82576")]
+    #[arg(
+        long,
+        value_name = "KIND",
+        env = "ARRAKIS_NIC",
+        hide_env = true,
+        default_value = "82576"
+    )]
     nic: Nic,
     /// What runs the control plane
     #[arg(long, env = "ARRAKIS_HOST", default_value = "kernel")]

@@ -18,10 +18,10 @@ pub enum Drive {
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
 pub struct Choice {
     /// The kind of drive that a new state folder stands for [default: sriov]
-    #[arg(long, value_name = "KIND", env = "ARRAKIS_DRIVE")]
+    #[arg(long, value_name = "KIND", env = "ARRAKIS_DRIVE", hide_env = true)]
     pub drive: Option<Drive>,
     /// The bytes in a sector of that drive [default: 512]
-    #[arg(long, value_name = "BYTES", env = "ARRAKIS_SECTOR_SIZE", value_parser = sector_sizes())]
+    #[arg(long, value_name = "BYTES", env = "ARRAKIS_SECTOR_SIZE", hide_env = true, value_parser = sector_sizes())]
     pub sector_size: Option<u32>,
 }
 

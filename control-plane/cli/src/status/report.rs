@@ -32,7 +32,10 @@ pub struct Machine {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
-    pub rule: String,
+    /// A name that stays, for programs.
+    pub name: String,
+    /// For people. Its wording may change.
+    pub description: String,
     pub enforcer: String,
 }
 

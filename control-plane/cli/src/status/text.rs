@@ -37,8 +37,8 @@ impl Display for Report {
             "{calls} calls, {bounces} bounces, {faults} faults, {interrupts} interrupts, \
              {timer_ticks} timer ticks"
         )?;
-        for Rule { rule, enforcer } in &self.machine.protection {
-            row!(out, "rule", "{rule} [{enforcer}]")?;
+        for Rule { description, enforcer, .. } in &self.machine.protection {
+            row!(out, "rule", "{description} [{enforcer}]")?;
         }
         self.applications.iter().try_for_each(|application| write!(out, "\n{application}"))?;
         if is_linux {
