@@ -4,6 +4,7 @@ use super::function::Function;
 use crate::clock::Tsc;
 use crate::io::iommu::{Iommu, Reach};
 use crate::io::machine::Machine;
+use alloc::boxed::Box;
 use arrakis_drivers::platform::{Error, PAGE};
 use arrakis_drivers::virtio::block::{Geometry, Request};
 use arrakis_drivers::virtio::blocking::{BlockingQueue, Pages};
@@ -22,7 +23,7 @@ pub struct Disk {
 
 enum Queue {
     Stopped,
-    Kernels(BlockingQueue<Machine>),
+    Kernels(Box<BlockingQueue<Machine>>),
     Holders,
 }
 
@@ -75,8 +76,9 @@ impl Disk {
         work: impl FnOnce(&mut BlockingQueue<Machine>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         if let Queue::Stopped = self.queue {
-            let device = &mut self.function.device;
-            self.queue = Queue::Kernels(BlockingQueue::start(Machine::KERNEL, device, self.pages)?);
+            let queue =
+                BlockingQueue::start(Machine::KERNEL, &mut self.function.device, self.pages);
+            self.queue = Queue::Kernels(queue?.into());
         }
         let Queue::Kernels(queue) = &mut self.queue else {
             return Err(Error::Lacks("a queue for the kernel beside its holder's"));
