@@ -1,21 +1,13 @@
 //! Arrakis away from its checkout: installed, unpacked, and as a dependency.
 
 use arrakis_tests::redis::Client;
-use arrakis_tests::{Launch, Sandbox, Signal, is_long, workspace};
+use arrakis_tests::{Launch, Sandbox, Signal, workspace};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
 const BUILD_TIME: Duration = Duration::from_secs(3600);
-/// Saves minutes, unless `--long` asks for the very build that a user gets.
-const LESS_EFFORT: [(&str, &str); 5] = [
-    ("CARGO_PROFILE_DEV_DEBUG", "false"),
-    ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"),
-    ("CARGO_PROFILE_BARE_OPT_LEVEL", "1"),
-    ("CARGO_PROFILE_BARE_LTO", "off"),
-    ("CARGO_PROFILE_BARE_CODEGEN_UNITS", "16"),
-];
 
 /// A git repository of the working tree as it is, and a home for cargo that shares only its registry.
 struct Origin(tempfile::TempDir);
@@ -50,7 +42,6 @@ impl Origin {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(arguments).current_dir(folder);
         cargo.env("CARGO_HOME", self.path("cargo")).env_remove("CARGO_TARGET_DIR");
-        cargo.envs(LESS_EFFORT.into_iter().filter(|_| !is_long()));
         cargo.start().finish_within(BUILD_TIME).succeeded();
     }
 }
@@ -83,15 +74,6 @@ fn assert_runs_redis(sandbox: &Sandbox, command: &str) {
         machine.signal(Signal::TERM);
         machine.finish().succeeded();
     }
-}
-
-#[test]
-fn cargo_install_gives_a_command_that_needs_no_checkout() {
-    let (origin, sandbox) = (Origin::new(), Sandbox::new());
-    let (url, root) = (origin.url(), sandbox.path(""));
-    origin.cargo(&root, &["install", "--locked", "--git", &url, "--root", &root, "arrakis"]);
-    drop(origin);
-    assert_runs_redis(&sandbox, &sandbox.path("bin/arrakis"));
 }
 
 #[test]
@@ -142,4 +124,18 @@ fn a_project_elsewhere_installs_the_library_by_url() {
                     vsa = [{ name = 'notes', size = '1MiB' }]";
     let finished = sandbox.run(&[&sandbox.write("outside.toml", manifest)]).finish();
     assert_eq!(finished.succeeded(), "from outside\n");
+}
+
+/// Builds the whole system once more.
+mod long {
+    use super::*;
+
+    #[test]
+    fn cargo_install_gives_a_command_that_needs_no_checkout() {
+        let (origin, sandbox) = (Origin::new(), Sandbox::new());
+        let (url, root) = (origin.url(), sandbox.path(""));
+        origin.cargo(&root, &["install", "--locked", "--git", &url, "--root", &root, "arrakis"]);
+        drop(origin);
+        assert_runs_redis(&sandbox, &sandbox.path("bin/arrakis"));
+    }
 }

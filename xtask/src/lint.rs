@@ -21,7 +21,7 @@ fn clippy() -> Result<()> {
         |selection: &[&str]| cargo("clippy").args(selection).args(["--", "-Dwarnings"]).run();
     let [kernel, mediator, loader] = build::BARE;
     let hosted = ["--workspace", "--exclude", kernel, "--exclude", mediator, "--exclude", loader];
-    clippy(&[&hosted[..], &["--all-targets", "--all-features"]].concat())?;
+    clippy(&[&hosted[..], &["--all-targets", "--test=*", "--all-features"]].concat())?;
     clippy(&["-p", kernel, "-p", mediator, "-p", loader, "--all-targets"])?;
     build::BARE.into_iter().try_for_each(|package| clippy(&["-p", package, "--all-features"]))
 }

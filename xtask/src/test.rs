@@ -47,8 +47,7 @@ pub fn test(selection: Selection) -> Result<()> {
         let ((), tools) = together(|| if is_whole { lint::lint() } else { Ok(()) }, fetch)?;
         let suite = Suite { selection, tools };
         if !suite.selection.system_only {
-            let mut tests = suite.cargo_test();
-            suite.run("host tests", tests.args(["--workspace", "--exclude=arrakis-tests"]), &[])?;
+            suite.run("host tests", &mut suite.cargo_test(), &[])?;
         }
         Ok(suite)
     };
@@ -57,7 +56,8 @@ pub fn test(selection: Selection) -> Result<()> {
     let (suite, archive) = together(prepare, || step("build", build))?;
     let elsewhere = || {
         if let Some(archive) = archive {
-            suite.run("installs", suite.binary("install").env("ARRAKIS_ARCHIVE", archive), &[])?;
+            let mut tests = suite.binary("install");
+            suite.run("installs", tests.env("ARRAKIS_ARCHIVE", archive), suite.unless_long())?;
         }
         suite.in_guests()
     };
@@ -95,8 +95,11 @@ impl Suite {
             bundle::ensure(&[&bundle::DPDK])?;
             tests.env("ARRAKIS_DPDK", bundle::DPDK.root());
         }
-        let skipped: &[_] = if self.selection.long { &[] } else { &["--skip", "long::"] };
-        self.run("Linux guests", &mut tests, skipped)
+        self.run("Linux guests", &mut tests, self.unless_long())
+    }
+
+    fn unless_long(&self) -> &[&str] {
+        if self.selection.long { &[] } else { &["--skip", "long::"] }
     }
 
     fn on_other_cards(&self) -> Result<()> {
@@ -114,7 +117,8 @@ impl Suite {
 
     fn cargo_test(&self) -> Command {
         let mut test = self.tools.equip(cargo("test"));
-        test.arg("--no-fail-fast")
+        // Always the whole workspace, so that each dependency is built with one set of features.
+        test.args(["--workspace", "--no-fail-fast"])
             .env("ARRAKIS_HOST", "kernel")
             .env("ARRAKIS_STAGE", paths::stage());
         test.envs(self.selection.long.then_some(("ARRAKIS_LONG", "1")));
@@ -124,8 +128,7 @@ impl Suite {
     /// One of the programs in `tests/tests`.
     fn binary(&self, name: &str) -> Command {
         let mut test = self.cargo_test();
-        // The whole workspace, so that its dependencies have the features of those already built.
-        test.args(["--workspace", "--test", name]);
+        test.args(["--test", name]);
         test
     }
 
