@@ -6,23 +6,25 @@ use anyhow::Result;
 use std::process::Command;
 use walkdir::WalkDir;
 
+const PUBLIC: [&str; 2] = ["-pdataplane-lib", "-pcaladan-log"];
+
 pub fn lint() -> Result<()> {
     step("rustfmt", || cargo("fmt").args(["--all", "--check"]).run())?;
     step("C warnings", c_warnings)?;
     step("clippy", clippy)?;
     step("rustdoc", || {
         let mut doc = cargo("doc");
-        doc.args(["--workspace", "--no-deps"]).env("RUSTDOCFLAGS", "-Dwarnings").run()
+        doc.args(PUBLIC).args(["--all-features", "--no-deps"]);
+        doc.env("RUSTDOCFLAGS", "-Dwarnings").run()
     })
 }
 
 fn clippy() -> Result<()> {
     let clippy =
         |selection: &[&str]| cargo("clippy").args(selection).args(["--", "-Dwarnings"]).run();
-    let [kernel, mediator, loader] = build::BARE;
-    let hosted = ["--workspace", "--exclude", kernel, "--exclude", mediator, "--exclude", loader];
-    clippy(&[&hosted[..], &["--all-targets", "--test=*", "--all-features"]].concat())?;
-    clippy(&["-p", kernel, "-p", mediator, "-p", loader, "--all-targets"])?;
+    // With the features that the tests have, so that the two share their procedural macros. Those are
+    // all but `bare`.
+    clippy(&["--workspace", "--all-targets", "--test=*"])?;
     build::BARE.into_iter().try_for_each(|package| clippy(&["-p", package, "--all-features"]))
 }
 
