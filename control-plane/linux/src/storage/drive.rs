@@ -64,7 +64,8 @@ impl Drive {
         self.device.wake()?;
         let started =
             self.pool.disk.primary.start_lent(self.registers, address..address + len, depth);
-        started?.context("its rings do not fit their memory")
+        let fitted = || started?.context("its rings do not fit their memory");
+        fitted().inspect_err(|_| self.device.silence())
     }
 
     /// One that will not shut down is cut off and reset all the same.
