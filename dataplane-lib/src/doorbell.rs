@@ -5,13 +5,11 @@ use crate::system::{Monotonic, cpu_is_wanted};
 use arrakis_abi::Handle;
 use arrakis_abi::call::MAX_DOORBELLS;
 use arrakis_drivers::hal::Clock;
-use arrakis_queue::host;
+use arrakis_queue::host::{self, Patience};
 use std::fmt;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-/// How long an adaptive wait polls. It covers a round trip to a near peer or a fast disk.
-const SPIN: Duration = Duration::from_micros(200);
 /// Reading the clock costs more than a look at a ring.
 const LOOKS_PER_CLOCK_READ: usize = 16;
 
@@ -19,7 +17,8 @@ const LOOKS_PER_CLOCK_READ: usize = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WaitMode {
-    /// Polls for 200 µs, or until another thread wants the CPU, then sleeps until an interrupt.
+    /// Polls for up to 4 ms while waits have been short, and for 50 µs after a few long ones, then sleeps
+    /// until an interrupt. It never polls while another thread wants the CPU.
     #[default]
     Adaptive,
     /// Never sleeps: the least latency, for a whole core.
@@ -29,6 +28,8 @@ pub enum WaitMode {
 }
 
 static MODE: AtomicU8 = AtomicU8::new(WaitMode::Adaptive as u8);
+
+thread_local!(static PATIENCE: Patience = Patience::default());
 
 /// Sets how every later wait of this library behaves, in all threads.
 pub fn set_wait_mode(mode: WaitMode) {
@@ -40,7 +41,18 @@ pub(crate) fn spins(waited: Duration) -> bool {
     match MODE.load(Ordering::Relaxed) {
         mode if mode == WaitMode::Poll as u8 => true,
         mode if mode == WaitMode::Interrupt as u8 => false,
-        _ => waited < SPIN && !cpu_is_wanted(waited),
+        _ => {
+            PATIENCE.with(|patience| patience.lasts(waited.as_nanos() as u64))
+                && !cpu_is_wanted(waited)
+        }
+    }
+}
+
+/// Notes how long a wait took. One that timed out is as bad as any, and a mere look says nothing.
+pub(crate) fn record_wait(waited: Duration, has_found: bool) {
+    if has_found || !waited.is_zero() {
+        let nanos = if has_found { waited.as_nanos() as u64 } else { u64::MAX };
+        PATIENCE.with(|patience| patience.record(nanos));
     }
 }
 
@@ -114,20 +126,22 @@ pub fn wait_any(doorbells: &[Doorbell<'_>], timeout: Option<Duration>) -> Option
     }
     let start = Monotonic.now();
     let end = timeout.map_or(Duration::MAX, |timeout| start.saturating_add(timeout));
-    loop {
-        let now = Monotonic.now();
-        if let found @ Some(_) = (0..LOOKS_PER_CLOCK_READ).find_map(|_| ringing()) {
-            return found;
-        }
-        if now >= end {
-            return None;
+    let mut now = start;
+    let found = loop {
+        let found = (0..LOOKS_PER_CLOCK_READ).find_map(|_| ringing());
+        if found.is_some() || now >= end {
+            break found;
         }
         if !spins(now - start)
             && let overdue @ Some(_) = sleep(doorbells, end)
         {
-            return overdue;
+            now = Monotonic.now();
+            break overdue;
         }
-    }
+        now = Monotonic.now();
+    };
+    record_wait(now - start, found.is_some());
+    found
 }
 
 /// Sleeps once, until `end` at the latest. Returns a source whose own deadline has passed.
@@ -150,4 +164,14 @@ fn sleep(doorbells: &[Doorbell<'_>], end: Duration) -> Option<usize> {
     }
     doorbells.iter().for_each(|doorbell| doorbell.0.disarm());
     first.1.filter(|_| Monotonic.now() >= first.0)
+}
+
+#[test]
+fn a_look_that_finds_nothing_does_not_shorten_the_spin() {
+    let is_long = || PATIENCE.with(|patience| patience.lasts(1_000_000));
+    record_wait(Duration::from_micros(10), true);
+    assert_eq!(wait_any(&[], Some(Duration::ZERO)), None);
+    assert!(is_long());
+    record_wait(Duration::from_micros(10), false);
+    assert!(!is_long());
 }

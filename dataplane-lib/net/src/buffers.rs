@@ -68,6 +68,11 @@ impl Region {
     /// Puts pages behind as much of `range` as it can, from its start. Returns that length.
     #[inline]
     pub fn reserve(&mut self, range: Range<usize>, pool: &mut Pool<impl Memory>) -> usize {
+        if chunks(&range) & !self.reserved == 0 { range.len() } else { self.grow(range, pool) }
+    }
+
+    #[cold]
+    fn grow(&mut self, range: Range<usize>, pool: &mut Pool<impl Memory>) -> usize {
         let mut missing = chunks(&range) & !self.reserved;
         while missing != 0 {
             let chunk = missing.trailing_zeros();

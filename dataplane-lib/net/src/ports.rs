@@ -20,6 +20,7 @@ impl Ports {
         Self { holders: random.map(), ephemeral, lots: random.fork() }
     }
 
+    #[inline]
     pub fn holders(&self, protocol: Protocol, port: u16) -> &[Index] {
         self.holders.get(&(protocol, port)).map_or(&[], Vec::as_slice)
     }
@@ -67,8 +68,16 @@ impl Ports {
 
     /// The listener or UDP socket that fits `flow` most closely. Sockets that share a port with
     /// `reuse_port` share the flows; among others the newest wins.
+    #[inline]
     pub fn find(&self, sockets: &Sockets, protocol: Protocol, flow: Flow) -> Option<Index> {
-        let holders = self.holders(protocol, flow.local.port()).iter().copied();
+        match self.holders(protocol, flow.local.port()) {
+            &[only] => sockets[only].receives(flow).then_some(only),
+            holders => self.choose(sockets, holders, flow),
+        }
+    }
+
+    fn choose(&self, sockets: &Sockets, holders: &[Index], flow: Flow) -> Option<Index> {
+        let holders = holders.iter().copied();
         holders.filter(|&index| sockets[index].receives(flow)).max_by_key(|&index| {
             let socket = &sockets[index];
             let is_connected = matches!(&socket.kind, Kind::Udp(udp) if udp.flow.is_some());
@@ -82,6 +91,7 @@ impl Ports {
 }
 
 /// Whether a socket that is bound to an address gets what is sent to `ip`.
+#[inline]
 fn covers((bound, families): (IpAddr, Families), ip: IpAddr) -> bool {
     bound == ip
         || bound.is_unspecified() && families.include(ip) && (bound.is_ipv6() || ip.is_ipv4())
@@ -89,6 +99,7 @@ fn covers((bound, families): (IpAddr, Families), ip: IpAddr) -> bool {
 
 impl Socket {
     /// Whether a holder of the flow's port takes its datagrams or connection requests.
+    #[inline]
     pub fn receives(&self, flow: Flow) -> bool {
         self.bound.is_some_and(|bound| covers((bound.ip(), self.options.families), flow.local.ip()))
             && match &self.kind {

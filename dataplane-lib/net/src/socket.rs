@@ -121,6 +121,7 @@ impl Sockets {
         }
     }
 
+    #[inline]
     pub fn udp(&mut self, index: Index) -> Option<&mut Udp> {
         match &mut self[index].kind {
             Kind::Udp(udp) => Some(udp),

@@ -29,6 +29,7 @@ pub struct Udp {
 
 impl Udp {
     /// Queues a datagram, if there is room and memory for it.
+    #[inline]
     pub fn deliver(
         &mut self,
         flow: Flow,
@@ -51,6 +52,7 @@ impl Udp {
         true
     }
 
+    #[inline]
     fn place(&self, len: usize) -> Option<usize> {
         let (Some((_, oldest)), Some((_, newest))) = (self.queue.front(), self.queue.back()) else {
             return Some(0);
@@ -67,6 +69,7 @@ impl Udp {
         }
     }
 
+    #[inline]
     pub fn read(
         &mut self,
         consume: bool,
@@ -104,6 +107,7 @@ impl Udp {
     }
 
     /// When there will be memory to give back.
+    #[inline]
     pub fn shrink_at(&self) -> Nanos {
         let has_spare =
             self.queue.is_empty() && self.region.as_ref().is_some_and(Region::has_chunks);

@@ -9,19 +9,19 @@
 
 use crate::edge::arena::{SparseMemory, application};
 use crate::edge::devices::{Clock, Mapped, Mapper};
-use crate::edge::{host, machine, start::log};
+use crate::edge::{host, lock::Guard, machine, start::log};
 use crate::errno::{EADDRINUSE, ENETDOWN, Errno, Result};
 use crate::signal;
 use crate::socket::packet::Frames;
 use crate::time::{MILLISECOND, SECOND};
-use crate::wait::{self, Patience, Waiter, Watchers};
+use crate::wait::{self, Waiter, Watchers};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::call::FOREVER;
 use arrakis_abi::grant::{Address, Grant};
 use arrakis_abi::report::Counters;
 use arrakis_abi::{Error, Handle};
 use arrakis_net::{Config, SocketId};
-use arrakis_queue::Nic;
+use arrakis_queue::{Nic, host::Patience};
 use core::net::IpAddr;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::*};
 
@@ -34,6 +34,8 @@ const ARMING_TRIES: u32 = 4;
 pub struct Network {
     state: Mapped<State>,
     address: Option<Address>,
+    /// The stack has the VNIC, for good.
+    is_attached: AtomicBool,
     patience: Patience,
     /// The program has used the network since the keeper last looked.
     driven: AtomicBool,
@@ -85,6 +87,13 @@ impl State {
 
     #[inline]
     fn dispatch(&mut self) {
+        if self.stack.has_events() {
+            self.tell_watchers();
+        }
+    }
+
+    #[inline(never)]
+    fn tell_watchers(&mut self) {
         while let Some((token, events)) = self.stack.next_event() {
             if let Some(Some(watchers)) = self.watchers.get(token as usize) {
                 watchers.notify_later(crate::socket::internet::events(events));
@@ -132,6 +141,7 @@ impl Network {
                 sleepers: 0,
             }),
             address,
+            is_attached: AtomicBool::new(false),
             patience: Patience::default(),
             driven: AtomicBool::new(false),
             watchdog: AtomicU64::new(FOREVER),
@@ -146,7 +156,11 @@ impl Network {
     /// Works on the stack, and tells whoever waits of what that caused.
     #[inline]
     pub fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.state.lock();
+        self.holding(self.state.lock(), work)
+    }
+
+    #[inline]
+    fn holding<T>(&self, mut state: Guard<State>, work: impl FnOnce(&mut State) -> T) -> T {
         let outcome = work(&mut state);
         state.dispatch();
         self.driven.store(true, Relaxed);
@@ -217,27 +231,38 @@ impl Network {
     /// Sends what was deferred, and takes in a burst.
     #[inline]
     pub fn poll(&self) {
-        self.drive(machine::now());
+        self.with(|state| self.drive(state, machine::now()));
     }
 
+    fn drive(&self, state: &mut State, now: u64) {
+        self.transmit(state, true);
+        state.poll(now);
+        self.watchdog.store(now + TICK, Relaxed);
+    }
+
+    /// A waiting thread's poll, which gives way to any thread that has work for the stack.
     #[inline]
-    fn drive(&self, now: u64) {
-        self.with(|state| {
-            self.transmit(state, true);
-            state.poll(now);
-            self.watchdog.store(now + TICK, Relaxed);
-        });
+    fn look(&self, now: u64) {
+        if let Some(state) = self.state.try_lock() {
+            self.holding(state, |state| self.drive(state, now));
+        }
     }
 
     /// Takes in a burst on behalf of a thread that is waiting for something else.
     pub fn overlap(&self, now: u64) {
         if !self.parked.load(Relaxed) {
-            self.drive(now);
+            self.look(now);
         }
     }
 
     /// Makes the VNIC, if talking to `address` needs it and it is not there yet.
+    #[inline]
     pub fn reach(&self, address: IpAddr) -> Result<()> {
+        if self.is_attached.load(Relaxed) { Ok(()) } else { self.attach_for(address) }
+    }
+
+    #[cold]
+    fn attach_for(&self, address: IpAddr) -> Result<()> {
         if self.address.is_none() || address.to_canonical().is_loopback() {
             return Ok(());
         }
@@ -245,6 +270,7 @@ impl Network {
             if state.stack.link_mut().is_none() {
                 let nic = self.open_nic(state)?;
                 state.stack.attach(nic);
+                self.is_attached.store(true, Relaxed);
             }
             Ok(())
         })
@@ -277,8 +303,8 @@ impl Network {
             state.frames.iter_mut().for_each(Frames::flush);
         });
         while !waiter.is_woken() && !signal::is_held() && now < deadline {
-            if self.patience.spins(now - start) {
-                self.drive(now);
+            if wait::spins(&self.patience, now - start) {
+                self.look(now);
             } else {
                 self.sleep(waiter, deadline);
             }

@@ -5,11 +5,11 @@ use crate::edge::host::{self, Deadline, Signals};
 use crate::edge::{lock::Lock, machine};
 use crate::errno::{EAGAIN, EINTR, Result, require};
 use crate::file::epoll::Interest;
-use crate::time::{MICROSECOND, MILLISECOND};
 use crate::{process, signal};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::Handle;
 use arrakis_abi::root::Waiting;
+use arrakis_queue::host::Patience;
 use core::cell::RefCell;
 use core::sync::atomic::{AtomicU32, Ordering::*};
 use linux_raw_sys::general::{EPOLLERR, EPOLLHUP};
@@ -80,9 +80,15 @@ pub struct Wakes(RefCell<Vec<Arc<Waiter>>>);
 /// Ends a [`notify_later`](Watchers::notify_later).
 #[inline]
 pub fn wake_notified() {
+    #[cold]
+    fn wake(wakes: &mut Vec<Arc<Waiter>>) {
+        while let Some(waiter) = wakes.pop() {
+            host::futex_wake(&waiter.0, 1);
+        }
+    }
     let mut wakes = process::thread().wakes.0.borrow_mut();
-    while let Some(waiter) = wakes.pop() {
-        host::futex_wake(&waiter.0, 1);
+    if !wakes.is_empty() {
+        wake(&mut wakes);
     }
 }
 
@@ -186,38 +192,17 @@ pub fn timing_out(outcome: Result) -> Result {
     if outcome == Err(EAGAIN) { Ok(0) } else { outcome }
 }
 
-/// How long to poll a queue before sleeping on its doorbell.
-///
-/// Spinning pays while waits are short. After a few long ones it is brief, so an idle server sleeps.
-#[derive(Default)]
-pub struct Patience {
-    /// How many long waits it takes to make the spin brief again.
-    credit: AtomicU32,
-}
-
-const BRIEF_SPIN: u64 = 50 * MICROSECOND;
-const LONG_SPIN: u64 = 4 * MILLISECOND;
-
-impl Patience {
-    /// Whether a wait that has lasted this long should still spin.
-    pub fn spins(&self, waited: u64) -> bool {
-        let limit = if self.credit.load(Relaxed) > 0 { LONG_SPIN } else { BRIEF_SPIN };
-        match application().launch.waiting {
-            Waiting::Poll => {
-                if machine::cpu_is_wanted(waited) {
-                    host::yield_cpu();
-                }
-                true
+/// Whether a wait that has lasted this long should still poll its queue, and not sleep on the doorbell.
+#[inline]
+pub fn spins(patience: &Patience, waited: u64) -> bool {
+    match application().launch.waiting {
+        Waiting::Poll => {
+            if machine::cpu_is_wanted(waited) {
+                host::yield_cpu();
             }
-            Waiting::Interrupt => false,
-            _ => waited < limit && !machine::cpu_is_wanted(waited),
+            true
         }
-    }
-
-    pub fn record(&self, waited: u64) {
-        let credit = self.credit.load(Relaxed);
-        let credit =
-            if waited < 2 * LONG_SPIN { (credit + 1).min(3) } else { credit.saturating_sub(1) };
-        self.credit.store(credit, Relaxed);
+        Waiting::Interrupt => false,
+        _ => patience.lasts(waited) && !machine::cpu_is_wanted(waited),
     }
 }

@@ -32,7 +32,8 @@ impl Throttle {
     /// Without a limit, nobody need read the time or ask anything else.
     #[inline]
     pub fn is_limited(&self) -> bool {
-        self.meters().iter().any(|meter| meter.is_limited())
+        let [own, granted] = self.meters();
+        own.is_limited() | granted.is_limited()
     }
 
     /// When to try again, if nothing may pass now.
@@ -41,6 +42,7 @@ impl Throttle {
         Some(own.max(granted)).filter(|&time| time > now).map(|time| meter::wake_at(now, time))
     }
 
+    #[inline(never)]
     pub fn charge(&self, now: u64, bytes: usize) {
         self.meters().iter().for_each(|meter| meter.charge(now, bytes as u32));
     }

@@ -42,6 +42,7 @@ impl FilteredNic {
         }
     }
 
+    #[inline]
     pub fn send_one(&mut self, frame: Frame) -> Result<(), Error> {
         if let Err(error) = self.admit(std::slice::from_ref(&frame)) {
             self.nic.recycle(frame);
@@ -50,6 +51,7 @@ impl FilteredNic {
         self.nic.send_one(frame).then_some(()).ok_or(Error::BadPacket)
     }
 
+    #[inline]
     fn may_send(&mut self, start: &[u8]) -> bool {
         let is_allowed = self.rules.allow(Direction::Transmit, start);
         self.filtered += u64::from(!is_allowed);
@@ -64,6 +66,7 @@ impl Link for FilteredNic {
         self.nic.mac()
     }
 
+    #[inline]
     fn receive(&mut self) -> Option<(Frame, Checksums)> {
         loop {
             let (frame, checksums) = self.nic.receive()?;
@@ -75,10 +78,12 @@ impl Link for FilteredNic {
         }
     }
 
+    #[inline]
     fn recycle(&mut self, frame: Frame) {
         self.nic.recycle(frame);
     }
 
+    #[inline]
     fn can_transmit(&mut self) -> bool {
         self.nic.can_transmit()
     }
@@ -100,6 +105,7 @@ impl Link for FilteredNic {
         result
     }
 
+    #[inline]
     fn flush(&mut self) {
         self.nic.flush();
     }

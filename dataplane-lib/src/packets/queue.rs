@@ -42,6 +42,7 @@ impl Queue {
         Some(Packet { frame: Some(frame), verified: checksums == Checksums::Good, queue: self })
     }
 
+    #[inline]
     fn flush(&self) {
         let mut link = self.link.borrow_mut();
         link.flush();
@@ -178,6 +179,7 @@ pub fn receive_packet(queue: &Queue) -> Option<Packet<'_>> {
 }
 
 /// A burst of packets, now at most 32, each taken from the ring as the iterator is advanced.
+#[inline]
 pub fn receive_packets(queue: &Queue) -> impl Iterator<Item = Packet<'_>> {
     queue.flush();
     iter::from_fn(|| queue.receive()).take(BURST)

@@ -5,7 +5,7 @@
 
 use super::interest::{Interests, Key};
 use super::reporter::Reporter;
-use crate::doorbell::spins;
+use crate::doorbell::{record_wait, spins};
 use crate::packets::link::FilteredNic;
 use crate::system::{Monotonic, wake_all};
 use arrakis_abi::Handle;
@@ -163,6 +163,7 @@ impl Shared {
             };
             now = Monotonic.now();
         };
+        record_wait(now - start, result.is_some());
         self.leave(&mut state);
         state.has_leader &= !leads;
         if !state.has_leader

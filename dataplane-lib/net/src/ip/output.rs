@@ -12,7 +12,7 @@ use super::routes::Routes;
 use crate::random::Random;
 use crate::wire::{
     BROADCAST_MAC, ETHERNET_HEADER, Envelope, EthernetHeader, FRAGMENT_HEADER, ICMP,
-    IPV6_LEAST_MTU, MTU, Mac, Part, ether_type, header_len, put,
+    IPV6_LEAST_MTU, MTU, Mac, Part, UDP_HEADER, UdpHeader, ether_type, header_len, put,
 };
 use crate::{Counters, Nanos};
 
@@ -91,10 +91,34 @@ impl<L: Link> Output<L> {
         })
     }
 
+    /// As [`send_datagram`](Self::send_datagram), but one that fits a frame is put together there.
+    #[inline(always)]
+    pub fn send_udp(&mut self, ip: &Envelope, header: &UdpHeader, payload: &[u8], is_narrow: bool) {
+        let (start, len) = (header_len(ip.to), UDP_HEADER + payload.len());
+        if start + len > path_mtu(ip, is_narrow) {
+            return self.send_datagram(ip, &mut [header.as_bytes(), payload].concat(), is_narrow);
+        }
+        let whole = Part { ident: self.take_ident(), offset: 0, has_more: false };
+        self.send(ip.to, start + len, |packet| {
+            let datagram = ip.write(packet, len, Some(whole));
+            put(datagram, header.as_bytes()).copy_from_slice(payload);
+            if ip.to.is_ipv6() {
+                ip.seal(datagram);
+            }
+        });
+    }
+
+    #[inline]
+    fn take_ident(&mut self) -> u32 {
+        self.next_ident = self.next_ident.wrapping_add(1);
+        self.next_ident
+    }
+
     /// Sends a datagram of any length, whose checksum is zero, in fragments if need be. An IPv6 path
     /// that `is_narrow` gets the shortest that any carries.
+    #[inline(never)]
     pub fn send_datagram(&mut self, ip: &Envelope, payload: &mut [u8], is_narrow: bool) {
-        let mtu = if is_narrow && ip.to.is_ipv6() { IPV6_LEAST_MTU } else { MTU };
+        let mtu = path_mtu(ip, is_narrow);
         let mut headers = header_len(ip.to);
         let is_whole = headers + payload.len() <= mtu;
         // The link sums only whole TCP and UDP packets, and only over IPv4.
@@ -105,8 +129,7 @@ impl<L: Link> Output<L> {
             headers += FRAGMENT_HEADER;
         }
         let step = if is_whole { mtu } else { (mtu - headers) / 8 * 8 };
-        self.next_ident = self.next_ident.wrapping_add(1);
-        let ident = self.next_ident;
+        let ident = self.take_ident();
         for (bytes, offset) in payload.chunks(step).zip((0..).step_by(step)) {
             let part = Part { ident, offset, has_more: offset + bytes.len() < payload.len() };
             self.send(ip.to, headers + bytes.len(), |packet| {
@@ -213,11 +236,12 @@ impl<L: Link> Output<L> {
     }
 
     /// Whether a frame would go straight into the link's ring.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&mut self) -> bool {
         self.overflow.len() == 0 && self.link.as_mut().is_some_and(L::can_transmit)
     }
 
+    #[inline]
     pub fn is_congested(&self) -> bool {
         self.overflow.len() >= MAX_OVERFLOW / 2
     }
@@ -271,4 +295,9 @@ impl<L: Link> Output<L> {
         }
         (self.has_queued, self.recycled) = (false, 0);
     }
+}
+
+#[inline]
+fn path_mtu(ip: &Envelope, is_narrow: bool) -> usize {
+    if is_narrow && ip.to.is_ipv6() { IPV6_LEAST_MTU } else { MTU }
 }

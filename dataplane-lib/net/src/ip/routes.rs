@@ -48,6 +48,7 @@ impl Routes {
     }
 
     /// The neighbour that takes packets for the peer `ip`.
+    #[inline(always)]
     pub fn next_hop(&self, ip: IpAddr) -> Option<IpAddr> {
         let (is_on_link, gateway) = match ip {
             IpAddr::V4(ip) => {
@@ -66,6 +67,7 @@ impl Routes {
     }
 
     /// The address from which a socket that is bound to `bound` talks to `to`.
+    #[inline(always)]
     pub fn source(&self, bound: IpAddr, to: IpAddr) -> Result<IpAddr> {
         if bound != Ipv6Addr::UNSPECIFIED && bound.is_ipv4() != to.is_ipv4() {
             return Err(Error::NetworkUnreachable);

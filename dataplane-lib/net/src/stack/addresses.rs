@@ -21,6 +21,7 @@ impl Socket {
     }
 
     /// An address in the form that flows have. `refusal` is for IPv4 on a socket that excludes it.
+    #[inline(always)]
     fn admit(&self, address: SocketAddr, refusal: Error) -> Result<SocketAddr> {
         let ip = address.ip().to_canonical();
         match self.options.families {
@@ -117,18 +118,23 @@ impl<L: Link, M: Memory> Stack<L, M> {
         Ok(address)
     }
 
+    #[inline]
     pub(super) fn ensure_bound(&mut self, index: Index) -> Result<SocketAddr> {
         let socket = &self.sockets[index];
-        let (bound, any) = (socket.bound, socket.address());
-        bound.map_or_else(|| self.bind_to(index, any), Ok)
+        match socket.bound {
+            Some(bound) => Ok(bound),
+            None => self.bind_to(index, socket.address()),
+        }
     }
 
     /// Checks that the socket at `index` may talk to `to`, and returns that as a flow has it.
+    #[inline(always)]
     pub(super) fn destination(&self, index: Index, to: SocketAddr) -> Result<SocketAddr> {
         self.sockets[index].admit(to, Error::NetworkUnreachable)
     }
 
     /// The flow that a socket bound to `local` uses to reach `remote`.
+    #[inline(always)]
     pub(super) fn route(&self, local: SocketAddr, mut remote: SocketAddr) -> Result<Flow> {
         let (output, own) = (&self.host.output, local.ip());
         if remote.ip().is_unspecified() {

@@ -3,16 +3,16 @@
 use core::net::SocketAddr;
 
 use arrakis_queue::link::Link;
-use zerocopy::IntoBytes;
 
 use super::Stack;
 use crate::ip::icmp::Obstacle;
-use crate::socket::Index;
-use crate::wire::{Flow, UDP, UDP_HEADER, UdpHeader, max_payload, put};
+use crate::socket::{Index, Kind};
+use crate::wire::{Flow, UDP, UDP_HEADER, UdpHeader, max_payload};
 use crate::{Error, Memory, Protocol, Readiness, Result};
 
 impl<L: Link, M: Memory> Stack<L, M> {
     /// False if the sender should be told that the port is closed.
+    #[inline]
     pub(super) fn receive_datagram(&mut self, flow: Flow, payload: &[u8]) -> bool {
         if self.host.output.routes.is_broadcast(flow.local.ip()) {
             let mut nth = 0;
@@ -31,6 +31,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
         true
     }
 
+    #[inline]
     fn deliver(&mut self, index: Index, flow: Flow, payload: &[u8]) {
         let Some(udp) = self.sockets.udp(index) else { return };
         if udp.deliver(flow, payload, self.host.output.now, &mut self.host.pool) {
@@ -55,6 +56,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     /// The flow from the UDP socket at `index` to `to`. Binds the socket if it is not bound.
+    #[inline(always)]
     pub(super) fn datagram_flow(&mut self, index: Index, to: SocketAddr) -> Result<Flow> {
         let to = self.destination(index, to)?;
         let bound = self.ensure_bound(index)?;
@@ -66,13 +68,9 @@ impl<L: Link, M: Memory> Stack<L, M> {
         Ok(flow)
     }
 
-    pub(super) fn send_datagram(
-        &mut self,
-        index: Index,
-        to: Option<SocketAddr>,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<usize>,
-    ) -> Result<usize> {
+    /// The flow of a datagram of `len` bytes, if it can be sent now.
+    #[inline(always)]
+    fn clear_to_send(&mut self, index: Index, to: Option<SocketAddr>, len: usize) -> Result<Flow> {
         let flow = match to {
             Some(to) if to.port() == 0 => return Err(Error::Invalid),
             Some(to) => Some(self.datagram_flow(index, to)?),
@@ -80,46 +78,77 @@ impl<L: Link, M: Memory> Stack<L, M> {
         };
         let udp = self.sockets.udp(index).ok_or(Error::NotSupported)?;
         let flow = flow.or(udp.flow).ok_or(Error::DestinationRequired)?;
-        let (routes, is_narrow) = (self.host.output.routes, udp.has_narrow_path);
-        let is_local = routes.is_local(flow.remote.ip());
+        let output = &self.host.output;
         if len > max_payload(flow.remote.ip()) - UDP_HEADER {
-            return Err(Error::MessageTooLong);
+            Err(Error::MessageTooLong)
         } else if let Some(error) = udp.error.take() {
-            return Err(error);
+            Err(error)
         } else if udp.write_closed {
-            return Err(Error::BrokenPipe);
-        } else if !is_local && self.host.output.is_congested() {
+            Err(Error::BrokenPipe)
+        } else if output.is_congested() && !output.routes.is_local(flow.remote.ip()) {
             udp.is_held_back = true;
             self.held_back.push(index, ());
-            return Err(Error::WouldBlock);
+            Err(Error::WouldBlock)
+        } else {
+            Ok(flow)
         }
+    }
 
-        // The link cannot take a frame back, so the datagram is whole before any of it goes there.
+    /// The link cannot take a frame back, so the datagram is whole before any of it goes there.
+    #[inline(never)]
+    pub(super) fn gather_datagram(
+        &mut self,
+        index: Index,
+        to: Option<SocketAddr>,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize>,
+    ) -> Result<usize> {
+        self.clear_to_send(index, to, len)?;
         let mut scratch = core::mem::take(&mut self.host.scratch);
-        scratch.resize(scratch.len().max(UDP_HEADER + len), 0);
-        let datagram = &mut scratch[..UDP_HEADER + len];
-        let filled = if len == 0 { Ok(0) } else { fill(&mut datagram[UDP_HEADER..]) };
-        let filled =
-            filled.and_then(|filled| if filled < len { Err(Error::Fault) } else { Ok(len) });
-        if filled.is_ok() {
-            if !is_local {
-                let header = UdpHeader {
-                    source_port: flow.local.port().into(),
-                    destination_port: flow.remote.port().into(),
-                    len: (datagram.len() as u16).into(),
-                    checksum: 0.into(),
-                };
-                put(datagram, header.as_bytes());
-                let ip = flow.envelope(UDP, self.sockets[index].options.marks());
-                self.host.output.send_datagram(&ip, datagram, is_narrow);
-            }
-            let is_for_us = is_local || routes.is_broadcast(flow.remote.ip());
-            if is_for_us && !self.receive_datagram(flow.reversed(), &datagram[UDP_HEADER..]) {
-                self.fail_datagram(flow, Obstacle::Unreachable(Error::ConnectionRefused));
-            }
-        }
+        scratch.resize(scratch.len().max(len), 0);
+        let sent = match if len == 0 { Ok(0) } else { fill(&mut scratch[..len]) } {
+            Ok(filled) if filled < len => Err(Error::Fault),
+            filled => filled.and_then(|_| self.send_datagram(index, to, &scratch[..len])),
+        };
         self.host.scratch = scratch;
-        filled
+        sent
+    }
+
+    pub(super) fn send_datagram(
+        &mut self,
+        index: Index,
+        to: Option<SocketAddr>,
+        payload: &[u8],
+    ) -> Result<usize> {
+        let flow = self.clear_to_send(index, to, payload.len())?;
+        let (socket, output) = (&self.sockets[index], &mut self.host.output);
+        let is_local = output.routes.is_local(flow.remote.ip());
+        if !is_local {
+            let header = UdpHeader {
+                source_port: flow.local.port().into(),
+                destination_port: flow.remote.port().into(),
+                len: ((UDP_HEADER + payload.len()) as u16).into(),
+                checksum: 0.into(),
+            };
+            let is_narrow = matches!(&socket.kind, Kind::Udp(udp) if udp.has_narrow_path);
+            output.send_udp(
+                &flow.envelope(UDP, socket.options.marks()),
+                &header,
+                payload,
+                is_narrow,
+            );
+        }
+        if is_local || output.routes.is_broadcast(flow.remote.ip()) {
+            self.loop_back(flow, payload);
+        }
+        Ok(payload.len())
+    }
+
+    #[inline(never)]
+    fn loop_back(&mut self, flow: Flow, payload: &[u8]) {
+        if !self.receive_datagram(flow.reversed(), payload) {
+            self.fail_datagram(flow, Obstacle::Unreachable(Error::ConnectionRefused));
+        }
     }
 
     pub(super) fn release_held_back(&mut self) {

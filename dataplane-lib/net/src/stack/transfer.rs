@@ -33,7 +33,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
                 }
                 Ok(written)
             }
-            Kind::Udp(_) => self.send_datagram(id.index, to, len, fill),
+            Kind::Udp(_) => self.gather_datagram(id.index, to, len, fill),
             _ => Err(Error::BrokenPipe),
         }
     }
@@ -97,13 +97,17 @@ impl<L: Link, M: Memory> Stack<L, M> {
         }
     }
 
-    /// [`send`](Self::send), from a slice.
+    /// [`send`](Self::send), from a slice. A datagram is copied once less.
+    #[inline]
     pub fn send_slice(
         &mut self,
         id: SocketId,
         to: Option<SocketAddr>,
         mut bytes: &[u8],
     ) -> Result<usize> {
+        if let Kind::Udp(_) = self.sockets.get(id)?.kind {
+            return self.send_datagram(id.index, to, bytes);
+        }
         self.send(id, to, bytes.len(), |room| {
             room.copy_from_slice(bytes.split_off(..room.len()).ok_or(Error::Fault)?);
             Ok(room.len())

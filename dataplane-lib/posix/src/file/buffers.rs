@@ -25,6 +25,10 @@ impl Buffers {
 
     pub fn vector(address: u64, count: u64) -> Result<Self> {
         require(count <= MAX_SEGMENTS, EINVAL)?;
+        if count == 1 {
+            let [address, len] = user::read::<[i64; 2]>(address)?;
+            return Ok(Self::one(address as u64, usize::try_from(len).map_err(|_| EINVAL)?));
+        }
         let mut remaining = 0usize;
         for index in 0..count {
             let [_, len] = user::read::<[i64; 2]>(address.wrapping_add(16 * index))?;
@@ -43,6 +47,13 @@ impl Buffers {
         self.remaining
     }
 
+    /// What remains, if that is one readable run of no more than `limit` bytes.
+    #[inline]
+    pub fn as_one<'a>(&self, limit: usize) -> Option<&'a [u8]> {
+        let is_one = self.remaining <= self.len.min(limit);
+        is_one.then(|| user::readable(self.address, self.remaining).ok())?
+    }
+
     /// Leaves out all but the next `len` bytes.
     pub fn truncate(&mut self, len: u64) {
         self.remaining = self.remaining.min(len as usize);
@@ -50,7 +61,7 @@ impl Buffers {
 
     /// Calls `step` with the address, the offset so far and the length of each run, up to `limit` bytes,
     /// and advances by what it returns. A short count stops, and an error after progress is a short count.
-    #[inline]
+    #[inline(never)]
     pub fn each(
         &mut self,
         limit: usize,
@@ -71,9 +82,7 @@ impl Buffers {
                 Err(_) if done > 0 => break,
                 moved => moved?,
             };
-            self.address += moved as u64;
-            self.len -= moved;
-            self.remaining -= moved;
+            self.advance(moved);
             done += moved;
             if moved < len {
                 break;
@@ -82,10 +91,31 @@ impl Buffers {
         Ok(done)
     }
 
+    /// As [`each`](Self::each), for a `step` that is never short. The usual single run is inlined.
+    #[inline(always)]
+    fn each_at_once(
+        &mut self,
+        limit: usize,
+        mut step: impl FnMut(u64, usize, usize) -> Result<usize>,
+    ) -> Result<usize> {
+        let len = limit.min(self.remaining);
+        if len > self.len {
+            return self.each(limit, step);
+        }
+        step(self.address, 0, len).inspect(|_| self.advance(len))
+    }
+
+    #[inline]
+    fn advance(&mut self, len: usize) {
+        self.address += len as u64;
+        self.len -= len;
+        self.remaining -= len;
+    }
+
     /// Copies as much of `bytes` as fits to the program.
     #[inline]
     pub fn put(&mut self, bytes: &[u8]) -> Result<usize> {
-        self.each(bytes.len(), |address, at, len| {
+        self.each_at_once(bytes.len(), |address, at, len| {
             user::write_bytes(address, &bytes[at..][..len]).and(Ok(len))
         })
     }
@@ -93,7 +123,7 @@ impl Buffers {
     /// Fills as much of `bytes` as it can from the program.
     #[inline]
     pub fn take(&mut self, bytes: &mut [u8]) -> Result<usize> {
-        self.each(bytes.len(), |address, at, len| {
+        self.each_at_once(bytes.len(), |address, at, len| {
             bytes[at..][..len].copy_from_slice(user::readable(address, len)?);
             Ok(len)
         })

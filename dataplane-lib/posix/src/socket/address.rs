@@ -14,6 +14,7 @@ pub struct Address {
 
 impl Address {
     /// The family, and then `parts` one after another.
+    #[inline(always)]
     pub fn new(family: u32, parts: &[&[u8]]) -> Self {
         let mut address = Self { bytes: [0; MAX_LEN], len: 2 };
         address.bytes[..2].copy_from_slice(&(family as u16).to_ne_bytes());
@@ -29,18 +30,21 @@ impl Address {
     }
 }
 
+#[inline]
 pub fn read<'a>(address: u64, len: u32) -> Result<&'a [u8]> {
     require(len as usize <= MAX_LEN, EINVAL)?;
     user::readable(address, len as usize)
 }
 
 /// An address's family, and what follows it.
+#[inline]
 pub fn split(address: &[u8]) -> Result<(u32, &[u8])> {
     let (family, rest) = address.split_first_chunk().ok_or(EINVAL)?;
     Ok((u16::from_ne_bytes(*family).into(), rest))
 }
 
 /// Writes as much of `bytes` as the length at `len_address` allows, and returns how much that is.
+#[inline]
 pub fn write_limited(bytes: &[u8], address: u64, len_address: u64) -> Result<u32> {
     let room = usize::try_from(user::read::<i32>(len_address)?).map_err(|_| EINVAL)?;
     let bytes = &bytes[..bytes.len().min(room)];
@@ -48,6 +52,7 @@ pub fn write_limited(bytes: &[u8], address: u64, len_address: u64) -> Result<u32
 }
 
 /// Writes as much as fits, and the whole length.
+#[inline]
 pub fn write(bytes: &[u8], address: u64, len_address: u64) -> Result<()> {
     write_limited(bytes, address, len_address)?;
     user::write(len_address, bytes.len() as u32)

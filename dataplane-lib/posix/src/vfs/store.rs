@@ -10,13 +10,14 @@ use crate::edge::host::{self, Signals};
 use crate::edge::{lock::Lock, machine, start::log};
 use crate::errno::*;
 use crate::time::{MILLISECOND, SECOND, file_time};
-use crate::wait::Patience;
+use crate::wait;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use arrakis_abi::call::FOREVER;
 use arrakis_abi::root::Mount;
 use arrakis_fs::{Access, Allocate, Attributes, DirEntry, Error, New, Options, Rename, StatFs};
 use arrakis_queue::disk::{self, Disk};
+use arrakis_queue::host::Patience;
 use caladan_log::device::{Device, DeviceError};
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 
@@ -134,6 +135,7 @@ impl Store {
         }
     }
 
+    #[inline(never)]
     fn poll(&self, files: &mut FileSystem) -> bool {
         let progressed = files.poll();
         if progressed {
@@ -150,6 +152,7 @@ impl Store {
     }
 
     /// Waits until some completion has been taken since `seen`. As on Linux, signals wait for the disk.
+    #[inline(never)]
     fn wait(&self, seen: u32) {
         let network = &application().network;
         network.flush();
@@ -157,7 +160,7 @@ impl Store {
         let start = machine::now();
         let mut now = start;
         while self.progress.load(SeqCst) == seen {
-            let spins = self.patience.spins(now - start);
+            let spins = wait::spins(&self.patience, now - start);
             let mut state = self.state.lock();
             let Some(Ok(files)) = &mut *state else { break };
             if self.poll(files) || files.device_mut().in_flight() == 0 {

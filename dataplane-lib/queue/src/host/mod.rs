@@ -7,4 +7,4 @@ mod spinning;
 
 pub use calls::{console_read, console_write, knock, map, nudge, ring, syscall, unmap, wait};
 pub use control::*;
-pub use spinning::cpu_is_wanted;
+pub use spinning::{Patience, cpu_is_wanted};

@@ -1,7 +1,7 @@
-//! Whether a thread that is polling a queue keeps another from running.
+//! How long a thread polls a queue before it sleeps, and whether it keeps another from running.
 
 use arrakis_abi::start::MachinePage;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use linux_raw_sys::general::__NR_sched_yield;
 
 /// A neighbour on another CPU answers well within this, and a yield that nobody takes up is far shorter.
@@ -11,6 +11,32 @@ const BACK_OFF: u64 = 10;
 const LONGEST: u64 = 200_000_000;
 
 static WANTED_UNTIL: AtomicU64 = AtomicU64::new(0);
+
+const BRIEF_SPIN: u64 = 50_000;
+const LONG_SPIN: u64 = 4_000_000;
+
+/// Spinning pays while waits are short. After a few long ones it is brief, so an idle server sleeps.
+#[derive(Default)]
+pub struct Patience {
+    /// How many long waits it takes to make the spin brief again.
+    credit: AtomicU32,
+}
+
+impl Patience {
+    /// Whether a wait that has lasted `waited` nanoseconds should still spin.
+    #[inline]
+    pub fn lasts(&self, waited: u64) -> bool {
+        waited < if self.credit.load(Relaxed) > 0 { LONG_SPIN } else { BRIEF_SPIN }
+    }
+
+    #[inline]
+    pub fn record(&self, waited: u64) {
+        let credit = self.credit.load(Relaxed);
+        let credit =
+            if waited < 2 * LONG_SPIN { (credit + 1).min(3) } else { credit.saturating_sub(1) };
+        self.credit.store(credit, Relaxed);
+    }
+}
 
 /// Whether some thread could run but has no CPU. The caller has polled in vain for `waited` nanoseconds.
 #[inline]
@@ -39,4 +65,16 @@ fn offer_cpu(machine: &MachinePage) -> bool {
         WANTED_UNTIL.store(after + (BACK_OFF * lost).min(LONGEST), Relaxed);
     }
     lost > MOMENT
+}
+
+#[test]
+fn the_spin_is_long_only_while_waits_are_short() {
+    let patience = Patience::default();
+    assert!(patience.lasts(49_000) && !patience.lasts(50_000));
+    (0..10).for_each(|_| patience.record(1_000_000));
+    for _ in 0..3 {
+        assert!(patience.lasts(3_999_000) && !patience.lasts(4_000_000));
+        patience.record(8_000_000);
+    }
+    assert!(!patience.lasts(50_000));
 }

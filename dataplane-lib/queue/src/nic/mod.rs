@@ -50,6 +50,8 @@ pub struct Nic {
     scratch: Box<[u8]>,
     /// `None` where the rate is another's to enforce.
     throttle: Option<Throttle>,
+    /// One more buffer is known to fit. Each layer above asks, and only queueing a frame can change that.
+    has_room_for_one: bool,
     /// Monotonic nanoseconds.
     now: fn() -> u64,
     // In the order of teardown: the card stops before its buffers go.
@@ -103,9 +105,20 @@ impl Nic {
     }
 
     fn new(vnic: Handle, mac: [u8; 6], doorbell: OwnedHandle, card: Backend, pool: Pool) -> Self {
-        let (counters, scratch) = (Counters::default(), alloc::vec![0; MAX_FRAME].into());
-        let (throttle, now, filter) = (None, || 0, None);
-        Self { vnic, queue: 0, mac, counters, scratch, throttle, now, filter, doorbell, card, pool }
+        Self {
+            vnic,
+            queue: 0,
+            mac,
+            counters: Counters::default(),
+            scratch: alloc::vec![0; MAX_FRAME].into(),
+            throttle: None,
+            has_room_for_one: false,
+            now: || 0,
+            filter: None,
+            doorbell,
+            card,
+            pool,
+        }
     }
 
     /// Limits what it sends, to no more than the grant's rate.
@@ -166,6 +179,16 @@ impl Nic {
     /// its frames on their way.
     #[inline]
     pub fn has_room(&mut self, parts: usize) -> bool {
+        if parts == 1 && self.has_room_for_one {
+            return true;
+        }
+        let fits = self.card.has_room(parts) && self.limit().is_none() || self.make_room(parts);
+        self.has_room_for_one = fits;
+        fits
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self, parts: usize) -> bool {
         let fits = self.card.has_room(parts) || {
             self.drain();
             self.card.has_room(parts)
@@ -197,7 +220,7 @@ impl Nic {
     }
 
     /// The length of a frame that can be queued.
-    #[inline]
+    #[inline(always)]
     fn prepare(&mut self, parts: &mut [Frame]) -> Option<usize> {
         // A received frame may be padded, and padding must stay out of the checksum.
         if let [frame] = parts
@@ -209,7 +232,7 @@ impl Nic {
         (is_sendable(parts) && self.has_room(parts.len())).then_some(len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(&mut self, len: Option<usize>, parts: impl ExactSizeIterator<Item = Frame>) -> bool {
         let Some(len) = len else {
             parts.for_each(|frame| self.pool.give(frame));
@@ -217,6 +240,7 @@ impl Nic {
             return false;
         };
         self.card.push(&mut self.pool, len, parts);
+        self.has_room_for_one = false;
         self.counters.sent += 1;
         if let Some(throttle) = self.limit() {
             throttle.charge((self.now)(), len);
@@ -224,6 +248,7 @@ impl Nic {
         true
     }
 
+    #[inline(never)]
     fn drain(&mut self) {
         self.card.drain(&mut self.pool);
     }

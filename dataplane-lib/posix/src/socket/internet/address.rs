@@ -11,6 +11,7 @@ pub fn interface(ip: IpAddr) -> u32 {
 }
 
 /// An address that must be of `domain`. `None` is `AF_UNSPEC`.
+#[inline]
 pub fn decode(address: &[u8], domain: u32) -> Result<Option<SocketAddr>> {
     let (family, rest) = split(address)?;
     if family == AF_UNSPEC {
@@ -35,6 +36,7 @@ pub fn as_ipv6(ip: IpAddr) -> Ipv6Addr {
     }
 }
 
+#[inline]
 pub fn encode(address: SocketAddr, domain: u32) -> Address {
     let port = address.port().to_be_bytes();
     match address.ip() {

@@ -78,6 +78,7 @@ impl Socket {
     }
 
     /// As on Linux, an IPv6 datagram socket also takes a peer's `sockaddr_in`.
+    #[inline]
     fn peer(&self, bytes: &[u8]) -> Result<Option<SocketAddr>> {
         let is_ipv4 = self.protocol == Protocol::Udp && super::address::split(bytes)?.0 == AF_INET;
         address::decode(bytes, if is_ipv4 { AF_INET } else { self.domain })

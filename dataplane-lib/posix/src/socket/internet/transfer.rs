@@ -10,6 +10,7 @@ use crate::socket::Call;
 use crate::socket::message::{Incoming, Outgoing};
 use crate::socket::options::decode;
 use arrakis_net::{Error, Protocol, Readiness};
+use arrakis_queue::link::MAX_FRAME;
 use core::net::IpAddr;
 use linux_raw_sys::net::*;
 
@@ -162,6 +163,17 @@ impl Socket {
         to.map(|to| network().reach(to.ip())).transpose()?;
         let has_more = call.has(MSG_MORE) || self.notes.is_set((TCP, TCP_CORK));
         let ends_burst = !has_more && count_reply();
+        if !is_stream && from.as_one(MAX_FRAME).is_some() {
+            return call.persist(WRITABLE, || {
+                // It may have been unmapped during a wait.
+                let datagram = from.as_one(MAX_FRAME).ok_or(EFAULT)?;
+                Ok(network().with(|state| {
+                    let sent = state.stack.send_slice(self.id, to, datagram);
+                    network().transmit(state, ends_burst || sent.is_err());
+                    sent
+                })?)
+            });
+        }
         from.drain(|from| {
             call.persist(WRITABLE, || {
                 Ok(network().with(|state| {
