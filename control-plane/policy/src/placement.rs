@@ -268,7 +268,8 @@ fn check_vsas(
     grants: &[&Grant],
     Hardware { table, namespaces, .. }: Hardware,
 ) -> Result<(), Refusal> {
-    let mut names: BTreeSet<&str> = table.list().iter().map(|area| area.name.as_str()).collect();
+    let mut names = BTreeSet::new();
+    names.extend(table.list().iter().map(|area| area.name.as_str()));
     for grant in grants {
         for granted in &grant.vsas {
             let (app, vsa) = (grant.name.clone(), granted.name.clone());

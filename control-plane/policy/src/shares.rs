@@ -112,8 +112,9 @@ impl<Id: Copy + Ord> Shares<Id> {
         if passed > 0 {
             self.half_lives += passed;
             self.all.iter_mut().for_each(|share| share.recent >>= passed.min(63));
-            let rank = |&(_, ticket, app): &_| (self.of(app).recent, ticket, app);
-            self.contenders = self.contenders.iter().map(rank).collect();
+            for (_, ticket, app) in core::mem::take(&mut self.contenders) {
+                self.contenders.insert((self.of(app).recent, ticket, app));
+            }
         }
     }
 }

@@ -52,3 +52,20 @@ fn packets_streams_and_storage_work_from_c() {
         "passed\n"
     );
 }
+
+#[test]
+fn a_server_with_no_c_library_echoes_in_32_mib() {
+    let sandbox = Sandbox::new();
+    let (source, program) = (workspace().join("examples/c/echo.c"), sandbox.path("echo"));
+    let mut cc = Command::new("cc");
+    cc.args(["-O2", "-static", "-nostdlib", "-s", "-o", &program]).arg(source).finish().succeeded();
+    let options = ["--memory", "32MiB", "--publish", "0:7/udp", "--", &program];
+    let machine = sandbox.run(&options).start();
+    let (client, mut answer) = (UdpSocket::bind("127.0.0.1:0").unwrap(), [0; 2048]);
+    client.connect(machine.published("7/udp")).unwrap();
+    // It does not say when it is ready.
+    client.set_read_timeout(Some(PATIENCE / 200)).unwrap();
+    let echo = |_| client.send(&[7; 1024]).and_then(|_| client.recv(&mut answer)).ok();
+    assert_eq!((0..200).find_map(echo), Some(1024));
+    assert_eq!(answer[..1024], [7; 1024]);
+}

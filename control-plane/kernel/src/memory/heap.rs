@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use super::{Ram, frames, physical};
+use alloc::vec::Vec;
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -44,9 +45,13 @@ pub(super) fn init(ram: &mut Ram) {
     claim(start.unwrap_or_else(|| crate::arch::power::off(false)), FOR_THE_KERNEL);
 }
 
-/// Adds the applications' shares, during boot.
+/// Adds the applications' shares, during boot. Consecutive pieces are claimed as one, since a claim touches
+/// memory at both ends, which a hypervisor must then find.
 pub fn grow(len: u64) {
-    (0..len / PIECE).for_each(|_| claim(frames::carve(PIECE), PIECE));
+    let pieces: Vec<_> = (0..len / PIECE).map(|_| frames::carve(PIECE)).collect();
+    for run in pieces.chunk_by(|&first, &second| first + PIECE == second) {
+        claim(run[0], run.len() as u64 * PIECE);
+    }
 }
 
 fn claim(start: u64, len: u64) {
