@@ -60,6 +60,17 @@ pub fn sampled_loader() -> Result<()> {
     install(&paths::target().join("sampled/arrakis-loader"), "sampled").map(drop)
 }
 
+/// The echo example with its C library inside, as small as the compiler makes it.
+pub fn static_echo() -> Result<()> {
+    // Naming the target keeps the flag from the procedural macros.
+    const TARGET: &str = "x86_64-unknown-linux-gnu";
+    let mut build = cargo("build");
+    build.args(["--profile=small", "--target", TARGET, "-parrakis-examples", "--bin=udp-echo"]);
+    let flags = "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static";
+    build.env("CARGO_ENCODED_RUSTFLAGS", flags).run()?;
+    install(&paths::target().join(TARGET).join("small/udp-echo"), "static").map(drop)
+}
+
 fn stage(selection: &[&str], parts: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut build = cargo("build");
     build.args(["--bins", "--message-format=json-render-diagnostics"]).args(selection);

@@ -33,11 +33,21 @@ pub fn arrakis(arguments: Vec<OsString>) -> Result<()> {
 
 pub fn bench(arguments: Vec<OsString>) -> Result<()> {
     ensure!(setup::is_debian_12(), "the benchmarks' Linux guest can be fetched only on Debian 12");
-    let tools = Tools::set_up(&["go"])?;
-    bundle::ensure(&[&bundle::DPDK, &bundle::LINUX, &bundle::UTILITIES])?;
+    let wants = |experiments: &[&str]| {
+        let is_named = |name: &OsString| name == "all" || experiments.iter().any(|it| name == it);
+        arguments.first().is_none_or(is_named)
+    };
+    let tools = Tools::set_up(if wants(&["network"]) { &["go"] } else { &[] })?;
+    bundle::ensure(&[&bundle::LINUX, &bundle::UTILITIES])?;
+    if wants(&["packets", "native"]) {
+        bundle::ensure(&[&bundle::DPDK])?;
+    }
     build::benchmarks()?;
-    if arguments.first().is_none_or(|name| name == "all" || name == "profile") {
+    if wants(&["profile"]) {
         build::sampled_loader()?;
+    }
+    if wants(&["footprint"]) {
+        build::static_echo()?;
     }
     let mut bench = tools.equip(Command::new(paths::stage().join("arrakis-bench")));
     bench.env("ARRAKIS_LINUX", bundle::LINUX.root());

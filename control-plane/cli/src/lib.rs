@@ -17,6 +17,7 @@ mod mediation;
 mod options;
 mod parts;
 mod plan;
+pub mod qmp;
 mod rate;
 pub mod remote;
 mod root;

@@ -1,5 +1,6 @@
 //! A running guest of either system, which can be paused so that it takes no CPU from the other.
 
+use crate::cores;
 use crate::report::sheet::progress;
 use crate::system::System;
 use crate::testbed::{PATIENCE, Testbed, wait_for};
@@ -12,8 +13,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 /// What a guest runs.
 #[derive(Clone, Copy)]
@@ -107,12 +108,9 @@ impl Machine {
         bail!("{} ended ({status})", self.system.name())
     }
 
+    /// Waits until QEMU is there, and so can be paused.
     pub fn await_emulator(&self) -> Result<()> {
-        let is_emulator = |pid: &Pid| {
-            fs::read_to_string(format!("/proc/{pid}/comm"))
-                .is_ok_and(|name| name.starts_with("qemu"))
-        };
-        wait_for("QEMU", || Ok(self.processes().iter().any(is_emulator).then_some(())))
+        wait_for("QEMU", || Ok((!cores::of_guest(self.pid()).is_empty()).then_some(())))
     }
 
     pub fn pause(&self) -> Result<()> {
@@ -123,7 +121,7 @@ impl Machine {
     pub fn during<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         progress(&format!("measuring {}", self.system.title()));
         self.signal(Signal::SIGCONT)?;
-        let result = work(self);
+        let result = cores::apart(self.pid(), || work(self))?;
         self.check()?;
         self.pause()?;
         result.context(self.system.name())
@@ -139,14 +137,12 @@ impl Machine {
         Ok(self.processes().into_iter().try_for_each(|pid| kill(pid, signal))?)
     }
 
-    /// The process that we started, and its children.
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
     fn processes(&self) -> Vec<Pid> {
-        let mut all = self.child.id().to_string();
-        for thread in fs::read_dir(format!("/proc/{all}/task")).into_iter().flatten().flatten() {
-            all += " ";
-            all += &fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-        }
-        all.split_whitespace().filter_map(|pid| pid.parse().ok()).map(Pid::from_raw).collect()
+        cores::family(self.pid())
     }
 }
 
@@ -159,8 +155,7 @@ impl Drop for Machine {
         let _ = self.signal(Signal::SIGKILL);
         let _ = self.child.wait();
         // The next boot needs the tap and the disks, which a process holds until its threads end.
-        let threads = |pid| fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
-        let ended = || processes.iter().all(|pid| threads(pid) <= 1);
+        let ended = || processes.iter().all(|&pid| cores::threads(pid).count() <= 1);
         let _ = wait_for("QEMU to end", || Ok(ended().then_some(())));
     }
 }

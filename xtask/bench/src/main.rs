@@ -1,5 +1,7 @@
 //! Measures Arrakis beside Linux and DPDK; `docs/performance.md` gives the method.
 
+mod cores;
+mod footprint;
 mod isolation;
 mod linux;
 mod load;
@@ -47,8 +49,10 @@ enum Experiment {
     Network(network::Options),
     /// memcached on more and more CPUs
     Scaling(scaling::Options),
-    /// Where the time of a Redis request goes
+    /// Where the time of a request goes
     Profile(profile::Options),
+    /// The time to a program's first instruction, and the size of the system
+    Footprint(Plan),
     /// Be the load generator
     #[command(hide = true)]
     Generate,
@@ -85,6 +89,10 @@ fn seconds(text: &str) -> Result<Duration> {
     Ok(duration)
 }
 
+fn connections(count: u16) -> String {
+    format!("{count} connection{}", if count == 1 { "" } else { "s" })
+}
+
 fn main() -> ExitCode {
     const GUESTS: &[System] = &[Arrakis, Linux, Polling, Stock];
     let result = match &Experiment::parse() {
@@ -118,6 +126,9 @@ fn main() -> ExitCode {
         }
         Experiment::Scaling(options) => {
             conduct("scaling", GUESTS, &options.plan, |bed| scaling::run(bed, options))
+        }
+        Experiment::Footprint(plan) => {
+            conduct("footprint", &[Arrakis], plan, |bed| footprint::run(bed, plan))
         }
         Experiment::Generate => load::generate(),
     };

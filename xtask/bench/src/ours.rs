@@ -39,6 +39,7 @@ pub fn manifest(testbed: &Testbed, text: &str, cpus: u32) -> Result<Command> {
     fs::write(&manifest, text)?;
     let mut command = run(testbed);
     command.args(testbed.wire.arrakis_options()).arg(format!("--cpus={cpus}")).arg(manifest);
+    command.args(crate::cores::NAME_THREADS.map(|word| format!("--qemu-arg={word}")));
     Ok(command)
 }
 

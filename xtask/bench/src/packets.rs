@@ -4,7 +4,7 @@ use crate::Plan;
 use crate::load::datagrams::{Protocol, Traffic};
 use crate::load::{self, Load};
 use crate::machine::{Machine, Work};
-use crate::report::{Latencies, Pair, Target};
+use crate::report::{Latencies, Measure, Target};
 use crate::system::System::{self, Arrakis, Dpdk};
 use crate::testbed::{Testbed, tool, wait_for};
 use anyhow::Result;
@@ -15,6 +15,7 @@ use std::time::Duration;
 const ECHO_PORT: u16 = 7;
 const CACHE_PORT: u16 = 11211;
 const IN_FLIGHT: usize = 32;
+const APIS: [&str; 3] = ["posix", "native", "driver"];
 
 #[derive(Args)]
 pub struct Options {
@@ -49,27 +50,23 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     })
 }
 
-/// What `servers` make of the same traffic, in turns.
-fn measure(
+/// What `servers` make of the same traffic, in turns. A machine may have several servers, up to `N`.
+fn measure<const N: usize>(
     testbed: &Testbed,
     options: &Options,
     servers: &mut [Machine],
-    traffic: impl Fn(System) -> Traffic,
-) -> Result<(Pair, Latencies)> {
+    traffic: impl Fn(System) -> Vec<Traffic>,
+) -> Result<[(Measure, Latencies); N]> {
     let mut loads = Vec::new();
-    for machine in servers.iter_mut() {
-        let mut load = Load::start(testbed, &load::Traffic::Datagrams(traffic(machine.system)))?;
-        machine.during(|machine| {
-            wait_for("a reply", || {
-                machine.check()?;
-                Ok((load.run(Duration::from_millis(600))?.requests() > 0.0).then_some(()))
-            })
-        })?;
-        loads.push(load);
+    for (index, machine) in servers.iter_mut().enumerate() {
+        for (place, traffic) in traffic(machine.system).into_iter().enumerate() {
+            loads.push((index, place, connect(testbed, machine, traffic)?));
+        }
     }
-    let (mut rate, mut latencies) = (Pair::default(), Latencies::default());
+    let mut results: [(Measure, Latencies); N] = std::array::from_fn(|_| Default::default());
     for _ in 0..options.plan.rounds {
-        for (machine, load) in servers.iter_mut().zip(&mut loads) {
+        for (index, place, load) in &mut loads {
+            let (machine, (rate, latencies)) = (&mut servers[*index], &mut results[*place]);
             let outcome = machine.during(|_| {
                 load.run(options.seconds / 10).and_then(|_| load.run(options.seconds))
             })?;
@@ -77,100 +74,119 @@ fn measure(
             latencies.add(machine.system, outcome.percentiles);
         }
     }
-    Ok((rate, latencies))
+    Ok(results)
+}
+
+/// Returns once the server answers.
+fn connect(testbed: &Testbed, machine: &mut Machine, traffic: Traffic) -> Result<Load> {
+    let mut load = Load::start(testbed, &load::Traffic::Datagrams(traffic))?;
+    machine.during(|machine| {
+        wait_for("a reply", || {
+            machine.check()?;
+            Ok((load.run(Duration::from_millis(300))?.requests() > 0.0).then_some(()))
+        })
+    })?;
+    Ok(load)
 }
 
 /// Boots a server, and pauses it.
 fn boot(testbed: &Testbed, system: System, work: Work) -> Result<Machine> {
     testbed.erase(system)?;
-    let machine = Machine::boot(testbed, system, work)?;
-    // The command must have started its QEMU for that to be paused too.
+    paused(Machine::boot(testbed, system, work)?)
+}
+
+fn paused(machine: Machine) -> Result<Machine> {
     machine.await_emulator()?;
     machine.pause().and(Ok(machine))
 }
 
+/// Our servers share a machine, so that they take turns too. Each sleeps through the others'.
+fn echo_servers(testbed: &Testbed) -> Result<Machine> {
+    let application = |(place, api)| {
+        let address = echo_address(testbed, Arrakis, place);
+        format!(
+            "[[app]]\nname = '{api}'\ncommand = ['bench-guest', 'echo', '{api}', '{address}']\n\
+             address = '{address}/24'\nports = ['{ECHO_PORT}/udp']\n"
+        )
+    };
+    testbed.erase(Arrakis)?;
+    let manifest: String = APIS.into_iter().enumerate().map(application).collect();
+    paused(Machine::start(Arrakis, crate::ours::manifest(testbed, &manifest, 1)?)?)
+}
+
+/// What the card and the load allow any server: its seconds for a request, alone and among many.
+pub fn device_times(testbed: &Testbed) -> Result<[f64; 2]> {
+    let mut machine = echo_servers(testbed)?;
+    let server = (echo_address(testbed, Arrakis, APIS.len() - 1), ECHO_PORT).into();
+    let mut time = |in_flight| {
+        let traffic = Traffic::new(Protocol::Echo { work: 0 }, [server], in_flight);
+        let mut load = connect(testbed, &mut machine, traffic)?;
+        machine.during(|_| Ok(1.0 / load.run(Duration::from_secs(1))?.rate()))
+    };
+    Ok([time(1)?, time(IN_FLIGHT)?])
+}
+
+fn echo_address(testbed: &Testbed, system: System, place: usize) -> Ipv4Addr {
+    Ipv4Addr::from_bits(testbed.wire.address(system).to_bits() + 100 * place as u32)
+}
+
 fn echo(testbed: &Testbed, options: &Options) -> Result<()> {
     let program = testbed.stage.join("bench-guest");
-    let server = |system, api| {
-        let address = testbed.wire.address(system).to_string();
-        boot(testbed, system, Work::new(&program, &["echo", api, &address]))
+    let start = |&system| match system {
+        Arrakis => echo_servers(testbed),
+        _ => boot(testbed, system, Work::new(&program, &["echo", "posix", "0.0.0.0"])),
     };
-    let shapes = [(1, 0), (IN_FLIGHT, 0)]
-        .into_iter()
-        .chain(options.work.iter().map(|&work| (IN_FLIGHT, work)));
-    let shapes: Vec<_> = shapes.collect();
-    let sweep = |servers: &mut [Machine], shapes: &[(usize, u8)]| -> Result<Vec<_>> {
-        let one = |&(in_flight, work)| {
-            measure(testbed, options, servers, |system| {
-                let server = (testbed.wire.address(system), ECHO_PORT).into();
-                Traffic::new(Protocol::Echo { work }, [server], in_flight)
-            })
-        };
-        shapes.iter().map(one).collect()
-    };
-    // Our three servers share one address, so each has its turn beside the rival that its target names.
-    let ours = |api| testbed.systems.contains(&Arrakis).then(|| server(Arrakis, api));
-    let mut servers = testbed
-        .systems
-        .iter()
-        .map(|&system| server(system, "posix"))
-        .collect::<Result<Vec<_>>>()?;
-    let posix = sweep(&mut servers, &shapes)?;
-    drop(servers);
-    let driver = sweep(&mut Vec::from_iter(ours("driver").transpose()?), &shapes)?;
     let dpdk = testbed.has_dpdk.then(|| crate::linux::dpdk(testbed));
-    let mut servers = ours("native").into_iter().chain(dpdk).collect::<Result<Vec<_>>>()?;
-    // testpmd cannot be given work.
-    let mut native = sweep(&mut servers, &shapes[..2])?;
-    servers.retain(|server| server.system != Dpdk);
-    native.extend(sweep(&mut servers, &shapes[2..])?);
-
-    for (index, &(in_flight, work)) in shapes.iter().enumerate() {
-        let ([posix, driver, native], busy) =
-            ([&posix[index], &driver[index], &native[index]], work > 0);
+    let mut servers = testbed.systems.iter().map(start).chain(dpdk).collect::<Result<Vec<_>>>()?;
+    let works = options.work.iter().map(|&work| (IN_FLIGHT, work));
+    for (in_flight, work) in [(1, 0), (IN_FLIGHT, 0)].into_iter().chain(works) {
+        // testpmd cannot be given work.
+        servers.retain(|server| server.system != Dpdk || work == 0);
+        let [posix, native, driver] = measure(testbed, options, &mut servers, |system| {
+            let traffic = |place| {
+                let server = (echo_address(testbed, system, place), ECHO_PORT).into();
+                Traffic::new(Protocol::Echo { work }, [server], in_flight)
+            };
+            (0..if system == Arrakis { APIS.len() } else { 1 }).map(traffic).collect()
+        })?;
         let shape =
-            if busy { format!("{work} us of work") } else { format!("{in_flight} in flight") };
-        let rate = native.0.clone().beside(&posix.0);
-        let measure = format!("Echoes/s, {shape}, native API");
-        if busy {
-            rate.show(&measure)
-        } else {
-            rate.show_against(&measure, Dpdk, Target::AtLeast(1.0))
-        };
+            if work > 0 { format!("{work} us of work") } else { format!("{in_flight} in flight") };
+        let (rate, measure) =
+            (native.0.clone().beside(&posix.0), |api| format!("Echoes/s, {shape}, {api}"));
+        match work {
+            0 => rate.show_against(&measure("native API"), Dpdk, Target::AtLeast(1.0)),
+            _ => rate.show(&measure("native API")),
+        }
         native.1.show();
         driver.0.show("  floor: an echo inside the driver");
         native.0.show_over("  as a share of that floor", &driver.0, Target::AtLeast(0.95));
-        let measure = format!("Echoes/s, {shape}, POSIX");
-        if busy {
-            posix.0.show(&measure)
-        } else {
-            posix.0.show_against_linux(&measure, Target::AtLeast(6.0))
-        };
+        match work {
+            0 => posix.0.show_against_linux(&measure("POSIX"), Target::AtLeast(6.0)),
+            _ => posix.0.show(&measure("POSIX")),
+        }
         posix.1.show();
+        posix.0.show_over("  as a share of that floor", &driver.0, Target::NEAR_FLOOR);
     }
     Ok(())
 }
 
 fn cache(testbed: &Testbed, options: &Options) -> Result<()> {
     let traffic = |system| {
-        Traffic::new(
-            Protocol::Memcached,
-            [(testbed.wire.address(system), CACHE_PORT).into()],
-            IN_FLIGHT,
-        )
+        let server = (testbed.wire.address(system), CACHE_PORT).into();
+        vec![Traffic::new(Protocol::Memcached, [server], IN_FLIGHT)]
     };
     let (memcached, port) =
         (tool("ARRAKIS_SYSROOT")?.join("usr/bin/memcached"), format!("--udp-port={CACHE_PORT}"));
     let args = ["--user=root", "--threads=1", "--listen=0.0.0.0", &port];
     let start = |&system| boot(testbed, system, Work::new(&memcached, &args));
     let mut servers = testbed.systems.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let (rate, latencies) = measure(testbed, options, &mut servers, traffic)?;
+    let [(rate, latencies)] = measure(testbed, options, &mut servers, traffic)?;
     rate.show("memcached over UDP, 90% reads, requests/s");
     latencies.show();
     drop(servers);
     if testbed.systems.contains(&Arrakis) {
         let server = boot(testbed, Arrakis, Work::new(&testbed.stage.join("udp-cache"), &[]))?;
-        let (burst, latencies) = measure(testbed, options, &mut [server], traffic)?;
+        let [(burst, latencies)] = measure(testbed, options, &mut [server], traffic)?;
         burst.beside(&rate).show("udp-cache, on the burst API, beside that");
         latencies.show();
     }
@@ -189,9 +205,11 @@ fn middlebox(testbed: &Testbed, options: &Options) -> Result<()> {
             ECHO_PORT,
         ))
     };
-    let traffic = |system| Traffic {
-        backends: ports(system).into(),
-        ..Traffic::new(Protocol::Echo { work: 0 }, [front(system); FLOWS], IN_FLIGHT / FLOWS)
+    let traffic = |system| {
+        vec![Traffic {
+            backends: ports(system).into(),
+            ..Traffic::new(Protocol::Echo { work: 0 }, [front(system); FLOWS], IN_FLIGHT / FLOWS)
+        }]
     };
     let start = |system, is_raw: bool| {
         let interface = if system == Arrakis { "eth0" } else { testbed.wire.linux_interface() };
@@ -204,12 +222,12 @@ fn middlebox(testbed: &Testbed, options: &Options) -> Result<()> {
     };
     let mut servers =
         testbed.systems.iter().map(|&system| start(system, true)).collect::<Result<Vec<_>>>()?;
-    let (raw, latencies) = measure(testbed, options, &mut servers, traffic)?;
+    let [(raw, latencies)] = measure(testbed, options, &mut servers, traffic)?;
     raw.show("Echoes/s through a middlebox on a packet socket");
     latencies.show();
     drop(servers);
     if testbed.systems.contains(&Arrakis) {
-        let (native, latencies) =
+        let [(native, latencies)] =
             measure(testbed, options, &mut [start(Arrakis, false)?], traffic)?;
         native.beside(&raw).show_against_linux("The same on the native API", Target::AtLeast(5.0));
         latencies.show();

@@ -3,8 +3,8 @@
 use crate::Plan;
 use crate::machine::{Machine, Work};
 use crate::network::clients::Client;
-use crate::report::{Pair, Target};
-use crate::system::System::Arrakis;
+use crate::report::{Latencies, Measure, Target};
+use crate::system::System::{self, Arrakis};
 use crate::testbed::{Testbed, tool, wait_for};
 use anyhow::Result;
 use arrakis::remote::Remote;
@@ -34,33 +34,31 @@ pub struct Options {
 struct Servers(Machine, Vec<SocketAddr>);
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
-    let program = tool("ARRAKIS_SYSROOT")?.join("usr/bin/memcached");
     for cpus in 1..=options.cpus.unwrap_or(thread::available_parallelism()?.get() as u32) {
-        let (mut machines, threads) = (Vec::new(), format!("--threads={cpus}"));
-        for &system in &testbed.systems {
-            testbed.erase(system)?;
-            let args = [ARGS[0], ARGS[1], &threads];
-            let machine =
-                Machine::boot(testbed, system, Work { cpus, ..Work::new(&program, &args) })?;
-            let address = (testbed.wire.address(system), PORT).into();
-            machines.push(Servers::ready(machine, vec![address; cpus as usize])?);
-        }
-        let [threaded, waiting] = measure(testbed, options, machines)?;
-        let target = Target::AtLeast(3.0);
-        threaded.show_against_linux(
-            &format!("memcached, a thread on each of {cpus} CPUs, requests/s"),
-            target,
-        );
-        waiting.show("  waiting for the library's locks, % of a CPU");
+        let start = |&system| {
+            let (machine, address) = memcached(testbed, system, cpus)?;
+            Ok(Servers(machine, vec![address; cpus as usize]))
+        };
+        let machines = testbed.systems.iter().map(start).collect::<Result<_>>()?;
+        let threaded = measure(testbed, options, machines)?;
+        threaded
+            .show(&format!("memcached, a thread on each of {cpus} CPUs, requests/s"), &threaded);
         if cpus > 1 && testbed.systems.contains(&Arrakis) {
-            let [apart, waiting] = measure(testbed, options, vec![applications(testbed, cpus)?])?;
-            apart
-                .beside(&threaded)
-                .show_against_linux("The same, as an application on each", target);
-            waiting.show("  waiting for the library's locks, % of a CPU");
+            let apart = measure(testbed, options, vec![applications(testbed, cpus)?])?;
+            apart.show("The same, as an application on each", &threaded);
         }
     }
     Ok(())
+}
+
+/// A paused guest in which memcached has a thread for each CPU.
+pub fn memcached(testbed: &Testbed, system: System, cpus: u32) -> Result<(Machine, SocketAddr)> {
+    let program = tool("ARRAKIS_SYSROOT")?.join("usr/bin/memcached");
+    let args = [ARGS[0], ARGS[1], &format!("--threads={cpus}")];
+    testbed.erase(system)?;
+    let machine = Machine::boot(testbed, system, Work { cpus, ..Work::new(&program, &args) })?;
+    let address = (testbed.wire.address(system), PORT).into();
+    Ok((Servers::ready(machine, vec![address])?.0, address))
 }
 
 fn applications(testbed: &Testbed, cpus: u32) -> Result<Servers> {
@@ -95,46 +93,66 @@ impl Servers {
     }
 }
 
-/// The rate, and the time spent waiting for locks.
-fn measure(testbed: &Testbed, options: &Options, mut machines: Vec<Servers>) -> Result<[Pair; 2]> {
-    let waited = || {
-        let report = Remote::new(testbed.state(Arrakis)).status()?;
-        let reports =
-            report.applications.iter().filter_map(|application| application.reported.as_ref());
-        anyhow::Ok(reports.map(|reported| reported.counters.lock_wait_nanos).sum::<u64>() as f64)
+#[derive(Default)]
+struct Figures {
+    rate: Measure,
+    /// Of the first client.
+    latencies: Latencies,
+    waiting: Measure,
+}
+
+impl Figures {
+    fn show(&self, measure: &str, rivals: &Self) {
+        self.rate.clone().beside(&rivals.rate).show_against_linux(measure, Target::AtLeast(3.0));
+        self.latencies.show();
+        self.waiting.show("  waiting for the library's locks, % of a CPU");
+    }
+}
+
+fn measure(testbed: &Testbed, options: &Options, mut machines: Vec<Servers>) -> Result<Figures> {
+    let waited = |system| {
+        let report = (system == Arrakis).then(|| Remote::new(testbed.state(system)).status());
+        let report = report.transpose()?;
+        anyhow::Ok(report.map(|report| {
+            let reports = report.applications.iter().filter_map(|app| app.reported.as_ref());
+            reports.map(|reported| reported.counters.lock_wait_nanos).sum::<u64>() as f64
+        }))
     };
-    let [mut rate, mut waiting] = <[Pair; 2]>::default();
+    let mut figures = Figures::default();
     // The first round only warms up.
     for round in 0..=options.plan.rounds {
         for Servers(machine, addresses) in &mut machines {
             let system = machine.system;
             machine.during(|_| {
-                let (before, start) =
-                    ((system == Arrakis).then(waited).transpose()?, Instant::now());
-                let total = thread::scope(|scope| {
-                    let load = |&address| {
-                        scope.spawn(move || {
-                            Client::Memcaslap.rate(testbed, address, options.seconds)
-                        })
-                    };
-                    let clients: Vec<_> = addresses.iter().map(load).collect();
-                    clients
-                        .into_iter()
-                        .map(|client| client.join().expect("it does not panic"))
-                        .sum::<Result<f64>>()
-                })?;
+                let (before, start) = (waited(system)?, Instant::now());
+                let outcomes = at_once(testbed, addresses, options.seconds)?;
                 if round > 0 {
-                    rate.add(system, total);
-                    if let Some(before) = before {
-                        waiting.add(
-                            system,
-                            100.0 * (waited()? - before) / start.elapsed().as_nanos() as f64,
-                        );
+                    figures.rate.add(system, outcomes.iter().map(|(rate, _)| rate).sum());
+                    outcomes[0]
+                        .1
+                        .into_iter()
+                        .for_each(|times| figures.latencies.add(system, times));
+                    if let Some((before, after)) = before.zip(waited(system)?) {
+                        let share = (after - before) / start.elapsed().as_nanos() as f64;
+                        figures.waiting.add(system, 100.0 * share);
                     }
                 }
                 Ok(())
             })?;
         }
     }
-    Ok([rate, waiting])
+    Ok(figures)
+}
+
+/// Runs a client for each address.
+fn at_once(
+    testbed: &Testbed,
+    addresses: &[SocketAddr],
+    seconds: u64,
+) -> Result<Vec<(f64, Option<[f64; 3]>)>> {
+    thread::scope(|scope| {
+        let load = |&address| scope.spawn(move || Client::Memcached.run(testbed, address, seconds));
+        let clients: Vec<_> = addresses.iter().map(load).collect();
+        clients.into_iter().map(|client| client.join().expect("it does not panic")).collect()
+    })
 }

@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 /// As many as `receive_packets` takes.
 const BURST: usize = 32;
 const PORT: u16 = 7;
+/// Tens of milliseconds, after which the turn has passed to another server.
+const LOOKS_BEFORE_SLEEP: u32 = 1 << 20;
 
 pub fn run(api: &str, address: Ipv4Addr) -> Result<()> {
     match api {
@@ -74,13 +76,19 @@ impl Clock for Monotonic {
     }
 }
 
-/// The floor: the queues themselves, polled without pause, with no filter and no accounts.
+/// The floor: the queues themselves, polled with no clock, no filter and no accounts.
 fn driver(address: Ipv4Addr) -> Result<()> {
     let mut nic =
         Nic::open(address.into(), &mut PlainMapper, &Monotonic).context("there is no VNIC")?;
     let station = Station { mac: nic.mac(), address };
     loop {
-        while !nic.has_frames() {}
+        if !(0..LOOKS_BEFORE_SLEEP).any(|_| nic.has_frames()) {
+            nic.arm();
+            if !nic.has_frames() {
+                arrakis_queue::host::wait(&[nic.doorbell()], None, None)?;
+            }
+            nic.disarm();
+        }
         for _ in 0..BURST {
             let Some((mut frame, checksums)) = nic.receive() else { break };
             if answer(station, &mut frame, checksums == Checksums::Good) {

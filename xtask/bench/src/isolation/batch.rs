@@ -3,7 +3,7 @@
 use super::Options;
 use crate::machine::{Machine, Work};
 use crate::ours;
-use crate::report::{Pair, Target};
+use crate::report::{Measure, Target};
 use crate::system::System::Arrakis;
 use crate::testbed::Testbed;
 use anyhow::{Result, ensure};
@@ -23,24 +23,24 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     let spans: Vec<_> =
         trace.split("] getppid(").map(|span| span.matches("] arrakis_").count()).collect();
     ensure!(traced.status.success() && spans.len() == 5, "the trace is not as expected:\n{trace}");
-    let mut crossings = <[Pair; 2]>::default();
+    let mut crossings = <[Measure; 2]>::default();
     crossings
         .iter_mut()
         .zip([spans[1], spans[3]])
-        .for_each(|(pair, count)| pair.add(Arrakis, count as f64));
+        .for_each(|(figure, count)| figure.add(Arrakis, count as f64));
 
     let mut machine = Machine::start(Arrakis, guest(options.plan.rounds * SAMPLES_PER_ROUND)?)?;
-    let mut times = <[Pair; 2]>::default();
+    let mut times = <[Measure; 2]>::default();
     for _ in 0..options.plan.rounds {
-        let mut round = <[Pair; 2]>::default();
+        let mut round = <[Measure; 2]>::default();
         for _ in 0..SAMPLES_PER_ROUND {
             round
                 .iter_mut()
                 .zip(machine.answer::<2>()?)
-                .for_each(|(pair, time)| pair.add(Arrakis, time));
+                .for_each(|(figure, time)| figure.add(Arrakis, time));
         }
-        for (pair, round) in times.iter_mut().zip(round) {
-            round.median(Arrakis).into_iter().for_each(|time| pair.add(Arrakis, time));
+        for (figure, round) in times.iter_mut().zip(round) {
+            round.median(Arrakis).into_iter().for_each(|time| figure.add(Arrakis, time));
         }
     }
     times[0].show("A VNIC, filter and doorbell in one batch, us");

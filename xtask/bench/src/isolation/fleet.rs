@@ -16,7 +16,7 @@ use std::time::Duration;
 pub const SERVER: &str = "server";
 const FIRST_HOST: u8 = 100;
 /// QEMU cannot count instructions across a write to the x2APIC's timer.
-const COUNTING: [&str; 4] = ["-icount", "shift=0", "-cpu", "max,-x2apic"];
+pub const COUNTING: [&str; 4] = ["-icount", "shift=0", "-cpu", "max,-x2apic"];
 
 #[derive(Clone, Copy)]
 pub enum Cpus {

@@ -3,7 +3,7 @@
 use super::Options;
 use super::fleet::{Cpus, Fleet, SERVER, address, application, echo_servers, echoes};
 use crate::load::datagrams::FRAME_BITS;
-use crate::report::{Pair, Target};
+use crate::report::{Measure, Target};
 use crate::system::System::Arrakis;
 use crate::testbed::Testbed;
 use anyhow::Result;
@@ -17,12 +17,12 @@ fn kind(is_mediated: bool) -> &'static str {
     if is_mediated { "mediated" } else { "direct" }
 }
 
-fn rounds(options: &Options, mut sample: impl FnMut() -> Result<f64>) -> Result<Pair> {
-    let mut pair = Pair::default();
+fn rounds(options: &Options, mut sample: impl FnMut() -> Result<f64>) -> Result<Measure> {
+    let mut figure = Measure::default();
     for _ in 0..options.plan.rounds {
-        pair.add(Arrakis, sample()?);
+        figure.add(Arrakis, sample()?);
     }
-    Ok(pair)
+    Ok(figure)
 }
 
 pub fn limit(testbed: &Testbed, options: &Options) -> Result<()> {
@@ -35,7 +35,7 @@ pub fn limit(testbed: &Testbed, options: &Options) -> Result<()> {
         traffic.flows[4].1 = Duration::from_millis(10);
         let mut load = fleet.load(testbed, traffic)?;
         load.run(options.seconds / 2)?;
-        let [mut error, mut others, mut spread] = <[Pair; 3]>::default();
+        let [mut error, mut others, mut spread] = <[Measure; 3]>::default();
         for _ in 0..options.plan.rounds {
             let outcome = load.run(options.seconds)?;
             let mbits = |replies| replies * FRAME_BITS / outcome.seconds / 1e6;
@@ -74,7 +74,7 @@ pub fn rate(testbed: &Testbed, options: &Options) -> Result<()> {
             Ok((count(&fleet.status()?) - before) / start.elapsed().as_secs_f64())
         })
     };
-    let measures: [(_, &dyn Fn(bool) -> Result<Pair>); 2] =
+    let measures: [(_, &dyn Fn(bool) -> Result<Measure>); 2] =
         [("1 KiB UDP echoes", &echoes), ("4 KiB reads", &reads)];
     for (what, measure) in measures {
         let (direct, mediated) = (measure(false)?, measure(true)?);
@@ -116,7 +116,7 @@ fn cost(
     servers: u8,
     is_mediated: bool,
     burst: u8,
-) -> Result<Pair> {
+) -> Result<Measure> {
     let addresses = (0..servers).map(|index| {
         format!("{}/{}", address(index), address(if is_mediated { 0 } else { index }))
     });

@@ -4,6 +4,8 @@ mod batch;
 mod fleet;
 mod mediation;
 
+pub use fleet::COUNTING;
+
 use crate::Plan;
 use crate::testbed::Testbed;
 use anyhow::Result;

@@ -70,6 +70,7 @@ fn boot(
     }
     let mut qemu = tethered(tool("ARRAKIS_QEMU")?);
     qemu.args(hardware::BOARD).args(["-m", &format!("{MEMORY}M"), "-smp", &cpus.to_string()]);
+    qemu.args(crate::cores::NAME_THREADS);
     qemu.args(["-accel", if hardware::kvm_works() { "kvm" } else { "tcg" }]);
     for device in
         [testbed.wire.iommu()].into_iter().chain(hardware::DEVICES).chain(hardware::SRIOV_DRIVE)

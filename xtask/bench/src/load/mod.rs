@@ -3,7 +3,7 @@
 //! It reads lines of JSON: one [`Traffic`], and then any number of [`Round`]s. It answers each.
 
 pub mod datagrams;
-pub mod redis;
+pub mod streams;
 
 use crate::testbed::Testbed;
 use anyhow::{Context, Result};
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 #[derive(Serialize, Deserialize)]
 pub enum Traffic {
-    Redis { server: SocketAddr, connections: usize, operation: redis::Operation },
+    Streams { server: SocketAddr, connections: usize, operation: streams::Operation },
     Datagrams(datagrams::Traffic),
 }
 
@@ -98,8 +98,8 @@ pub fn generate() -> Result<()> {
     crate::testbed::allow_many_descriptors()?;
     let traffic = io::stdin().lines().next().context("no traffic was described")??;
     match serde_json::from_str(&traffic)? {
-        Traffic::Redis { server, connections, operation } => {
-            let mut clients = redis::Clients::connect(server, connections, operation)?;
+        Traffic::Streams { server, connections, operation } => {
+            let mut clients = streams::Clients::connect(server, connections, operation)?;
             serve(|round| clients.run(round))
         }
         Traffic::Datagrams(traffic) => {

@@ -1,6 +1,6 @@
 //! Two of DPDK's testpmd, joined by memif, which pass the same frames back and forth.
 
-use super::pair::Cores;
+use super::ends::Cores;
 use crate::machine::Machine;
 use crate::system::System;
 use crate::testbed::{tethered, tool};

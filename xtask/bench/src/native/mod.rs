@@ -1,15 +1,15 @@
 //! `cargo xtask bench native`: the Linux host beside Linux itself, with no emulator.
 
 mod dpdk;
-mod pair;
+mod ends;
 
 use crate::Plan;
-use crate::report::{Pair, Target, sheet::progress};
+use crate::report::{Measure, Target, sheet::progress};
 use crate::system::System::{self, Arrakis, Dpdk, Linux};
 use crate::testbed::Testbed;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use pair::{Cores, SERVER};
+use ends::{Cores, SERVER};
 use std::time::Duration;
 
 /// How many frames go round at once in `echo`, and in `packet`.
@@ -69,19 +69,20 @@ impl Bench<'_> {
     fn rounds<const N: usize>(
         &self,
         rival: System,
-        measure: impl Fn(System) -> Result<[f64; N]>,
-    ) -> Result<[Pair; N]> {
-        let (plan, mut pairs) = (&self.options.plan, std::array::from_fn(|_| Pair::default()));
+        take: impl Fn(System) -> Result<[f64; N]>,
+    ) -> Result<[Measure; N]> {
+        let (plan, mut measures) =
+            (&self.options.plan, std::array::from_fn(|_| Measure::default()));
         for system in (0..plan.rounds).flat_map(|_| [Arrakis, rival]) {
             if plan.only.is_empty() || plan.only.contains(&system) {
                 progress(&format!("measuring {}", system.title()));
-                pairs
+                measures
                     .iter_mut()
-                    .zip(measure(system)?)
-                    .for_each(|(pair, sample)| pair.add(system, sample));
+                    .zip(take(system)?)
+                    .for_each(|(measure, sample)| measure.add(system, sample));
             }
         }
-        Ok(pairs)
+        Ok(measures)
     }
 
     fn guest(&self, role: &str) -> String {
@@ -163,7 +164,7 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn gets(&self, publishes: bool, connections: u32) -> Result<Pair> {
+    fn gets(&self, publishes: bool, connections: u32) -> Result<Measure> {
         let each_second =
             if publishes { 12_500.0 } else { 50_000.0 } * f64::from(connections.min(4));
         let requests = (each_second * self.options.seconds.as_secs_f64()) as u32;

@@ -18,8 +18,8 @@ pub struct Server {
     pub port: u16,
     /// Each load, after the name of its figure.
     pub loads: &'static [(&'static str, Client)],
-    /// The multiple of Linux's rate that is aimed at, beyond being no slower.
-    pub goal: Option<f64>,
+    /// The multiple of Linux's rate that is aimed at.
+    pub goal: f64,
 }
 
 const fn wrk(connections: u32, path: &'static str, body: &'static str) -> Client {
@@ -31,7 +31,7 @@ pub const TOKIO: Server = Server {
     command: "tokio-http",
     port: 8000,
     loads: &[("tokio, keep-alive, requests/s", wrk(32, "/", "hello\n"))],
-    goal: None,
+    goal: 1.0,
 };
 
 /// One connection to that server.
@@ -42,7 +42,7 @@ pub const REDIS: Server = Server {
     command: "redis-server --protected-mode no --save ''",
     port: 6379,
     loads: &[],
-    goal: None,
+    goal: 1.0,
 };
 
 pub const SERVERS: &[Server] = &[
@@ -50,15 +50,15 @@ pub const SERVERS: &[Server] = &[
         case: "memcached",
         command: "memcached --user=root --threads=4 --memory-limit=512",
         port: 11211,
-        loads: &[("memcached, 90% reads, requests/s", Client::Memcaslap)],
-        goal: Some(3.0),
+        loads: &[("memcached, 90% reads, requests/s", Client::Memcached)],
+        goal: 3.0,
     },
     Server {
         case: "nginx",
         command: "nginx -e stderr -c /etc/bench/nginx.conf",
         port: 80,
         loads: &[("nginx, a 1 KiB file, keep-alive, requests/s", wrk(32, "/page", PAGE))],
-        goal: Some(3.0),
+        goal: 3.0,
     },
     Server {
         case: "haproxy",
@@ -68,14 +68,14 @@ pub const SERVERS: &[Server] = &[
             "haproxy, a connection a request, requests/s",
             Client::Wrk { connections: 32, path: "/", body: PAGE, closes: true },
         )],
-        goal: Some(3.0),
+        goal: 3.0,
     },
     Server {
         case: "go",
         command: "go-http",
         port: 80,
         loads: &[("Go, keep-alive, requests/s", wrk(32, "/", "you asked for /\n"))],
-        goal: None,
+        goal: 1.0,
     },
     TOKIO,
     Server {
@@ -84,7 +84,7 @@ pub const SERVERS: &[Server] = &[
         port: 80,
         // Its backlog is five.
         loads: &[("Python's http.server, a 1 KiB file, requests/s", wrk(4, "/page", PAGE))],
-        goal: None,
+        goal: 1.0,
     },
     Server {
         case: "iperf3",
@@ -94,7 +94,7 @@ pub const SERVERS: &[Server] = &[
             ("iperf3, receiving, Mbit/s", Client::Iperf3 { reverse: false }),
             ("iperf3, sending, Mbit/s", Client::Iperf3 { reverse: true }),
         ],
-        goal: None,
+        goal: 1.0,
     },
 ];
 

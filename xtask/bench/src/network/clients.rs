@@ -1,8 +1,10 @@
 //! The programs that load a server from the host. Each checks what it gets.
 
+use crate::load::{Load, Traffic, streams::Operation};
 use crate::testbed::{Testbed, output, wait_for};
 use anyhow::{Context, Result, ensure};
 use std::net::SocketAddr;
+use std::time::Duration;
 
 const CHECK: &str = include_str!("../../servers/check.lua");
 /// wrk reads its script from a file, and may be on another machine.
@@ -17,7 +19,8 @@ pub enum Client {
         body: &'static str,
         closes: bool,
     },
-    Memcaslap,
+    /// Our own generator, with 32 connections.
+    Memcached,
     Iperf3 {
         reverse: bool,
     },
@@ -33,11 +36,16 @@ fn figure(report: &str, label: &str) -> Result<f64> {
 }
 
 impl Client {
-    pub fn rate(&self, testbed: &Testbed, server: SocketAddr, seconds: u64) -> Result<f64> {
+    /// Gives the rate, and the percentiles if there are requests to time.
+    pub fn run(
+        &self,
+        testbed: &Testbed,
+        server: SocketAddr,
+        seconds: u64,
+    ) -> Result<(f64, Option<[f64; 3]>)> {
         let run = |program, args: &[&str]| {
             anyhow::Ok(String::from_utf8(output(&mut testbed.client(program, args)?)?)?)
         };
-        let run_line = |program, line: &str| run(program, &line.split(' ').collect::<Vec<_>>());
         match *self {
             Self::Wrk { connections, path, body, closes } => {
                 let line =
@@ -47,17 +55,16 @@ impl Client {
                 args.extend(line.split(' ').chain(["--", body]));
                 let report = run("sh", &args)?;
                 ensure!(figure(&report, "failures ")? == 0.0, "errors or wrong replies: {report}");
-                figure(&report, "rate ")
+                let [p50, p99, p999] = ["p50 ", "p99 ", "p99.9 "].map(|name| figure(&report, name));
+                Ok((figure(&report, "rate ")?, Some([p50?, p99?, p999?])))
             }
-            Self::Memcaslap => {
-                let report = run_line(
-                    "memcaslap",
-                    &format!("-s {server} -c 32 -X 1024 -v 1 -t {seconds}s"),
-                )?;
-                for failure in ["get_misses: ", "verify_misses: ", "verify_failed: "] {
-                    ensure!(figure(&report, failure)? == 0.0, "wrong replies: {report}");
-                }
-                figure(&report, "TPS: ")
+            Self::Memcached => {
+                let traffic =
+                    Traffic::Streams { server, connections: 32, operation: Operation::Cache };
+                let (mut load, time) =
+                    (Load::start(testbed, &traffic)?, Duration::from_secs(seconds));
+                let outcome = load.run(time / 10).and_then(|_| load.run(time))?;
+                Ok((outcome.rate(), Some(outcome.percentiles)))
             }
             Self::Iperf3 { reverse } => {
                 let (ip, port, way) =
@@ -65,11 +72,13 @@ impl Client {
                 let line = format!("-J -c {ip} -p {port} -t {seconds}{way}");
                 // The server listens anew after each client, and meanwhile turns the next away.
                 wait_for("iperf3", || {
-                    let Ok(json) = run_line("iperf3", &line) else { return Ok(None) };
+                    let Ok(json) = run("iperf3", &line.split(' ').collect::<Vec<_>>()) else {
+                        return Ok(None);
+                    };
                     let report: serde_json::Value = serde_json::from_str(&json)?;
                     Ok(report["end"]["sum_received"]["bits_per_second"]
                         .as_f64()
-                        .map(|bits| bits / 1e6))
+                        .map(|bits| (bits / 1e6, None)))
                 })
             }
         }

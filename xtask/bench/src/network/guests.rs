@@ -2,7 +2,7 @@
 
 use super::cases::{PROGRAMS, Server};
 use crate::machine::{Machine, Work};
-use crate::report::Pair;
+use crate::report::{Latencies, Measure};
 use crate::testbed::{Testbed, output, tool, wait_for};
 use anyhow::{Context, Result, ensure};
 use arrakis_guest::Guest;
@@ -104,14 +104,26 @@ impl<'a> Guests<'a> {
     pub fn in_turns(
         &mut self,
         mut sample: impl FnMut(&mut Machine) -> Result<f64>,
-    ) -> Result<Pair> {
-        let mut pair = Pair::default();
-        let is_warm = |figure| (figure > 0.0).then_some(());
+    ) -> Result<Measure> {
+        Ok(self.with_latencies(|machine| Ok((sample(machine)?, None)))?.0)
+    }
+
+    pub fn with_latencies(
+        &mut self,
+        mut sample: impl FnMut(&mut Machine) -> Result<(f64, Option<[f64; 3]>)>,
+    ) -> Result<(Measure, Latencies)> {
+        let (mut measure, mut latencies) = (Measure::default(), Latencies::default());
+        let is_warm = |(figure, _)| (figure > 0.0).then_some(());
         self.each(|machine| wait_for("a first answer", || sample(machine).map(is_warm)))?;
         for _ in 0..self.rounds {
-            self.each(|machine| sample(machine).map(|figure| pair.add(machine.system, figure)))?;
+            self.each(|machine| {
+                let (figure, percentiles) = sample(machine)?;
+                measure.add(machine.system, figure);
+                percentiles.into_iter().for_each(|times| latencies.add(machine.system, times));
+                Ok(())
+            })?;
         }
-        Ok(pair)
+        Ok((measure, latencies))
     }
 
     /// Has `server` listen on every machine while `work` runs.

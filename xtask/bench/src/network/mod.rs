@@ -6,7 +6,7 @@ pub mod clients;
 mod guests;
 
 use crate::Plan;
-use crate::report::{Pair, Target};
+use crate::report::{Measure, Target};
 use crate::testbed::{PATIENCE, Testbed};
 use crate::wire::Wire;
 use anyhow::{Context, Result, bail, ensure};
@@ -76,13 +76,11 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
 fn load(guests: &mut Guests, server: &Server, options: &Options) -> Result<()> {
     let testbed = guests.testbed;
     for (measure, client) in server.loads {
-        let rate = guests.in_turns(|machine| {
-            client.rate(testbed, server.on(testbed, machine), options.seconds)
+        let (rate, latencies) = guests.with_latencies(|machine| {
+            client.run(testbed, server.on(testbed, machine), options.seconds)
         })?;
-        rate.show_against_linux(measure, Target::AtLeast(1.0));
-        if let Some(goal) = server.goal {
-            rate.show_against_linux("  the same", Target::AtLeast(goal));
-        }
+        rate.show_against_linux(measure, Target::AtLeast(server.goal));
+        latencies.show();
     }
     Ok(())
 }
@@ -108,18 +106,18 @@ fn work(guests: &mut Guests, job: &Job) -> Result<()> {
     Ok(())
 }
 
-/// The lone connection is timed before the others come and after they have gone, in case the host drifts.
+/// The lone connection is timed only before the others come, since a guest takes seconds to close them.
 fn idle(guests: &mut Guests, options: &Options) -> Result<()> {
     let testbed = guests.testbed;
-    let [mut alone, mut among] = <[Pair; 2]>::default();
+    let [mut alone, mut among] = <[Measure; 2]>::default();
     guests.each(|machine| {
         let address = TOKIO.on(testbed, machine);
-        let measure = |pair: &mut Pair| {
-            LONE_CLIENT.rate(testbed, address, options.seconds)?;
+        let measure = |figure: &mut Measure| {
+            LONE_CLIENT.run(testbed, address, options.seconds)?;
             (0..options.plan.rounds).try_for_each(|_| {
                 LONE_CLIENT
-                    .rate(testbed, address, options.seconds)
-                    .map(|rate| pair.add(machine.system, rate))
+                    .run(testbed, address, options.seconds)
+                    .map(|(rate, _)| figure.add(machine.system, rate))
             })
         };
         measure(&mut alone)?;
@@ -130,10 +128,8 @@ fn idle(guests: &mut Guests, options: &Options) -> Result<()> {
             ensure!(stream.read(&mut [0; 256])? > 0, "an idle connection was closed");
             Ok(stream)
         };
-        let idle = (0..IDLE_CONNECTIONS).map(used).collect::<Result<Vec<_>>>()?;
-        measure(&mut among)?;
-        drop(idle);
-        measure(&mut alone)
+        let _idle = (0..IDLE_CONNECTIONS).map(used).collect::<Result<Vec<_>>>()?;
+        measure(&mut among)
     })?;
     alone.show("tokio, one connection, requests/s");
     among.show("  beside 10,000 idle ones");

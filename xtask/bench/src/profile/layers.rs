@@ -22,6 +22,8 @@ use Layer::*;
 
 impl Layer {
     pub const ALL: [Self; 7] = [Program, Posix, Stack, Files, Driver, Kernel, Wait];
+    /// What any system would spend. Nearly all of the driver's time is the emulated card's.
+    pub const FLOOR: [Self; 3] = [Program, Driver, Wait];
 
     pub fn title(self) -> &'static str {
         [

@@ -6,17 +6,18 @@
 mod layers;
 mod sampler;
 
-use crate::Plan;
-use crate::load::redis::Operation;
+use crate::load::{Load, Traffic, streams::Operation};
 use crate::redis::server::Server;
-use crate::report::Pair;
+use crate::report::{Measure, Target};
 use crate::system::System::Arrakis;
 use crate::testbed::Testbed;
+use crate::{Plan, cores};
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use layers::{Layer, Symbols};
 use sampler::Sampler;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -25,8 +26,11 @@ const LOADER: &str = "arrakis-loader";
 #[derive(Args)]
 #[command(mut_arg("rounds", |rounds| rounds.default_value("3")))]
 pub struct Options {
+    /// What to profile
+    #[arg(default_values = ["get", "set", "ram", "memcached"])]
+    cases: Vec<Case>,
     /// How many connections Redis has
-    #[arg(short, long, value_delimiter = ',', default_value = "1,50")]
+    #[arg(short, long, value_delimiter = ',', default_value = "1,50,1600")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=10_000))]
     connections: Vec<u16>,
     /// How long a round lasts
@@ -37,6 +41,18 @@ pub struct Options {
     functions: usize,
     #[command(flatten)]
     pub plan: Plan,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Case {
+    /// Redis's GET
+    Get,
+    /// Its durable SET
+    Set,
+    /// The same on one connection, with the disk image in memory
+    Ram,
+    /// memcached with one thread, and 90% reads
+    Memcached,
 }
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
@@ -53,45 +69,83 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
         format!("unix:{},server=on,wait=off", socket.display().to_string().replace(',', ",,"));
     sampled.arrakis_options.extend(["-qmp", &monitor].map(|word| format!("--qemu-arg={word}")));
 
-    let (mut servers, mut symbols) = (Server::boot_all(&sampled)?, Symbols::new(loader));
-    let Server { machine, client } = &mut servers[0];
-    machine.during(|_| {
-        let mut sampler = Sampler::connect(&socket)?;
-        for (operation, name) in [(Operation::Get, "GET"), (Operation::Set, "Durable SET")] {
-            for &connections in &options.connections {
-                let mut load = client.load(&sampled, connections.into(), operation)?;
-                let (mut whole, mut parts) = (Pair::default(), BTreeMap::<Layer, Pair>::new());
-                let mut functions = BTreeMap::<String, f64>::new();
-                load.run(options.seconds / 4)?;
-                for _ in 0..options.plan.rounds {
-                    // Sampling slows the guest, so the time comes from a run with none.
-                    let micros = 1e6 / load.run(options.seconds / 4)?.rate();
-                    let samples = thread::scope(|scope| {
-                        let samples = scope.spawn(|| sampler.run(options.seconds));
-                        load.run(options.seconds).and(samples.join().expect("it does not panic"))
-                    })?;
-                    let (places, each) = (symbols.place(&samples)?, micros / samples.len() as f64);
-                    whole.add(Arrakis, micros);
-                    for layer in Layer::ALL {
-                        let count = places.iter().filter(|place| place.layer == layer).count();
-                        parts.entry(layer).or_default().add(Arrakis, count as f64 * each);
-                    }
-                    for function in places.into_iter().filter_map(|place| place.function) {
-                        *functions.entry(function).or_default() +=
-                            each / f64::from(options.plan.rounds);
-                    }
-                }
-                whole.show(&format!("{name}, {connections} connections, us a request"));
-                parts.iter().for_each(|(layer, time)| time.show(&format!("  {}", layer.title())));
-                let mut functions: Vec<_> = functions.into_iter().collect();
-                functions.sort_by(|a, b| b.1.total_cmp(&a.1));
-                for (function, micros) in functions.into_iter().take(options.functions) {
-                    let mut time = Pair::default();
-                    time.add(Arrakis, micros);
-                    time.show(&format!("    {function}"));
-                }
+    let mut profiler = Profiler { options, socket, symbols: Symbols::new(loader) };
+    let wants = |case| options.cases.contains(&case);
+    let redis = |profiler: &mut Profiler, testbed: &Testbed, rows: &[(Operation, &str, u16)]| {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let Server { machine, client } = &mut Server::boot_all(testbed)?[0];
+        rows.iter().try_for_each(|&(operation, name, connections)| {
+            machine.during(|_| {
+                let load = client.load(testbed, connections.into(), operation)?;
+                profiler.split(&format!("{name}, {}", crate::connections(connections)), load)
+            })
+        })
+    };
+    let cases = [(Case::Get, Operation::Get, "GET"), (Case::Set, Operation::Set, "Durable SET")];
+    let rows =
+        cases.into_iter().filter(|&(case, ..)| wants(case)).flat_map(|(_, operation, name)| {
+            options.connections.iter().map(move |&connections| (operation, name, connections))
+        });
+    redis(&mut profiler, &sampled, &rows.collect::<Vec<_>>())?;
+    if wants(Case::Ram) {
+        let row = (Operation::Set, "Durable SET to a disk in memory", 1);
+        redis(&mut profiler, &sampled.in_memory()?, &[row])?;
+    }
+    if wants(Case::Memcached) {
+        let (mut machine, server) = crate::scaling::memcached(&sampled, Arrakis, 1)?;
+        let traffic = Traffic::Streams { server, connections: 32, operation: Operation::Cache };
+        machine.during(|_| profiler.split("memcached", Load::start(&sampled, &traffic)?))?;
+    }
+    Ok(())
+}
+
+struct Profiler<'a> {
+    options: &'a Options,
+    socket: PathBuf,
+    symbols: Symbols,
+}
+
+impl Profiler<'_> {
+    fn split(&mut self, name: &str, mut load: Load) -> Result<()> {
+        let (options, mut sampler) = (self.options, Sampler::connect(&self.socket)?);
+        let [mut whole, mut share, mut least] = <[Measure; 3]>::default();
+        let mut parts = BTreeMap::<Layer, Measure>::new();
+        let mut functions = BTreeMap::<String, f64>::new();
+        load.run(options.seconds / 4)?;
+        for _ in 0..options.plan.rounds {
+            // Sampling slows the guest, so the time comes from a run with none.
+            let before = cores::time_beside_guest();
+            let outcome = load.run(options.seconds / 4)?;
+            let beside = cores::time_beside_guest().saturating_sub(before);
+            let (micros, beside) =
+                (1e6 / outcome.rate(), 1e6 * beside.as_secs_f64() / outcome.requests());
+            let samples = thread::scope(|scope| {
+                let samples = scope.spawn(|| sampler.run(options.seconds));
+                load.run(options.seconds).and(samples.join().expect("it does not panic"))
+            })?;
+            let (places, each) = (self.symbols.place(&samples)?, micros / samples.len() as f64);
+            let time = |layer| places.iter().filter(|it| it.layer == layer).count() as f64 * each;
+            whole.add(Arrakis, micros);
+            for layer in Layer::ALL {
+                parts.entry(layer).or_default().add(Arrakis, time(layer));
+            }
+            share.add(Arrakis, Layer::FLOOR.map(time).iter().sum::<f64>() / micros);
+            least.add(Arrakis, time(Layer::Program) + time(Layer::Driver) + beside);
+            for function in places.into_iter().filter_map(|place| place.function) {
+                *functions.entry(function).or_default() += each / f64::from(options.plan.rounds);
             }
         }
+        whole.show(&format!("{name}, us a request"));
+        parts.iter().for_each(|(layer, time)| time.show(&format!("  {}", layer.title())));
+        share.show_own("  floor: the share of program plus device", Target::NEAR_FLOOR);
+        least.show("  floor: the host's CPU time for program, device and load");
+        let mut functions: Vec<_> = functions.into_iter().collect();
+        functions.sort_by(|a, b| b.1.total_cmp(&a.1));
+        for (function, micros) in functions.into_iter().take(options.functions) {
+            Measure::ours(micros).show(&format!("    {function}"));
+        }
         Ok(())
-    })
+    }
 }

@@ -1,9 +1,8 @@
 //! Where the guest's CPU is, by QEMU's monitor.
 
-use crate::testbed::PATIENCE;
-use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
-use std::io::{BufRead, BufReader, Write};
+use anyhow::{Context, Result};
+use arrakis::qmp::Qmp;
+use serde_json::json;
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -29,17 +28,14 @@ pub enum Sample {
 }
 
 pub struct Sampler {
-    socket: BufReader<UnixStream>,
+    qmp: Qmp,
     random: fastrand::Rng,
 }
 
 impl Sampler {
     pub fn connect(path: &Path) -> Result<Self> {
         let socket = UnixStream::connect(path).context("cannot reach QEMU's monitor")?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        let mut sampler =
-            Self { socket: BufReader::new(socket), random: fastrand::Rng::with_seed(0) };
-        sampler.execute("qmp_capabilities", json!({})).and(Ok(sampler))
+        Ok(Self { qmp: Qmp::new(socket)?, random: fastrand::Rng::with_seed(0) })
     }
 
     pub fn run(&mut self, duration: Duration) -> Result<Vec<Sample>> {
@@ -49,9 +45,9 @@ impl Sampler {
             if start.elapsed() > duration {
                 return Ok(samples);
             }
-            self.execute("stop", json!({}))?;
+            self.qmp.execute("stop", json!({}))?;
             let sample = self.sample();
-            self.execute("cont", json!({}))?;
+            self.qmp.execute("cont", json!({}))?;
             samples.push(sample?);
         }
     }
@@ -97,21 +93,7 @@ impl Sampler {
 
     fn human(&mut self, line: &str) -> Result<String> {
         Ok(serde_json::from_value(
-            self.execute("human-monitor-command", json!({ "command-line": line }))?,
+            self.qmp.execute("human-monitor-command", json!({ "command-line": line }))?,
         )?)
-    }
-
-    fn execute(&mut self, command: &str, arguments: Value) -> Result<Value> {
-        let request = json!({ "execute": command, "arguments": arguments });
-        self.socket.get_mut().write_all(request.to_string().as_bytes())?;
-        for line in (&mut self.socket).lines() {
-            let mut reply: Value = serde_json::from_str(&line?)?;
-            if let Some(answer) = reply.get_mut("return") {
-                return Ok(answer.take());
-            } else if let Some(error) = reply.get("error") {
-                bail!("QEMU refused {command}: {error}");
-            }
-        }
-        bail!("QEMU has ended")
     }
 }

@@ -2,10 +2,10 @@
 
 use super::Options;
 use super::server::{CONFIGURATION, Client, PORT, Server};
-use crate::load::redis::{KEYS, Operation, VALUE_LEN};
+use crate::load::streams::{KEYS, Operation, VALUE_LEN};
 use crate::machine::Machine;
 use crate::ours::{self, Counts};
-use crate::report::{Pair, Target};
+use crate::report::{Measure, Target};
 use crate::system::System;
 use crate::testbed::{PATIENCE, Testbed, output, tethered};
 use anyhow::{Context, Result};
@@ -18,7 +18,7 @@ const PUBLISHED: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHO
 
 pub fn start(testbed: &Testbed, options: &Options) -> Result<()> {
     output(Command::new(env!("CARGO")).args(["xtask", "build"]))?;
-    let mut time = Pair::default();
+    let mut time = Measure::default();
     for _ in 0..options.plan.rounds {
         testbed.erase(System::Arrakis)?;
         let mut command = tethered(env!("CARGO"));
@@ -45,10 +45,8 @@ pub fn publish(testbed: &Testbed) -> Result<()> {
     // Under a heading, each line has a test's name, its rate, and last its longest latency.
     for line in String::from_utf8(output(&mut client)?)?.lines().skip(1) {
         let fields: Vec<_> = line.split(',').map(|field| field.trim_matches('"')).collect();
-        let figure = |field: Option<&&str>| -> Result<Pair> {
-            let mut pair = Pair::default();
-            pair.add(System::Arrakis, field.context("redis-benchmark is unreadable")?.parse()?);
-            Ok(pair)
+        let figure = |field: Option<&&str>| {
+            anyhow::Ok(Measure::ours(field.context("redis-benchmark is unreadable")?.parse()?))
         };
         let measure = format!("redis-benchmark -c 50 through --publish, {}/s", fields[0]);
         figure(fields.get(1))?.show(&measure);
@@ -59,7 +57,7 @@ pub fn publish(testbed: &Testbed) -> Result<()> {
 
 /// Linux is left out: tuned with `idle=poll`, it takes a whole core by design.
 pub fn idle(server: &mut Server, options: &Options) -> Result<()> {
-    let mut share = Pair::default();
+    let mut share = Measure::default();
     for _ in 0..options.plan.rounds {
         server.machine.during(|machine| {
             let (start, before) = (Instant::now(), machine.cpu_time()?);
@@ -77,7 +75,7 @@ pub fn idle(server: &mut Server, options: &Options) -> Result<()> {
 pub fn memory(testbed: &Testbed, Server { machine, client }: &mut Server) -> Result<()> {
     const CONNECTIONS: usize = 1600;
     let resident = || Counts::read(testbed).map(|counts| counts.arena_resident);
-    let mut size = Pair::default();
+    let mut size = Measure::default();
     machine.during(|_| {
         let before = resident()?;
         let mut load = client.load(testbed, CONNECTIONS, Operation::Get)?;

@@ -3,9 +3,9 @@
 use super::Options;
 use super::server::{Client, Server};
 use crate::load::Load;
-use crate::load::redis::{Operation, VALUE_LEN};
+use crate::load::streams::{Operation, VALUE_LEN};
 use crate::ours::Counts;
-use crate::report::{Latencies, Pair, Target};
+use crate::report::{Latencies, Measure, Target};
 use crate::system::System;
 use crate::testbed::Testbed;
 use anyhow::{Context, Result};
@@ -18,14 +18,31 @@ const LOG_LIMIT: f64 = 1e9;
 
 #[derive(Default)]
 pub struct Figures {
-    rate: Pair,
+    rate: Measure,
     latencies: Latencies,
-    redis_alone: Pair,
-    entries: Pair,
-    appends: Pair,
-    writes: Pair,
-    flushes: Pair,
-    bytes: Pair,
+    /// Seconds in its own code, by the accounts of each Linux.
+    redis_alone: Measure,
+    entries: Measure,
+    appends: Measure,
+    writes: Measure,
+    flushes: Measure,
+    bytes: Measure,
+}
+
+/// The least seconds that the devices take.
+pub struct Devices {
+    /// An echo inside the driver: alone, and among many.
+    pub network: [f64; 2],
+    /// The host's own overwrite and flush.
+    pub flush: f64,
+}
+
+impl Devices {
+    /// At best, one flush serves every connection.
+    pub fn time(&self, operation: Operation, connections: u16) -> f64 {
+        let flush = if operation == Operation::Set { self.flush } else { 0.0 };
+        self.network[usize::from(connections > 1)] + flush / f64::from(connections)
+    }
 }
 
 pub fn measure(
@@ -116,7 +133,7 @@ impl Figures {
         self.latencies.add(system, outcome.percentiles);
         let Some((before, after)) = before.zip(counts()?) else {
             let used = client.info("used_cpu_user")? - used;
-            self.redis_alone.add(system, outcome.requests() / used.max(f64::EPSILON));
+            self.redis_alone.add(system, used / outcome.requests());
             return Ok(());
         };
         let entries = after.kernel_entries - before.kernel_entries;
@@ -135,11 +152,16 @@ impl Figures {
         Ok(())
     }
 
-    pub fn show(&self, measure: &str, connections: u16, target: f64) {
+    pub fn show(&self, measure: &str, connections: u16, target: f64, device_time: f64) {
         self.rate.show_against_linux(measure, Target::AtLeast(target));
         self.latencies.show();
-        self.redis_alone.show("  floor: the rate of Redis's own code");
-        let show = |figure: &Pair, measure, judged_at, target| match connections == judged_at {
+        if let Some(own) = self.redis_alone.median(self.redis_alone.best_linux(Target::AtMost(0.0)))
+        {
+            let floor = Measure::ours(1.0 / (own + device_time));
+            floor.show("  floor: the rate of Redis's own code plus the devices");
+            self.rate.show_over("  as a share of that floor", &floor, Target::NEAR_FLOOR);
+        }
+        let show = |figure: &Measure, measure, judged_at, target| match connections == judged_at {
             true => figure.show_own(measure, target),
             false => figure.show(measure),
         };
@@ -152,19 +174,14 @@ impl Figures {
     }
 }
 
-/// The ceiling for durable SETs on one connection: the host's own rate of writes and flushes.
-pub fn host_disk(testbed: &Testbed, options: &Options) -> Result<()> {
+/// The seconds that the host itself takes to overwrite and flush.
+pub fn host_flush(testbed: &Testbed, options: &Options) -> Result<f64> {
     let file = File::create(testbed.scratch.join("floor"))?;
-    let mut rate = Pair::default();
-    for _ in 0..options.plan.rounds {
-        let (start, mut count) = (Instant::now(), 0.0);
-        while start.elapsed() < options.seconds / 10 {
-            file.write_all_at(&[1; VALUE_LEN], 0)?;
-            file.sync_data()?;
-            count += 1.0;
-        }
-        rate.add(System::Arrakis, count / start.elapsed().as_secs_f64());
+    let (start, mut count) = (Instant::now(), 0.0);
+    while start.elapsed() < options.seconds / 2 {
+        file.write_all_at(&[1; VALUE_LEN], 0)?;
+        file.sync_data()?;
+        count += 1.0;
     }
-    rate.show("Floor: the host's own overwrites and flushes a second");
-    Ok(())
+    Ok(start.elapsed().as_secs_f64() / count)
 }

@@ -2,7 +2,7 @@
 
 use crate::load::{
     Load, Traffic,
-    redis::{KEYS, Operation, VALUE_LEN},
+    streams::{KEYS, Operation, VALUE_LEN},
 };
 use crate::machine::{Machine, Work};
 use crate::system::System;
@@ -69,7 +69,7 @@ impl Client {
         connections: usize,
         operation: Operation,
     ) -> Result<Load> {
-        Load::start(testbed, &Traffic::Redis { server: self.address, connections, operation })
+        Load::start(testbed, &Traffic::Streams { server: self.address, connections, operation })
     }
 
     pub fn await_pong(machine: &mut Machine, address: SocketAddr) -> Result<Self> {

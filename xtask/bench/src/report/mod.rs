@@ -17,6 +17,9 @@ pub enum Target {
 }
 
 impl Target {
+    /// For a rate as a share of its floor's: the time is within 25%.
+    pub const NEAR_FLOOR: Self = Self::AtLeast(0.8);
+
     fn judge(self, value: Option<f64>, unit: &str) -> Verdict {
         let (sign, limit, met) = match self {
             Self::AtLeast(limit) => (">=", limit, value.map(|value| value >= limit)),
@@ -29,9 +32,16 @@ impl Target {
 
 /// One measure, on any of the systems.
 #[derive(Clone, Default)]
-pub struct Pair(BTreeMap<System, Figure>);
+pub struct Measure(BTreeMap<System, Figure>);
 
-impl Pair {
+impl Measure {
+    /// One that is taken once, on Arrakis alone.
+    pub fn ours(sample: f64) -> Self {
+        let mut measure = Self::default();
+        measure.add(System::Arrakis, sample);
+        measure
+    }
+
     pub fn add(&mut self, system: System, sample: f64) {
         self.0.entry(system).or_default().add(sample);
     }
@@ -100,28 +110,28 @@ impl Pair {
 
 /// The p50, p99 and p99.9 of each round, in microseconds.
 #[derive(Clone, Default)]
-pub struct Latencies(pub [Pair; 3]);
+pub struct Latencies(pub [Measure; 3]);
 
 impl Latencies {
     pub fn add(&mut self, system: System, percentiles: [f64; 3]) {
-        self.0.iter_mut().zip(percentiles).for_each(|(pair, time)| pair.add(system, time));
+        self.0.iter_mut().zip(percentiles).for_each(|(measure, time)| measure.add(system, time));
     }
 
     pub fn show(&self) {
-        for (pair, name) in self.0.iter().zip(["p50", "p99", "p99.9"]) {
-            pair.show(&format!("  {name}, us"));
+        for (measure, name) in self.0.iter().zip(["p50", "p99", "p99.9"]) {
+            measure.show(&format!("  {name}, us"));
         }
     }
 }
 
 #[test]
 fn the_best_linux_is_the_fastest_for_a_rate_and_the_quickest_for_a_time() {
-    let mut pair = Pair::default();
-    assert_eq!(pair.best_linux(Target::AtLeast(1.0)), System::Linux);
+    let mut measure = Measure::default();
+    assert_eq!(measure.best_linux(Target::AtLeast(1.0)), System::Linux);
     for (system, sample) in System::LINUXES.into_iter().zip([2.0, 3.0, 1.0]) {
-        pair.add(system, sample);
+        measure.add(system, sample);
     }
-    pair.add(System::Dpdk, 9.0);
-    assert_eq!(pair.best_linux(Target::AtLeast(1.0)), System::Polling);
-    assert_eq!(pair.best_linux(Target::AtMost(1.0)), System::Stock);
+    measure.add(System::Dpdk, 9.0);
+    assert_eq!(measure.best_linux(Target::AtLeast(1.0)), System::Polling);
+    assert_eq!(measure.best_linux(Target::AtMost(1.0)), System::Stock);
 }

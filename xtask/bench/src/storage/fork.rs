@@ -1,7 +1,7 @@
 //! How long `fork` holds up a large Redis, by Redis's own account.
 
 use crate::redis::server::Server;
-use crate::report::{Pair, Target};
+use crate::report::{Measure, Target};
 use crate::{Plan, testbed::Testbed};
 use anyhow::{Result, ensure};
 
@@ -17,7 +17,7 @@ pub fn measure(testbed: &Testbed, plan: &Plan) -> Result<()> {
         })?;
         servers.push(server);
     }
-    let mut time = Pair::default();
+    let mut time = Measure::default();
     for _ in 0..plan.rounds {
         for Server { machine, client } in &mut servers {
             machine.during(|machine| {

@@ -1,7 +1,7 @@
 //! `bench-guest`, running on each system and paused between turns.
 
 use crate::machine::{Machine, Work};
-use crate::report::Pair;
+use crate::report::Measure;
 use crate::system::System;
 use crate::{Plan, testbed::Testbed};
 use anyhow::Result;
@@ -49,12 +49,12 @@ impl Guests {
     pub fn compare<const ORDERS: usize, const N: usize>(
         &mut self,
         orders: [String; ORDERS],
-    ) -> Result<[[Pair; N]; ORDERS]> {
-        let mut results = array::from_fn(|_| array::from_fn(|_| Pair::default()));
+    ) -> Result<[[Measure; N]; ORDERS]> {
+        let mut results = array::from_fn(|_| array::from_fn(|_| Measure::default()));
         self.rounds(|machine| {
-            for (order, pairs) in orders.iter().zip(&mut results) {
-                for (sample, pair) in machine.ask::<N>(order)?.into_iter().zip(pairs) {
-                    Pair::add(pair, machine.system, sample);
+            for (order, figures) in orders.iter().zip(&mut results) {
+                for (sample, figure) in machine.ask::<N>(order)?.into_iter().zip(figures) {
+                    Measure::add(figure, machine.system, sample);
                 }
             }
             Ok(())

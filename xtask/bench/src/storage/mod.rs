@@ -5,7 +5,7 @@ mod guests;
 mod recovery;
 
 use crate::ours::Counts;
-use crate::report::{Pair, Target};
+use crate::report::{Measure, Target};
 use crate::system::System;
 use crate::{Plan, testbed::Testbed};
 use anyhow::Result;
@@ -108,14 +108,17 @@ fn cpu(guests: &mut Guests) -> Result<()> {
         "CPU time for a durable 1 KiB write to a file, us",
         Target::AtMost(0.2),
     );
-    log.beside(&file)
+    log.clone()
+        .beside(&file)
         .show_against_linux("The same to a Caladan log, beside ext4", Target::AtMost(0.1));
     raw.show("  floor: a raw write and flush of its sectors");
+    raw.show_over("  as a share of the file's time", &file, Target::NEAR_FLOOR);
+    raw.show_over("  as a share of the log's", &log, Target::NEAR_FLOOR);
     Ok(())
 }
 
 fn sequential(testbed: &Testbed, guests: &mut Guests, size: u16) -> Result<()> {
-    let [mut write, mut read, mut amplification]: [Pair; 3] = Default::default();
+    let [mut write, mut read, mut amplification]: [Measure; 3] = Default::default();
     guests.rounds(|machine| {
         let system = machine.system;
         let before = (system == System::Arrakis).then(|| Counts::read(testbed)).transpose()?;

@@ -3,7 +3,7 @@
 
 use super::{Options, guests};
 use crate::ours::Counts;
-use crate::report::{Pair, Target};
+use crate::report::{Measure, Target};
 use crate::system::System;
 use crate::testbed::Testbed;
 use anyhow::Result;
@@ -11,7 +11,7 @@ use anyhow::Result;
 const FILES: u32 = 10_000;
 
 pub fn measure(testbed: &Testbed, options: &Options) -> Result<()> {
-    let [mut small, mut large]: [[Pair; 2]; 2] = Default::default();
+    let [mut small, mut large]: [[Measure; 2]; 2] = Default::default();
     for &system in &testbed.systems {
         testbed.erase(system)?;
         let (mut machine, _) = guests::boot(testbed, system, "")?;

@@ -1,4 +1,4 @@
-//! Load for Redis: every connection keeps one request in flight, and every byte of a reply is checked.
+//! Load for Redis and memcached: every connection keeps one request in flight, and every byte of a reply is checked.
 //!
 //! Unlike `redis-benchmark`, it runs for a given time, and leaves connecting out of that time.
 
@@ -14,11 +14,15 @@ use std::time::{Duration, Instant};
 
 pub const KEYS: u32 = 65_536;
 pub const VALUE_LEN: usize = 1024;
+/// A cache has fewer, so that they are soon all stored.
+const CACHE_KEYS: u32 = 1024;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Operation {
     Get,
     Set,
+    /// memcached's: nine in ten requests are reads.
+    Cache,
 }
 
 pub(super) struct Clients {
@@ -26,6 +30,8 @@ pub(super) struct Clients {
     poll: Poll,
     connections: Vec<Connection>,
     keys: fastrand::Rng,
+    /// Those that a cache has confirmed.
+    stored: Vec<u32>,
 }
 
 struct Connection {
@@ -34,6 +40,8 @@ struct Connection {
     expected: Vec<u8>,
     /// When its request was due, which a paced one may be before it is sent.
     due: Instant,
+    /// The key that it is storing in a cache.
+    storing: Option<u32>,
 }
 
 impl Clients {
@@ -45,9 +53,16 @@ impl Clients {
             stream.set_nonblocking(true)?;
             let mut stream = TcpStream::from_std(stream);
             poll.registry().register(&mut stream, Token(token), Interest::READABLE)?;
-            connections.push(Connection { stream, expected: Vec::new(), due: Instant::now() });
+            let (expected, due) = (Vec::new(), Instant::now());
+            connections.push(Connection { stream, expected, due, storing: None });
         }
-        Ok(Self { operation, poll, connections, keys: fastrand::Rng::with_seed(0) })
+        Ok(Self {
+            operation,
+            poll,
+            connections,
+            keys: fastrand::Rng::with_seed(0),
+            stored: Vec::new(),
+        })
     }
 
     /// Sends requests for the round, then awaits the last replies. All of that is timed, so every
@@ -65,9 +80,8 @@ impl Clients {
                 && due < start + duration
                 && let Some(index) = free.pop()
             {
-                let connection = &mut self.connections[index];
-                connection.due = if pace.is_some() { due } else { Instant::now() };
-                connection.send(self.operation, self.keys.u32(..KEYS), &mut buffer)?;
+                self.connections[index].due = if pace.is_some() { due } else { Instant::now() };
+                self.send(index, &mut buffer)?;
                 // Independent arrivals have exponential gaps.
                 let gap = pace.map_or(0.0, |rate| -(1.0 - self.keys.f64()).ln() / rate);
                 due += Duration::from_secs_f64(gap);
@@ -91,31 +105,58 @@ impl Clients {
                 self.poll.poll(&mut events, Some(Duration::ZERO))?;
             }
             for Token(index) in events.iter().map(|event| event.token()) {
-                if self.connections[index].receive()? {
-                    latencies.push(self.connections[index].due.elapsed());
+                let connection = &mut self.connections[index];
+                if connection.receive()? {
+                    latencies.push(connection.due.elapsed());
+                    let is_short = self.stored.len() < CACHE_KEYS as usize;
+                    self.stored.extend(connection.storing.take().filter(|_| is_short));
                     free.push(index);
                 }
             }
         }
         Ok(Outcome::new(vec![latencies.len() as f64], start, latencies))
     }
+
+    fn send(&mut self, index: usize, request: &mut Vec<u8>) -> Result<()> {
+        let (Connection { stream, expected, storing, .. }, keys) =
+            (&mut self.connections[index], &mut self.keys);
+        request.clear();
+        if self.operation != Operation::Cache {
+            redis_exchange(self.operation, keys.u32(..KEYS), request, expected)?;
+        } else if let Some(&key) = keys.choice(&self.stored).filter(|_| keys.u8(..10) > 0) {
+            write!(request, "get key:{key}\r\n")?;
+            write!(expected, "VALUE key:{key} 0 {VALUE_LEN}\r\n")?;
+            put_value(expected, key)?;
+            expected.extend(b"END\r\n");
+        } else {
+            let key = *storing.insert(keys.u32(..CACHE_KEYS));
+            write!(request, "set key:{key} 0 0 {VALUE_LEN}\r\n")?;
+            put_value(request, key)?;
+            expected.extend(b"STORED\r\n");
+        }
+        stream.write_all(request).context("cannot send a request")
+    }
+}
+
+fn redis_exchange(
+    operation: Operation,
+    key: u32,
+    request: &mut Vec<u8>,
+    reply: &mut Vec<u8>,
+) -> Result<()> {
+    let start = if operation == Operation::Get { "*2\r\n$3\r\nGET" } else { "*3\r\n$3\r\nSET" };
+    write!(request, "{start}\r\n${}\r\nkey:{key}\r\n", 5 + key.checked_ilog10().unwrap_or(0))?;
+    let with_value = if operation == Operation::Get {
+        reply
+    } else {
+        reply.extend(b"+OK\r\n");
+        request
+    };
+    write!(with_value, "${VALUE_LEN}\r\n")?;
+    put_value(with_value, key)
 }
 
 impl Connection {
-    fn send(&mut self, operation: Operation, key: u32, request: &mut Vec<u8>) -> Result<()> {
-        request.clear();
-        let start = if operation == Operation::Get { "*2\r\n$3\r\nGET" } else { "*3\r\n$3\r\nSET" };
-        write!(request, "{start}\r\n${}\r\nkey:{key}\r\n", 5 + key.checked_ilog10().unwrap_or(0))?;
-        match operation {
-            Operation::Get => put_value(&mut self.expected, key)?,
-            Operation::Set => {
-                put_value(request, key)?;
-                self.expected.extend(b"+OK\r\n");
-            }
-        }
-        self.stream.write_all(request).context("cannot send a request")
-    }
-
     /// Returns whether the reply is now whole.
     fn receive(&mut self) -> Result<bool> {
         let mut buffer = [0; 2 * VALUE_LEN];
@@ -123,7 +164,7 @@ impl Connection {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
             result => &buffer[..result.context("cannot read a reply")?],
         };
-        ensure!(!got.is_empty(), "Redis closed a connection");
+        ensure!(!got.is_empty(), "the server closed a connection");
         ensure!(
             self.expected.starts_with(got),
             "wrong reply: {:.80}",
@@ -136,7 +177,6 @@ impl Connection {
 
 /// The value that `DEBUG POPULATE` gives a key, so SETs and GETs may come in any order.
 fn put_value(to: &mut Vec<u8>, key: u32) -> Result<()> {
-    write!(to, "${VALUE_LEN}\r\n")?;
     let end = to.len() + VALUE_LEN;
     write!(to, "value:{key}")?;
     to.resize(end, 0);

@@ -4,8 +4,6 @@ use crate::machine::Machine;
 use crate::system::System;
 use crate::testbed::{Testbed, output, tethered, wait_for};
 use anyhow::{Context, Result};
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
@@ -23,8 +21,7 @@ pub struct Cores<'a> {
 
 impl<'a> Cores<'a> {
     pub fn new(testbed: &'a Testbed) -> Result<Self> {
-        let allowed = sched_getaffinity(Pid::this())?;
-        let mut usable = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+        let mut usable = crate::cores::allowed()?.into_iter();
         let numbers = usable.next().zip(usable.next()).context("the benchmark needs two cores")?;
         Ok(Self { testbed, numbers: numbers.into() })
     }
