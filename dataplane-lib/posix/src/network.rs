@@ -5,7 +5,7 @@
 //! program has turned to something else. If the program stays away, the keeper takes the doorbell over.
 //!
 //! Threads that take turns on a CPU need no interrupt: each polls for all when its turn comes, and the last
-//! to sleep arms the doorbell.
+//! to sleep arms the doorbell. One that is woken only for the others' packets leaves the doorbell to them.
 
 use crate::edge::arena::{SparseMemory, application};
 use crate::edge::devices::{Clock, Mapped, Mapper};
@@ -23,12 +23,14 @@ use arrakis_abi::{Error, Handle};
 use arrakis_net::{Config, SocketId};
 use arrakis_queue::{Nic, host::Patience};
 use core::net::IpAddr;
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::*};
 
 pub type Stack = arrakis_net::Stack<Nic, SparseMemory>;
 
 /// The longest that a packet waits, coming or going, for a program that has stopped calling.
 const TICK: u64 = 10 * MILLISECOND;
+/// How long such a thread sleeps before it checks that the others still poll.
+const NAP: u64 = 2 * MILLISECOND;
 const ARMING_TRIES: u32 = 4;
 
 pub struct Network {
@@ -39,6 +41,8 @@ pub struct Network {
     patience: Patience,
     /// The program has used the network since the keeper last looked.
     driven: AtomicBool,
+    /// Changes whenever a thread comes to poll or to wait.
+    visits: AtomicU32,
     /// When the keeper wakes, unless the program polls first.
     pub watchdog: AtomicU64,
     /// The keeper has no watchdog set.
@@ -144,6 +148,7 @@ impl Network {
             is_attached: AtomicBool::new(false),
             patience: Patience::default(),
             driven: AtomicBool::new(false),
+            visits: AtomicU32::new(0),
             watchdog: AtomicU64::new(FOREVER),
             parked: AtomicBool::new(false),
             deferred: AtomicBool::new(false),
@@ -231,6 +236,7 @@ impl Network {
     /// Sends what was deferred, and takes in a burst.
     #[inline]
     pub fn poll(&self) {
+        self.visits.fetch_add(1, Relaxed);
         self.with(|state| self.drive(state, machine::now()));
     }
 
@@ -296,7 +302,8 @@ impl Network {
     /// Drives the queue until `waiter` is woken, a signal comes or `deadline` passes.
     pub fn wait(&self, waiter: &Waiter, deadline: u64) {
         let start = machine::now();
-        let mut now = start;
+        let (mut now, mut is_bystander) = (start, false);
+        self.visits.fetch_add(1, Relaxed);
         self.with(|state| {
             self.deferred.store(false, Relaxed);
             state.stack.idle(now);
@@ -306,7 +313,14 @@ impl Network {
             if wait::spins(&self.patience, now - start) {
                 self.look(now);
             } else {
-                self.sleep(waiter, deadline);
+                let visits = self.visits.load(Relaxed);
+                if is_bystander {
+                    self.flush();
+                    waiter.sleep(&[], deadline.min(now + NAP).into());
+                } else {
+                    self.sleep(waiter, deadline);
+                }
+                is_bystander = self.visits.load(Relaxed) != visits;
             }
             now = machine::now();
         }
