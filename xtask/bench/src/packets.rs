@@ -160,12 +160,13 @@ fn echo(testbed: &Testbed, options: &Options) -> Result<()> {
         native.1.show();
         driver.0.show("  floor: an echo inside the driver");
         native.0.show_over("  as a share of that floor", &driver.0, Target::AtLeast(0.95));
-        match work {
-            0 => posix.0.show_against_linux(&measure("POSIX"), Target::AtLeast(6.0)),
-            _ => posix.0.show(&measure("POSIX")),
+        if work == 0 {
+            posix.0.show_against_linux(&measure("POSIX"), Target::AtLeast(6.0));
+            posix.0.show_over("  as a share of that floor", &driver.0, Target::NEAR_FLOOR);
+        } else {
+            posix.0.show(&measure("POSIX"));
         }
         posix.1.show();
-        posix.0.show_over("  as a share of that floor", &driver.0, Target::NEAR_FLOOR);
     }
     Ok(())
 }

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 /// As many as `receive_packets` takes.
 const BURST: usize = 32;
 const PORT: u16 = 7;
-/// Tens of milliseconds, after which the turn has passed to another server.
-const LOOKS_BEFORE_SLEEP: u32 = 1 << 20;
+/// Some milliseconds, after which the turn has passed to another server.
+const LOOKS_BEFORE_SLEEP: u32 = 1 << 16;
 
 pub fn run(api: &str, address: Ipv4Addr) -> Result<()> {
     match api {

@@ -98,8 +98,12 @@ impl Clients {
         let (mut events, mut replies) = (Events::with_capacity(128), vec![0.0; self.flows.len()]);
         let (mut latencies, mut got, mut scratch) = (Vec::new(), [0; 2048], Vec::new());
         let start = Instant::now();
-        while start.elapsed() < duration {
-            self.top_up(&mut scratch)?;
+        // The last replies are awaited, so that none is left to widen the next round's window.
+        while start.elapsed() < duration || self.flows.iter().any(|flow| flow.in_flight > 0) {
+            self.write_off();
+            if start.elapsed() < duration {
+                self.top_up(&mut scratch)?;
+            }
             self.poll.poll(&mut events, Some(Duration::from_millis(2)))?;
             for Token(index) in events.iter().map(|event| event.token()) {
                 let Some(flow) = self.flows.get_mut(index) else {
@@ -124,23 +128,28 @@ impl Clients {
                     }
                     (flow.in_flight, flow.heard_at) =
                         (flow.in_flight.saturating_sub(1), Instant::now());
-                    // What an earlier round left in flight has waited through a pause.
-                    if sent_at >= start {
+                    if flow.heard_at < start + duration {
                         replies[index] += 1.0;
                         latencies.push(flow.heard_at - sent_at);
                     }
                 }
             }
         }
-        Ok(Outcome::new(replies, start, latencies))
+        Ok(Outcome::new(replies, duration, latencies))
     }
 
-    fn top_up(&mut self, datagram: &mut Vec<u8>) -> Result<()> {
+    /// Counts what a silent server owes as lost.
+    fn write_off(&mut self) {
         let now = Instant::now();
         for (flow, &(_, patience)) in self.flows.iter_mut().zip(&self.traffic.flows) {
             if now - flow.heard_at > patience {
                 (flow.in_flight, flow.heard_at) = (0, now);
             }
+        }
+    }
+
+    fn top_up(&mut self, datagram: &mut Vec<u8>) -> Result<()> {
+        for flow in &mut self.flows {
             while flow.in_flight < self.traffic.in_flight {
                 let request = match (self.traffic.protocol, self.random.usize(..KEYS)) {
                     (Protocol::Echo { work }, _) => Request::Echo(work),

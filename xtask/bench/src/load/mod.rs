@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::process::{Child, ChildStdout, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
 pub enum Traffic {
@@ -36,8 +36,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn new(replies: Vec<f64>, start: Instant, mut latencies: Vec<Duration>) -> Self {
-        let seconds = start.elapsed().as_secs_f64();
+    fn new(replies: Vec<f64>, time: Duration, mut latencies: Vec<Duration>) -> Self {
+        let seconds = time.as_secs_f64();
         latencies.sort_unstable();
         let percentile = |per_mille: usize| {
             let rank = (latencies.len() * per_mille).div_ceil(1000).saturating_sub(1);
@@ -120,5 +120,5 @@ fn serve(mut run: impl FnMut(Round) -> Result<Outcome>) -> Result<()> {
 #[test]
 fn a_percentile_is_the_least_time_that_covers_its_share() {
     let latencies = (1..=2000).rev().map(Duration::from_secs).collect();
-    assert_eq!(Outcome::new(vec![], Instant::now(), latencies).percentiles, [1e9, 198e7, 1998e6]);
+    assert_eq!(Outcome::new(vec![], Duration::ZERO, latencies).percentiles, [1e9, 198e7, 1998e6]);
 }

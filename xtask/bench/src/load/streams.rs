@@ -114,7 +114,7 @@ impl Clients {
                 }
             }
         }
-        Ok(Outcome::new(vec![latencies.len() as f64], start, latencies))
+        Ok(Outcome::new(vec![latencies.len() as f64], start.elapsed(), latencies))
     }
 
     fn send(&mut self, index: usize, request: &mut Vec<u8>) -> Result<()> {
