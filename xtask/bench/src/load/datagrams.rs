@@ -60,6 +60,8 @@ struct Flow {
     socket: UdpSocket,
     in_flight: usize,
     heard_at: Instant,
+    /// What was sent before this no longer counts as in flight.
+    written_off_at: Instant,
     is_stored: [bool; KEYS],
 }
 
@@ -86,6 +88,7 @@ impl Clients {
                 socket,
                 in_flight: 0,
                 heard_at: Instant::now(),
+                written_off_at: Instant::now(),
                 is_stored: [false; KEYS],
             });
         }
@@ -126,8 +129,8 @@ impl Clients {
                     if let Request::Set(key) = request {
                         flow.is_stored[key] = true;
                     }
-                    (flow.in_flight, flow.heard_at) =
-                        (flow.in_flight.saturating_sub(1), Instant::now());
+                    flow.in_flight -= usize::from(sent_at > flow.written_off_at);
+                    flow.heard_at = Instant::now();
                     if flow.heard_at < start + duration {
                         replies[index] += 1.0;
                         latencies.push(flow.heard_at - sent_at);
@@ -143,7 +146,7 @@ impl Clients {
         let now = Instant::now();
         for (flow, &(_, patience)) in self.flows.iter_mut().zip(&self.traffic.flows) {
             if now - flow.heard_at > patience {
-                (flow.in_flight, flow.heard_at) = (0, now);
+                (flow.in_flight, flow.heard_at, flow.written_off_at) = (0, now, now);
             }
         }
     }
