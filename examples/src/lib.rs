@@ -9,6 +9,7 @@ const IPV4: [u8; 2] = [0x08, 0x00];
 /// The type of an ARP frame, and the start of a request about IPv4 on Ethernet.
 const ARP_REQUEST: [u8; 10] = [0x08, 0x06, 0, 1, 0x08, 0x00, 6, 4, 0, 1];
 const ARP_REPLY: u8 = 2;
+const TIME_TO_LIVE: u8 = 64;
 
 /// A server's own addresses.
 #[derive(Clone, Copy)]
@@ -25,6 +26,7 @@ pub enum Reply {
 
 impl Station {
     /// Rewrites a request into its reply. The filter has let in only ARP, and UDP for our port.
+    /// Checksums that were right stay so.
     #[inline]
     pub fn turn_round(self, frame: &mut [u8], verified: bool) -> Option<Reply> {
         let (len, address) = (frame.len(), self.address.octets());
@@ -39,7 +41,7 @@ impl Station {
             let payload = plain_payload(headers, len, verified)?;
             swap(&mut headers[26..34]); // The addresses.
             swap(&mut headers[34..38]); // The ports.
-            headers[22] = 64; // The time to live.
+            renew_time_to_live(headers);
             Reply::Datagram(payload)
         };
         headers.copy_within(6..12, 0);
@@ -65,6 +67,21 @@ fn plain_payload(headers: &[u8; HEADERS], len: usize, verified: bool) -> Option<
     let is_plain = headers[12..14] == IPV4 && headers[14] == 0x45 && field(34) != field(36);
     let is_whole = fragment == 0 && (HEADERS..=len).contains(&end);
     (is_plain && is_whole && (verified || field(40) == 0)).then(|| end - HEADERS)
+}
+
+/// Adjusts the IP header's checksum to match (RFC 1624).
+#[inline]
+fn renew_time_to_live(headers: &mut [u8; HEADERS]) {
+    let old = std::mem::replace(&mut headers[22], TIME_TO_LIVE);
+    if old != TIME_TO_LIVE {
+        let words = [
+            !u16::from_be_bytes([headers[24], headers[25]]),
+            !(u16::from(old) << 8),
+            u16::from(TIME_TO_LIVE) << 8,
+        ];
+        let sum: u32 = words.into_iter().map(u32::from).sum();
+        headers[24..26].copy_from_slice(&(!(((sum - 1) % 0xffff + 1) as u16)).to_be_bytes());
+    }
 }
 
 #[inline]

@@ -52,3 +52,5 @@ pub use types::{
     Config, Counters, Families, IpConfig, Ipv4Config, Ipv6Config, Nanos, Options, Path, Protocol,
     Readiness, Received, Shutdown, SocketId,
 };
+pub use udp::Datagram;
+pub use wire::{End, Ip};

@@ -1,12 +1,11 @@
 //! Who has bound which port.
 
 use alloc::vec::Vec;
-use core::net::{IpAddr, SocketAddr};
 use core::ops::RangeInclusive;
 
 use crate::random::{Map, Random};
 use crate::socket::{Index, Kind, Socket, Sockets};
-use crate::wire::Flow;
+use crate::wire::{End, Flow, Ip};
 use crate::{Families, Protocol};
 
 pub struct Ports {
@@ -25,14 +24,14 @@ impl Ports {
         self.holders.get(&(protocol, port)).map_or(&[], Vec::as_slice)
     }
 
-    pub fn bind(&mut self, index: Index, socket: &mut Socket, address: SocketAddr) {
-        self.holders.entry((socket.protocol(), address.port())).or_default().push(index);
+    pub fn bind(&mut self, index: Index, socket: &mut Socket, address: End) {
+        self.holders.entry((socket.protocol(), address.port)).or_default().push(index);
         socket.bound = Some(address);
     }
 
     pub fn unbind(&mut self, index: Index, socket: &mut Socket) {
         let Some(address) = socket.bound.take() else { return };
-        let key = (socket.protocol(), address.port());
+        let key = (socket.protocol(), address.port);
         if let Some(holders) = self.holders.get_mut(&key) {
             holders.retain(|&holder| holder != index);
             if holders.is_empty() {
@@ -50,17 +49,17 @@ impl Ports {
     }
 
     /// Whether another socket keeps the one at `index` from holding `address`.
-    pub fn conflicts(&self, sockets: &Sockets, index: Index, address: SocketAddr) -> bool {
+    pub fn conflicts(&self, sockets: &Sockets, index: Index, address: End) -> bool {
         let ours = sockets[index].options;
-        let claim = (address.ip(), ours.families);
-        let holders = self.holders(sockets[index].protocol(), address.port());
+        let claim = (address.ip, ours.families);
+        let holders = self.holders(sockets[index].protocol(), address.port);
         holders.iter().filter(|&&holder| holder != index).any(|&holder| {
             let other = &sockets[holder];
             let is_listening = matches!(other.kind, Kind::Listener(_));
             let may_share = ours.reuse_port && other.options.reuse_port
                 || ours.reuse_address && other.options.reuse_address && !is_listening;
-            let overlaps = |bound: SocketAddr| {
-                covers(claim, bound.ip()) || covers((bound.ip(), other.options.families), claim.0)
+            let overlaps = |bound: End| {
+                covers(claim, bound.ip) || covers((bound.ip, other.options.families), claim.0)
             };
             !may_share && other.bound.is_some_and(overlaps)
         })
@@ -70,7 +69,7 @@ impl Ports {
     /// `reuse_port` share the flows; among others the newest wins.
     #[inline]
     pub fn find(&self, sockets: &Sockets, protocol: Protocol, flow: Flow) -> Option<Index> {
-        match self.holders(protocol, flow.local.port()) {
+        match self.holders(protocol, flow.local.port) {
             &[only] => sockets[only].receives(flow).then_some(only),
             holders => self.choose(sockets, holders, flow),
         }
@@ -84,7 +83,7 @@ impl Ports {
             let is_exact = socket.bound == Some(flow.local);
             let lot = || self.lots.digest((flow, index));
             let is_native =
-                socket.bound.is_some_and(|bound| bound.is_ipv4() == flow.local.is_ipv4());
+                socket.bound.is_some_and(|bound| bound.ip.is_ipv4() == flow.local.ip.is_ipv4());
             (is_connected, is_exact, is_native, socket.options.reuse_port.then(lot))
         })
     }
@@ -92,7 +91,7 @@ impl Ports {
 
 /// Whether a socket that is bound to an address gets what is sent to `ip`.
 #[inline]
-fn covers((bound, families): (IpAddr, Families), ip: IpAddr) -> bool {
+fn covers((bound, families): (Ip, Families), ip: Ip) -> bool {
     bound == ip
         || bound.is_unspecified() && families.include(ip) && (bound.is_ipv6() || ip.is_ipv4())
 }
@@ -101,7 +100,7 @@ impl Socket {
     /// Whether a holder of the flow's port takes its datagrams or connection requests.
     #[inline]
     pub fn receives(&self, flow: Flow) -> bool {
-        self.bound.is_some_and(|bound| covers((bound.ip(), self.options.families), flow.local.ip()))
+        self.bound.is_some_and(|bound| covers((bound.ip, self.options.families), flow.local.ip))
             && match &self.kind {
                 Kind::Listener(_) => true,
                 Kind::Udp(udp) => udp.flow.is_none_or(|connected| connected == flow),

@@ -1,11 +1,11 @@
 //! The table of sockets.
 
 use alloc::vec::Vec;
-use core::net::SocketAddr;
 
 use crate::buffers::Region;
 use crate::tcp::{Connection, Listener};
 use crate::udp::Udp;
+use crate::wire::End;
 use crate::{Error, Options, Protocol, Readiness, Result, SocketId};
 
 /// A place in the table. Unlike a `SocketId`, it also reaches sockets that the program does not hold.
@@ -36,7 +36,7 @@ pub struct Socket {
     pub kind: Kind,
     pub options: Options,
     /// The address under which it is in the table of ports.
-    pub bound: Option<SocketAddr>,
+    pub bound: Option<End>,
     pub token: Option<u64>,
     /// What has happened since its last event was taken.
     pub happened: Readiness,

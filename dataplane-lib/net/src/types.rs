@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use arrakis_abi::grant::{Address, EPHEMERAL_PORTS, Ipv6Address};
 
-use crate::wire::Marks;
+use crate::wire::{Ip, Marks};
 
 /// Nanoseconds on the caller's monotonic clock.
 pub type Nanos = u64;
@@ -88,7 +88,8 @@ pub enum Families {
 }
 
 impl Families {
-    pub(crate) fn include(self, ip: IpAddr) -> bool {
+    #[inline]
+    pub(crate) fn include(self, ip: Ip) -> bool {
         self != if ip.is_ipv4() { Self::Ipv6 } else { Self::Ipv4 }
     }
 }

@@ -5,10 +5,18 @@ use core::ops::Range;
 
 use crate::buffers::{IDLE, Pool, REGION, Region};
 use crate::types::NEVER;
-use crate::wire::Flow;
-use crate::{Error, Memory, Nanos, Readiness, Received, Result};
+use crate::wire::{End, Flow, Ip};
+use crate::{Error, Memory, Nanos, Readiness, Result};
 
 const MAX_QUEUED: usize = 1024;
+
+pub struct Datagram<'a> {
+    pub from: End,
+    pub to: Ip,
+    pub payload: &'a [u8],
+    /// How many more wait.
+    pub more: usize,
+}
 
 #[derive(Default)]
 pub struct Udp {
@@ -69,23 +77,18 @@ impl Udp {
         }
     }
 
-    #[inline]
-    pub fn read(
-        &mut self,
-        consume: bool,
-        take: impl FnOnce(&[u8]) -> Result<usize>,
-    ) -> Result<Received> {
+    #[inline(always)]
+    pub fn read(&mut self, consume: bool) -> Result<Option<Datagram<'_>>> {
         if let Some(error) = self.error.take() {
             return Err(error);
         }
         let next = if consume { self.queue.pop_front() } else { self.queue.front().cloned() };
         let (Some((flow, range)), Some(region)) = (next, &mut self.region) else {
-            return if self.read_closed { Ok(Received::default()) } else { Err(Error::WouldBlock) };
+            return if self.read_closed { Ok(None) } else { Err(Error::WouldBlock) };
         };
-        let full_len = range.len();
-        let len = if full_len == 0 { 0 } else { take(region.bytes(range))?.min(full_len) };
-        let (from, to) = (Some(flow.remote), Some(flow.local.ip()));
-        Ok(Received { len, full_len, from, to, more: self.queue.len() - usize::from(!consume) })
+        let payload = if range.is_empty() { &[][..] } else { region.bytes(range) };
+        let more = self.queue.len() - usize::from(!consume);
+        Ok(Some(Datagram { from: flow.remote, to: flow.local.ip, payload, more }))
     }
 
     pub fn unread(&self) -> usize {

@@ -13,13 +13,13 @@ const SYSCALL_LEN: u64 = 2;
 /// Serves the call in the thread's registers, and leaves its result there.
 #[inline]
 pub fn serve(block: &Block) {
-    let Registers { rax: number, rdi, rsi, rdx, r10, r8, r9, rip, .. } = block.registers.get();
-    let arguments = [rdi, rsi, rdx, r10, r8, r9];
-    if block.bounced.replace(false) && may_rewrite(number) {
-        memory::rewrite::trapped(rip - SYSCALL_LEN);
+    let (number, _) = block.call();
+    if block.bounced.get() {
+        bounced(block);
     }
-    let result = table::dispatch(number, &arguments);
-    if application().launch.trace {
+    let traced = application().launch.trace.then(|| block.call().1);
+    let result = table::dispatch(number, block);
+    if let Some(arguments) = traced {
         trace::call(number, arguments, result);
     }
     match result {
@@ -30,6 +30,17 @@ pub fn serve(block: &Block) {
 }
 
 #[cold]
+#[inline(never)]
+fn bounced(block: &Block) {
+    block.bounced.set(false);
+    let Registers { rax: number, rip, .. } = block.registers.get();
+    if may_rewrite(number) {
+        memory::rewrite::trapped(rip - SYSCALL_LEN);
+    }
+}
+
+#[cold]
+#[inline(never)]
 fn interrupted(block: &Block, errno: Errno) {
     if errno == ALWAYS_RESTART || !signal::is_held() || (errno == RESTART && signal::restarts()) {
         block
@@ -47,12 +58,21 @@ fn may_rewrite(number: u64) -> bool {
 }
 
 /// Passes on a call from a library instance that the program links. Its errors are [`Error`]'s.
-pub fn control_plane(number: u64, arguments: [u64; 6]) -> Result {
+#[inline(never)]
+pub fn control_plane(block: &Block) -> Result {
+    let (number, arguments) = block.call();
     application().network.flush();
     match number {
         call::DISPATCH | call::REEXEC => Errno::decode(Error::encode(Err(Error::Denied))),
         _ => host::forward_arrakis(number, arguments).map_or(Err(ALWAYS_RESTART), Errno::decode),
     }
+}
+
+/// Passes on a call that the host serves as it is.
+#[inline(never)]
+pub fn forward(block: &Block) -> Result {
+    let (number, arguments) = block.call();
+    host::forward_now(number as u32, arguments)
 }
 
 /// An argument, narrowed from its register as C would.
@@ -74,7 +94,7 @@ arguments!(u64 i64 usize u32 i32);
 
 /// A function of up to six [`Argument`]s.
 pub trait Handler<Signature> {
-    fn handle(self, registers: &[u64; 6]) -> Result;
+    fn handle(self, block: &Block) -> Result;
 }
 
 macro_rules! handlers {
@@ -82,8 +102,8 @@ macro_rules! handlers {
         impl<F: FnOnce($($type),*) -> Result, $($type: Argument),*> Handler<($($type,)*)> for F {
             // Inlined, the handlers would give every call the largest one's prologue.
             #[inline(never)]
-            fn handle(self, _registers: &[u64; 6]) -> Result {
-                self($($type::from_register(_registers[$index])),*)
+            fn handle(self, _block: &Block) -> Result {
+                self($($type::from_register(_block.call().1[$index])),*)
             }
         }
     )*};
@@ -106,13 +126,13 @@ macro_rules! table {
 
         #[inline]
         #[allow(non_upper_case_globals)]
-        pub fn dispatch(number: u64, arguments: &[u64; 6]) -> errno::Result {
+        pub fn dispatch(number: u64, block: &edge::entry::Block) -> errno::Result {
             match u32::try_from(number).unwrap_or(u32::MAX) {
-                $($($($served)|+ => $handler.handle(arguments),)*)*
-                number @ ($($($forwarded)|+)|*) => edge::host::forward_now(number, *arguments),
+                $($($($served)|+ => $handler.handle(block),)*)*
+                $($($forwarded)|+)|* => dispatch::forward(block),
                 $($($declined)|+ => Err(errno::$errno),)*
                 _ if arrakis_abi::call::NUMBERS.contains(&number) => {
-                    dispatch::control_plane(number, *arguments)
+                    dispatch::control_plane(block)
                 }
                 _ => trace::unserved(number),
             }

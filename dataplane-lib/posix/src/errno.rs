@@ -2,14 +2,15 @@
 
 use linux_raw_sys::errno;
 
+/// It is as wide as a result, so that either comes back in a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Errno(pub u16);
+pub struct Errno(pub u64);
 
 pub type Result<T = u64> = core::result::Result<T, Errno>;
 
 macro_rules! errnos {
     ($($name:ident)*) => {
-        $(pub const $name: Errno = Errno(errno::$name as u16);)*
+        $(pub const $name: Errno = Errno(errno::$name as u64);)*
     };
 }
 
@@ -28,12 +29,12 @@ pub const ALWAYS_RESTART: Errno = Errno(513);
 
 impl Errno {
     pub fn encode(result: Result) -> u64 {
-        result.unwrap_or_else(|Errno(code)| u64::from(code).wrapping_neg())
+        result.unwrap_or_else(|Errno(code)| code.wrapping_neg())
     }
 
     pub fn decode(register: u64) -> Result {
         match register.wrapping_neg() {
-            code @ 1..4096 => Err(Errno(code as u16)),
+            code @ 1..4096 => Err(Errno(code)),
             _ => Ok(register),
         }
     }
@@ -41,7 +42,7 @@ impl Errno {
     /// A number from another application, which must not pass for one of the library's own signs.
     pub fn from_peer(code: u16) -> Self {
         let is_real = (1..=errno::EHWPOISON as u16).contains(&code);
-        Some(Self(code))
+        Some(Self(code.into()))
             .filter(|errno| is_real && ![EINTR, EAGAIN, EPIPE].contains(errno))
             .unwrap_or(EIO)
     }

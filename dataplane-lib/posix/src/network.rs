@@ -20,9 +20,8 @@ use arrakis_abi::call::FOREVER;
 use arrakis_abi::grant::{Address, Grant};
 use arrakis_abi::report::Counters;
 use arrakis_abi::{Error, Handle};
-use arrakis_net::{Config, SocketId};
+use arrakis_net::{Config, Ip, SocketId};
 use arrakis_queue::{Nic, host::Patience};
-use core::net::IpAddr;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::*};
 
 pub type Stack = arrakis_net::Stack<Nic, SparseMemory>;
@@ -263,13 +262,13 @@ impl Network {
 
     /// Makes the VNIC, if talking to `address` needs it and it is not there yet.
     #[inline]
-    pub fn reach(&self, address: IpAddr) -> Result<()> {
+    pub fn reach(&self, address: Ip) -> Result<()> {
         if self.is_attached.load(Relaxed) { Ok(()) } else { self.attach_for(address) }
     }
 
     #[cold]
-    fn attach_for(&self, address: IpAddr) -> Result<()> {
-        if self.address.is_none() || address.to_canonical().is_loopback() {
+    fn attach_for(&self, address: Ip) -> Result<()> {
+        if self.address.is_none() || address.is_loopback() {
             return Ok(());
         }
         self.with(|state| {
@@ -295,7 +294,7 @@ impl Network {
     }
 
     /// The address from which a socket that is bound to none talks to `peer`.
-    pub fn source_for(&self, peer: IpAddr) -> IpAddr {
+    pub fn source_for(&self, peer: Ip) -> Ip {
         self.with(|state| state.stack.source_for(peer))
     }
 

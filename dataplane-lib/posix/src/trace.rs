@@ -28,7 +28,7 @@ impl fmt::Display for Name {
 #[cold]
 pub fn call(number: u64, [a, b, c, d, ..]: [u64; 6], result: Result) {
     let (tid, name) = (entry::current().tid.load(Relaxed), Name(number));
-    let (sign, value) = result.map_or_else(|errno| ("errno ", errno.0.into()), |value| ("", value));
+    let (sign, value) = result.map_or_else(|errno| ("errno ", errno.0), |value| ("", value));
     log(format_args!("[{tid}] {name}({a:#x}, {b:#x}, {c:#x}, {d:#x}) = {sign}{value}"));
 }
 

@@ -10,7 +10,7 @@ use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::Handle;
 use arrakis_abi::root::Waiting;
 use arrakis_queue::host::Patience;
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 use core::sync::atomic::{AtomicU32, Ordering::*};
 use linux_raw_sys::general::{EPOLLERR, EPOLLHUP};
 
@@ -75,20 +75,25 @@ impl Waiter {
 /// The sleepers that a thread has notified, and has yet to wake at the host. One that woke at once could take
 /// the CPU, only to wait for a lock that its waker holds.
 #[derive(Default)]
-pub struct Wakes(RefCell<Vec<Arc<Waiter>>>);
+pub struct Wakes {
+    are_due: Cell<bool>,
+    sleepers: RefCell<Vec<Arc<Waiter>>>,
+}
 
 /// Ends a [`notify_later`](Watchers::notify_later).
 #[inline]
 pub fn wake_notified() {
     #[cold]
-    fn wake(wakes: &mut Vec<Arc<Waiter>>) {
-        while let Some(waiter) = wakes.pop() {
+    #[inline(never)]
+    fn wake(wakes: &Wakes) {
+        wakes.are_due.set(false);
+        for waiter in wakes.sleepers.borrow_mut().drain(..).rev() {
             host::futex_wake(&waiter.0, 1);
         }
     }
-    let mut wakes = process::thread().wakes.0.borrow_mut();
-    if !wakes.is_empty() {
-        wake(&mut wakes);
+    let wakes = &process::thread().wakes;
+    if wakes.are_due.get() {
+        wake(wakes);
     }
 }
 
@@ -118,7 +123,9 @@ impl Watchers {
             match watcher {
                 Watcher::Thread(waiter, wanted) if (wanted | ALWAYS) & events != 0 => {
                     if waiter.mark_woken() {
-                        process::thread().wakes.0.borrow_mut().push(waiter.clone());
+                        let wakes = &process::thread().wakes;
+                        wakes.are_due.set(true);
+                        wakes.sleepers.borrow_mut().push(waiter.clone());
                     }
                     has_woken = true;
                 }

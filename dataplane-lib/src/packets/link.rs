@@ -1,6 +1,7 @@
 //! A NIC behind its filters.
 
 use super::filter::Filter;
+use super::precedents::Precedents;
 use crate::error::Error;
 use arrakis_abi::rules::{Direction, Rules};
 use arrakis_queue::Nic;
@@ -11,6 +12,7 @@ use arrakis_queue::nic::{self, Frame};
 pub struct FilteredNic {
     pub nic: Nic,
     pub rules: Rules,
+    precedents: Precedents,
     /// Keeps the control plane's side of the rules open.
     filters: Vec<Filter>,
     /// Frames that the rules stopped, coming or going.
@@ -19,12 +21,13 @@ pub struct FilteredNic {
 
 impl FilteredNic {
     pub fn new(nic: Nic, rules: Rules) -> Self {
-        Self { nic, rules, filters: Vec::new(), filtered: 0 }
+        Self { nic, rules, precedents: Precedents::default(), filters: Vec::new(), filtered: 0 }
     }
 
     /// Follows the assignment of one of a filter's predicates.
     pub fn carry(&mut self, filter: &Filter, predicate: &arrakis_abi::filter::Filter) {
         self.rules.add(predicate.clone());
+        self.precedents.note(predicate);
         self.filters.push(filter.clone());
     }
 
@@ -42,18 +45,20 @@ impl FilteredNic {
         }
     }
 
-    #[inline]
-    pub fn send_one(&mut self, frame: Frame) -> Result<(), Error> {
+    #[inline(always)]
+    pub fn send_one(&mut self, frame: Frame, is_summed: bool) -> Result<(), Error> {
         if let Err(error) = self.admit(std::slice::from_ref(&frame)) {
             self.nic.recycle(frame);
             return Err(error);
         }
-        self.nic.send_one(frame).then_some(()).ok_or(Error::BadPacket)
+        let is_sent =
+            if is_summed { self.nic.send_summed(frame) } else { self.nic.send_one(frame) };
+        is_sent.then_some(()).ok_or(Error::BadPacket)
     }
 
-    #[inline]
+    #[inline(always)]
     fn may_send(&mut self, start: &[u8]) -> bool {
-        let is_allowed = self.rules.allow(Direction::Transmit, start);
+        let is_allowed = self.precedents.allow(&self.rules, Direction::Transmit, start);
         self.filtered += u64::from(!is_allowed);
         is_allowed
     }
@@ -66,11 +71,11 @@ impl Link for FilteredNic {
         self.nic.mac()
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self) -> Option<(Frame, Checksums)> {
         loop {
             let (frame, checksums) = self.nic.receive()?;
-            if self.rules.allow(Direction::Receive, &frame) {
+            if self.precedents.allow(&self.rules, Direction::Receive, &frame) {
                 return Some((frame, checksums));
             }
             self.filtered += 1;

@@ -3,5 +3,6 @@
 pub mod batch;
 pub mod filter;
 pub mod link;
+mod precedents;
 pub mod queue;
 pub mod vnic;

@@ -39,7 +39,12 @@ impl Queue {
     #[inline]
     fn receive(&self) -> Option<Packet<'_>> {
         let (frame, checksums) = self.link.borrow_mut().receive()?;
-        Some(Packet { frame: Some(frame), verified: checksums == Checksums::Good, queue: self })
+        Some(Packet {
+            frame: Some(frame),
+            verified: checksums == Checksums::Good,
+            is_summed: false,
+            queue: self,
+        })
     }
 
     #[inline]
@@ -60,7 +65,8 @@ impl Queue {
         let mut parts = parts.into_iter().fuse();
         match (parts.next(), parts.next()) {
             (Some(mut only), None) if ptr::eq(only.queue, self) => {
-                self.link.borrow_mut().send_one(only.frame.take().ok_or(Error::BadPacket)?)
+                let frame = only.frame.take().ok_or(Error::BadPacket)?;
+                self.link.borrow_mut().send_one(frame, only.is_summed)
             }
             (first, second) => self.gather(first.into_iter().chain(second).chain(parts)),
         }
@@ -124,14 +130,25 @@ pub struct Packet<'a> {
     /// Taken when the packet is sent or dropped.
     frame: Option<Frame>,
     verified: bool,
+    is_summed: bool,
     queue: &'a Queue,
 }
 
 impl Packet<'_> {
     /// Whether the card found the IPv4 header's checksum, and the TCP or UDP one, to be right. If not,
     /// they are wrong or were not checked.
+    #[inline]
     pub fn checksums_verified(&self) -> bool {
         self.verified
+    }
+
+    /// Promises that those checksums will still be right when the packet is sent, as they are after addresses
+    /// or ports change places. Sending it whole then saves reading its headers for the card.
+    ///
+    /// It does nothing to a packet whose checksums were not verified.
+    #[inline]
+    pub fn keep_checksums(&mut self) {
+        self.is_summed = self.verified;
     }
 
     /// Changes the length, to at most [`MAX_PACKET`]. New bytes are whatever the buffer last held.
@@ -196,7 +213,7 @@ pub fn allocate_packet(queue: &Queue, len: usize) -> Result<Packet<'_>, Error> {
         return Err(Error::BadPacket);
     }
     let frame = queue.link.borrow_mut().nic.allocate(len).ok_or(Error::QueueFull)?;
-    Ok(Packet { frame: Some(frame), verified: false, queue })
+    Ok(Packet { frame: Some(frame), verified: false, is_summed: false, queue })
 }
 
 /// Sends one frame, gathered from `parts` without a copy. Received packets can be sent again.

@@ -1,5 +1,5 @@
 //! A UDP echo server with no network stack. Each packet is turned round in the buffer where the card
-//! put it, and the card computes the checksums.
+//! put it, which leaves its checksums right.
 
 use arrakis_examples::Station;
 use dataplane_lib::*;
@@ -28,6 +28,7 @@ fn serve() -> Result<std::convert::Infallible, Error> {
         doorbell.wait(None);
         let replies = receive_packets(&queue).filter_map(|mut packet| {
             let verified = packet.checksums_verified();
+            packet.keep_checksums();
             station.turn_round(&mut packet, verified).map(|_| [packet])
         });
         send_packets(&queue, replies);

@@ -1,13 +1,11 @@
 //! Asking and answering who has an address (RFC 826).
 
-use core::net::Ipv4Addr;
-
 use arrakis_queue::link::Link;
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Output;
-use crate::wire::{BROADCAST_MAC, ETHER_ARP, Mac, Malformed};
+use crate::wire::{BROADCAST_MAC, ETHER_ARP, Ip, Mac, Malformed};
 
 /// Ethernet and IPv4, and the lengths of their addresses.
 const FORMAT: [u8; 6] = [0, 1, 8, 0, 6, 4];
@@ -28,7 +26,7 @@ struct Arp {
 impl<L: Link> Output<L> {
     pub fn receive_arp(&mut self, packet: &[u8]) -> Result<(), Malformed> {
         let (arp, _) = Arp::ref_from_prefix(packet).map_err(|_| Malformed)?;
-        let (ip, mac) = (Ipv4Addr::from(arp.sender_ip), arp.sender_mac);
+        let (ip, mac) = (Ip::from(arp.sender_ip), arp.sender_mac);
         let is_group = mac[0] & 1 != 0;
         if arp.format != FORMAT || !matches!(arp.operation.get(), REQUEST | REPLY) || is_group {
             return Err(Malformed);
@@ -37,29 +35,27 @@ impl<L: Link> Output<L> {
         if is_for_us && arp.operation == REQUEST {
             self.send_arp(REPLY, mac, ip);
         }
-        if self.routes.is_peer(ip.into())
-            && (is_for_us || self.neighbours.is_of_interest(ip.into()))
-        {
-            self.learn(ip.into(), mac);
+        if self.routes.is_peer(ip) && (is_for_us || self.neighbours.is_of_interest(ip)) {
+            self.learn(ip, mac);
         } else if !is_for_us {
             self.counters.ignored += 1;
         }
         Ok(())
     }
 
-    pub(super) fn request(&mut self, ip: Ipv4Addr) {
+    pub(super) fn request(&mut self, ip: Ip) {
         self.send_arp(REQUEST, BROADCAST_MAC, ip);
     }
 
-    fn send_arp(&mut self, operation: u16, to: Mac, target_ip: Ipv4Addr) {
-        let Some(own) = self.routes.ipv4 else { return };
+    fn send_arp(&mut self, operation: u16, to: Mac, target_ip: Ip) {
+        let Some(own) = self.routes.address(target_ip) else { return };
         let arp = Arp {
             format: FORMAT,
             operation: operation.into(),
             sender_mac: self.mac,
-            sender_ip: own.address.octets(),
+            sender_ip: own.short(),
             target_mac: if operation == REPLY { to } else { [0; 6] },
-            target_ip: target_ip.octets(),
+            target_ip: target_ip.short(),
         };
         let fill = |frame: &mut [u8]| frame.copy_from_slice(arp.as_bytes());
         self.send_frame(to, ETHER_ARP, size_of::<Arp>(), fill);

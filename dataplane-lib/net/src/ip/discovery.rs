@@ -1,12 +1,10 @@
 //! Asking and answering who has an IPv6 address (RFC 4861).
 
-use core::net::{IpAddr, Ipv6Addr};
-
 use arrakis_queue::link::Link;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Output;
-use crate::wire::{Envelope, ICMPV6, Mac, Malformed, Marks, put};
+use crate::wire::{Envelope, ICMPV6, Ip, Mac, Malformed, Marks, put};
 
 pub const SOLICITATION: u8 = 135;
 pub const ADVERTISEMENT: u8 = 136;
@@ -16,7 +14,7 @@ const SOURCE_MAC: u8 = 1;
 const TARGET_MAC: u8 = 2;
 /// A message that has crossed a router has less.
 const HOP_LIMIT: u8 = 255;
-const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+const ALL_NODES: Ip = Ip(0xff02 << 112 | 1);
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -29,8 +27,8 @@ struct Message {
 }
 
 /// The group in which the holder of `ip` is asked for.
-fn solicited_group(ip: Ipv6Addr) -> Ipv6Addr {
-    Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0) | Ipv6Addr::from_bits(ip.to_bits() & 0xff_ffff)
+fn solicited_group(ip: Ip) -> Ip {
+    Ip(0xff02 << 112 | 0x1_ff00_0000 | ip.0 & 0xff_ffff)
 }
 
 /// The Ethernet address in the option of this `kind`, if there is one.
@@ -49,10 +47,10 @@ fn find_mac(mut options: &[u8], kind: u8) -> Result<Option<Mac>, Malformed> {
 
 impl<L: Link> Output<L> {
     /// Whether `group` is one in which neighbours may speak of us.
-    pub fn is_in_group(&self, group: IpAddr) -> bool {
+    pub fn is_in_group(&self, group: Ip) -> bool {
         self.routes
-            .ipv6
-            .is_some_and(|own| group == ALL_NODES || group == solicited_group(own.address))
+            .address(group)
+            .is_some_and(|own| group == ALL_NODES || group == solicited_group(own))
     }
 
     /// Takes a solicitation or an advertisement whose checksum is right.
@@ -62,36 +60,36 @@ impl<L: Link> Output<L> {
         bytes: &[u8],
     ) -> Result<(), Malformed> {
         let (message, options) = Message::ref_from_prefix(bytes).map_err(|_| Malformed)?;
-        if message.code != 0 || ip.marks.hop_limit != HOP_LIMIT {
+        let target = Ip::from(message.target);
+        if message.code != 0 || ip.marks.hop_limit != HOP_LIMIT || target.is_ipv4() {
             return Err(Malformed);
         }
-        let target = Ipv6Addr::from(message.target);
         let is_question = message.kind == SOLICITATION;
         let mac = find_mac(options, if is_question { SOURCE_MAC } else { TARGET_MAC })?;
-        if is_question && self.routes.is_own(target.into()) {
+        if is_question && self.routes.is_own(target) {
             // One who checks that an address is free has none yet.
             if ip.from.is_unspecified() {
-                self.send_discovery(ADVERTISEMENT, OVERRIDE, ALL_NODES.into(), target);
+                self.send_discovery(ADVERTISEMENT, OVERRIDE, ALL_NODES, target);
             } else if self.routes.is_peer(ip.from) {
                 mac.inspect(|&mac| self.learn(ip.from, mac));
                 self.send_discovery(ADVERTISEMENT, SOLICITED | OVERRIDE, ip.from, target);
             }
         } else if let Some(mac) = mac
             && !is_question
-            && self.neighbours.is_of_interest(target.into())
+            && self.neighbours.is_of_interest(target)
         {
-            self.learn(target.into(), mac);
+            self.learn(target, mac);
         } else {
             self.counters.ignored += 1;
         }
         Ok(())
     }
 
-    pub(super) fn solicit(&mut self, ip: Ipv6Addr) {
-        self.send_discovery(SOLICITATION, 0, solicited_group(ip).into(), ip);
+    pub(super) fn solicit(&mut self, ip: Ip) {
+        self.send_discovery(SOLICITATION, 0, solicited_group(ip), ip);
     }
 
-    fn send_discovery(&mut self, kind: u8, flags: u8, to: IpAddr, target: Ipv6Addr) {
+    fn send_discovery(&mut self, kind: u8, flags: u8, to: Ip, target: Ip) {
         let Some(from) = self.routes.address(to) else { return };
         let (flags, target) = ([flags, 0, 0, 0], target.octets());
         let message = Message { kind, code: 0, checksum: [0; 2], flags, target };

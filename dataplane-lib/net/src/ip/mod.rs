@@ -11,4 +11,4 @@ mod routes;
 
 pub use output::Output;
 pub use reassembly::Reassembly;
-pub use routes::{Routes, localhost};
+pub use routes::Routes;

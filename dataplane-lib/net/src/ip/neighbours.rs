@@ -1,11 +1,10 @@
 //! The Ethernet addresses of hosts on the link, and the packets that wait for one.
 
 use alloc::vec::Vec;
-use core::net::IpAddr;
 
 use crate::random::{Map, Random};
 use crate::types::{MILLISECOND, NEVER, Nanos, SECOND};
-use crate::wire::Mac;
+use crate::wire::{Ip, Mac};
 
 const MAX_KNOWN: usize = 8192;
 const MAX_SOUGHT: usize = 1024;
@@ -25,8 +24,8 @@ struct Search {
 
 pub struct Neighbours {
     /// Each with the time at which it goes stale.
-    known: Map<IpAddr, (Mac, Nanos)>,
-    sought: Map<IpAddr, Search>,
+    known: Map<Ip, (Mac, Nanos)>,
+    sought: Map<Ip, Search>,
     waiting: usize,
     retry_at: Nanos,
 }
@@ -34,7 +33,7 @@ pub struct Neighbours {
 /// What a round of retries leaves to be done.
 #[derive(Default)]
 pub struct Retries {
-    pub ask: Vec<IpAddr>,
+    pub ask: Vec<Ip>,
     /// The packets of neighbours that never answered.
     pub undeliverable: Vec<Vec<u8>>,
 }
@@ -44,16 +43,16 @@ impl Neighbours {
         Self { known: random.map(), sought: random.map(), waiting: 0, retry_at: NEVER }
     }
 
-    pub fn get(&self, ip: IpAddr) -> Option<(Mac, Nanos)> {
+    pub fn get(&self, ip: Ip) -> Option<(Mac, Nanos)> {
         self.known.get(&ip).copied()
     }
 
-    pub fn is_of_interest(&self, ip: IpAddr) -> bool {
+    pub fn is_of_interest(&self, ip: Ip) -> bool {
         self.known.contains_key(&ip) || self.sought.contains_key(&ip)
     }
 
     /// Records an answer, and returns the packets that waited for it.
-    pub fn learn(&mut self, ip: IpAddr, mac: Mac, now: Nanos) -> Vec<Vec<u8>> {
+    pub fn learn(&mut self, ip: Ip, mac: Mac, now: Nanos) -> Vec<Vec<u8>> {
         if self.known.len() >= MAX_KNOWN && !self.known.contains_key(&ip) {
             // Forgetting a live neighbour costs only one more question.
             self.known.clear();
@@ -68,7 +67,7 @@ impl Neighbours {
     }
 
     /// Starts to look for `ip`. True if the first request is to be sent now.
-    pub fn seek(&mut self, ip: IpAddr, now: Nanos) -> bool {
+    pub fn seek(&mut self, ip: Ip, now: Nanos) -> bool {
         let is_new = self.sought.len() < MAX_SOUGHT && !self.sought.contains_key(&ip);
         if is_new {
             self.sought.insert(ip, Search::default());
@@ -78,7 +77,7 @@ impl Neighbours {
     }
 
     /// Keeps a packet for a neighbour that is being sought, if there is room.
-    pub fn hold(&mut self, ip: IpAddr, packet: Vec<u8>) -> bool {
+    pub fn hold(&mut self, ip: Ip, packet: Vec<u8>) -> bool {
         let Some(search) = self.sought.get_mut(&ip) else { return false };
         let has_room = self.waiting < MAX_WAITING && search.waiting.len() < MAX_WAITING_EACH;
         if has_room {

@@ -1,7 +1,6 @@
 //! The way out: to the link, to a neighbour's waiting list, or back to ourselves.
 
 use alloc::{vec, vec::Vec};
-use core::net::IpAddr;
 
 use arrakis_queue::link::Link;
 use zerocopy::IntoBytes;
@@ -12,7 +11,7 @@ use super::routes::Routes;
 use crate::random::Random;
 use crate::wire::{
     BROADCAST_MAC, ETHERNET_HEADER, Envelope, EthernetHeader, FRAGMENT_HEADER, ICMP,
-    IPV6_LEAST_MTU, MTU, Mac, Part, UDP_HEADER, UdpHeader, ether_type, header_len, put,
+    IPV6_LEAST_MTU, Ip, MTU, Mac, Part, UDP_HEADER, UdpHeader, ether_type, header_len, put,
 };
 use crate::{Counters, Nanos};
 
@@ -34,7 +33,7 @@ pub struct Output<L> {
     pub looped: Packets,
     pub(super) mac: Mac,
     /// The latest destination, its next hop's address, and when that goes stale.
-    last_hop: Option<(IpAddr, Mac, Nanos)>,
+    last_hop: Option<(Ip, Mac, Nanos)>,
     /// When the allowance for ICMP errors is whole again.
     pub(super) errors_paid_at: Nanos,
     overflow: Packets,
@@ -140,7 +139,7 @@ impl<L: Link> Output<L> {
 
     /// Sends an IP packet of `len` bytes, header included, which `fill` writes.
     #[inline]
-    fn send<R>(&mut self, to: IpAddr, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
+    fn send<R>(&mut self, to: Ip, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         let mac = match self.last_hop {
             Some((ip, mac, stale_at)) if ip == to && self.now < stale_at => mac,
             _ if self.routes.is_local(to) => return fill(self.looped.push(len)),
@@ -152,18 +151,15 @@ impl<L: Link> Output<L> {
         self.send_frame(mac, ether_type(to), len, fill)
     }
 
-    fn resolve(&mut self, to: IpAddr) -> Option<Mac> {
-        match to {
-            _ if self.routes.is_broadcast(to) => return Some(BROADCAST_MAC),
-            IpAddr::V4(group) if group.is_multicast() => {
-                let [_, b, c, d] = group.octets();
-                return Some([0x01, 0x00, 0x5e, b & 0x7f, c, d]);
-            }
-            IpAddr::V6(group) if group.is_multicast() => {
-                let [.., a, b, c, d] = group.octets();
-                return Some([IPV6_GROUP[0], IPV6_GROUP[1], a, b, c, d]);
-            }
-            _ => {}
+    #[inline(never)]
+    fn resolve(&mut self, to: Ip) -> Option<Mac> {
+        let [.., a, b, c, d] = to.octets();
+        if self.routes.is_broadcast(to) {
+            return Some(BROADCAST_MAC);
+        } else if to.is_multicast() && to.is_ipv4() {
+            return Some([0x01, 0x00, 0x5e, b & 0x7f, c, d]);
+        } else if to.is_multicast() {
+            return Some([IPV6_GROUP[0], IPV6_GROUP[1], a, b, c, d]);
         }
         let hop = self.routes.next_hop(to)?;
         let known = self.neighbours.get(hop);
@@ -176,11 +172,8 @@ impl<L: Link> Output<L> {
         known.map(|(mac, _)| mac)
     }
 
-    fn ask_for(&mut self, neighbour: IpAddr) {
-        match neighbour {
-            IpAddr::V4(ip) => self.request(ip),
-            IpAddr::V6(ip) => self.solicit(ip),
-        }
+    fn ask_for(&mut self, neighbour: Ip) {
+        if neighbour.is_ipv4() { self.request(neighbour) } else { self.solicit(neighbour) }
     }
 
     /// Repeats unanswered questions. Returns the packets for neighbours that have been given up.
@@ -191,7 +184,7 @@ impl<L: Link> Output<L> {
     }
 
     /// Records a neighbour's Ethernet address, and sends what waited for it.
-    pub(super) fn learn(&mut self, ip: IpAddr, mac: Mac) {
+    pub(super) fn learn(&mut self, ip: Ip, mac: Mac) {
         self.last_hop = None;
         for packet in self.neighbours.learn(ip, mac, self.now) {
             let fill = |frame: &mut [u8]| frame.copy_from_slice(&packet);
@@ -200,7 +193,7 @@ impl<L: Link> Output<L> {
     }
 
     #[cold]
-    fn hold<R>(&mut self, to: IpAddr, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
+    fn hold<R>(&mut self, to: Ip, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         let mut packet = vec![0; len];
         let result = fill(&mut packet);
         if !self.routes.next_hop(to).is_some_and(|hop| self.neighbours.hold(hop, packet)) {

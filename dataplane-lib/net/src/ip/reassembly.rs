@@ -1,19 +1,18 @@
 //! Putting fragmented datagrams back together, in bounded memory.
 
 use alloc::vec::Vec;
-use core::net::IpAddr;
 
 use smoltcp::storage::Assembler;
 
 use crate::types::{Nanos, SECOND};
-use crate::wire::{Malformed, Packet, Part, max_payload};
+use crate::wire::{Ip, Malformed, Packet, Part, max_payload};
 
 /// With more datagrams than this under way, the oldest is dropped.
 const MAX_PARTIAL: usize = 16;
 const LIFETIME: Nanos = 30 * SECOND;
 
 /// The source, the destination, the protocol and the number that the fragments share.
-type Key = (IpAddr, IpAddr, u8, u32);
+type Key = (Ip, Ip, u8, u32);
 
 struct Partial {
     key: Key,

@@ -1,88 +1,92 @@
 //! Which addresses are ours, and the way to the others.
 
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use crate::wire::Ip;
+use crate::{Config, Error, IpConfig, Result};
 
-use crate::{Error, Ipv4Config, Ipv6Config, Result};
-
+/// Our place on the link, for one family.
 #[derive(Clone, Copy)]
+struct Subnet {
+    own: Ip,
+    /// The bits in which its addresses differ.
+    hosts: u128,
+    gateway: Option<Ip>,
+}
+
+impl Subnet {
+    fn new(config: IpConfig<impl Into<Ip>>, all: u128) -> Self {
+        let (own, gateway) = (config.address.into(), config.gateway.map(Into::into));
+        Self { own, hosts: all.unbounded_shr(config.prefix_len.into()), gateway }
+    }
+}
+
 pub struct Routes {
-    pub ipv4: Option<Ipv4Config>,
-    pub ipv6: Option<Ipv6Config>,
+    ipv4: Option<Subnet>,
+    ipv6: Option<Subnet>,
+    /// The subnet's, if it has one.
+    broadcast: Ip,
 }
 
 impl Routes {
-    /// Our address on the link, of the same family as `like`.
-    #[inline]
-    pub fn address(&self, like: IpAddr) -> Option<IpAddr> {
-        match like {
-            IpAddr::V4(_) => Some(self.ipv4?.address.into()),
-            IpAddr::V6(_) => Some(self.ipv6?.address.into()),
-        }
+    pub fn new(config: &Config) -> Self {
+        let ipv4 = config.ipv4.map(|config| Subnet::new(config, u32::MAX.into()));
+        let ipv6 = config.ipv6.map(|config| Subnet::new(config, u128::MAX));
+        // Networks of one or two addresses have none to spare for it.
+        let wide = ipv4.filter(|subnet| subnet.hosts > 1);
+        Self { ipv4, ipv6, broadcast: wide.map_or(Ip::BROADCAST, |it| Ip(it.own.0 | it.hosts)) }
     }
 
     #[inline]
-    pub fn is_own(&self, ip: IpAddr) -> bool {
+    fn subnet(&self, like: Ip) -> Option<&Subnet> {
+        if like.is_ipv4() { self.ipv4.as_ref() } else { self.ipv6.as_ref() }
+    }
+
+    /// Our address on the link, of the same family as `like`.
+    #[inline]
+    pub fn address(&self, like: Ip) -> Option<Ip> {
+        Some(self.subnet(like)?.own)
+    }
+
+    #[inline]
+    pub fn is_own(&self, ip: Ip) -> bool {
         self.address(ip) == Some(ip)
     }
 
     #[inline]
-    pub fn is_local(&self, ip: IpAddr) -> bool {
+    pub fn is_local(&self, ip: Ip) -> bool {
         ip.is_loopback() || self.is_own(ip)
     }
 
     #[inline]
-    pub fn is_broadcast(&self, ip: IpAddr) -> bool {
-        let IpAddr::V4(ip) = ip else { return false };
-        // Networks of one or two addresses have none to spare for it.
-        let subnet = self.ipv4.filter(|config| config.prefix_len < 31);
-        let hosts = |config: Ipv4Config| u32::MAX.unbounded_shr(config.prefix_len.into());
-        ip.is_broadcast()
-            || subnet.is_some_and(|config| ip.to_bits() == config.address.to_bits() | hosts(config))
+    pub fn is_broadcast(&self, ip: Ip) -> bool {
+        ip == Ip::BROADCAST || ip == self.broadcast
     }
 
     /// Whether `ip` names one host other than this one.
-    #[inline]
-    pub fn is_peer(&self, ip: IpAddr) -> bool {
+    #[inline(always)]
+    pub fn is_peer(&self, ip: Ip) -> bool {
         !(ip.is_unspecified() || ip.is_multicast() || self.is_local(ip) || self.is_broadcast(ip))
-            && ip.to_canonical() == ip
     }
 
     /// The neighbour that takes packets for the peer `ip`.
-    #[inline(always)]
-    pub fn next_hop(&self, ip: IpAddr) -> Option<IpAddr> {
-        let (is_on_link, gateway) = match ip {
-            IpAddr::V4(ip) => {
-                let config = self.ipv4?;
-                let shared = (ip.to_bits() ^ config.address.to_bits()).leading_zeros();
-                (shared >= config.prefix_len.into(), config.gateway.map(IpAddr::V4))
-            }
-            IpAddr::V6(ip) => {
-                let config = self.ipv6?;
-                let shared = (ip.to_bits() ^ config.address.to_bits()).leading_zeros();
-                let is_on_link = shared >= config.prefix_len.into() || ip.is_unicast_link_local();
-                (is_on_link, config.gateway.map(IpAddr::V6))
-            }
-        };
-        if is_on_link { Some(ip) } else { gateway }
+    #[inline]
+    pub fn next_hop(&self, ip: Ip) -> Option<Ip> {
+        let subnet = self.subnet(ip)?;
+        let is_on_link = (ip.0 ^ subnet.own.0) <= subnet.hosts || ip.is_link_local();
+        if is_on_link { Some(ip) } else { subnet.gateway }
     }
 
     /// The address from which a socket that is bound to `bound` talks to `to`.
     #[inline(always)]
-    pub fn source(&self, bound: IpAddr, to: IpAddr) -> Result<IpAddr> {
-        if bound != Ipv6Addr::UNSPECIFIED && bound.is_ipv4() != to.is_ipv4() {
+    pub fn source(&self, bound: Ip, to: Ip) -> Result<Ip> {
+        if bound != Ip::ANY && bound.is_ipv4() != to.is_ipv4() {
             return Err(Error::NetworkUnreachable);
         }
         if self.is_local(to) {
-            let default = if to.is_loopback() { localhost(to) } else { to };
+            let default = if to.is_loopback() { to.localhost() } else { to };
             return Ok(if self.is_local(bound) { bound } else { default });
         }
-        let is_routed = !self.is_peer(to) || self.next_hop(to).is_some();
+        let is_routed = self.next_hop(to).is_some() || !self.is_peer(to);
         let address = self.address(to).filter(|_| is_routed).ok_or(Error::NetworkUnreachable)?;
         if bound.is_loopback() { Err(Error::Invalid) } else { Ok(address) }
     }
-}
-
-/// The loopback address of the same family as `like`.
-pub fn localhost(like: IpAddr) -> IpAddr {
-    if like.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() }
 }

@@ -1,34 +1,31 @@
 //! A socket's addresses and options.
 
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use core::net::SocketAddr;
 
 use arrakis_queue::link::Link;
 
 use super::Stack;
-use crate::ip::localhost;
 use crate::socket::{Index, Kind, Socket};
-use crate::wire::Flow;
+use crate::wire::{End, Flow, Ip};
 use crate::{Error, Families, Memory, Options, Path, Result, SocketId};
 
 impl Socket {
     /// Where it is bound, or its family's wildcard and port zero.
-    pub(super) fn address(&self) -> SocketAddr {
-        let any: IpAddr = match self.options.families {
-            Families::Ipv4 => Ipv4Addr::UNSPECIFIED.into(),
-            Families::Ipv6 | Families::Both => Ipv6Addr::UNSPECIFIED.into(),
-        };
-        self.bound.unwrap_or((any, 0).into())
+    pub(super) fn address(&self) -> End {
+        let ip = if self.options.families == Families::Ipv4 { Ip::v4(0) } else { Ip::ANY };
+        self.bound.unwrap_or(End { ip, port: 0 })
     }
 
-    /// An address in the form that flows have. `refusal` is for IPv4 on a socket that excludes it.
-    #[inline(always)]
-    fn admit(&self, address: SocketAddr, refusal: Error) -> Result<SocketAddr> {
-        let ip = address.ip().to_canonical();
-        match self.options.families {
-            Families::Ipv4 if address.is_ipv6() => Err(Error::FamilyNotSupported),
-            families if families.include(ip) => Ok((ip, address.port()).into()),
-            _ => Err(refusal),
-        }
+    /// An address in the form that flows have. An IPv4 socket takes none of IPv6, mapped or not.
+    pub(super) fn end(&self, address: SocketAddr) -> Result<End> {
+        let is_foreign = self.options.families == Families::Ipv4 && address.is_ipv6();
+        if is_foreign { Err(Error::FamilyNotSupported) } else { Ok(address.into()) }
+    }
+
+    /// `refusal` is for a family that the socket excludes.
+    #[inline]
+    pub(super) fn admit(&self, end: End, refusal: Error) -> Result<End> {
+        if self.options.families.include(end.ip) { Ok(end) } else { Err(refusal) }
     }
 }
 
@@ -36,8 +33,8 @@ impl<L: Link, M: Memory> Stack<L, M> {
     /// Port zero asks for an ephemeral port.
     pub fn bind(&mut self, id: SocketId, address: SocketAddr) -> Result<()> {
         let socket = self.sockets.get(id)?;
-        let address = socket.admit(address, Error::Invalid)?;
-        if self.host.output.routes.is_peer(address.ip()) {
+        let address = socket.admit(socket.end(address)?, Error::Invalid)?;
+        if self.host.output.routes.is_peer(address.ip) {
             return Err(Error::AddressNotAvailable);
         }
         if socket.bound.is_some() || matches!(socket.kind, Kind::Connection(_)) {
@@ -53,7 +50,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
             Kind::Udp(udp) => udp.flow.map(|flow| flow.local),
             _ => None,
         };
-        Ok(local.unwrap_or(socket.address()))
+        Ok(local.unwrap_or(socket.address()).into())
     }
 
     pub fn peer_addr(&self, id: SocketId) -> Result<SocketAddr> {
@@ -63,7 +60,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
             Kind::Udp(udp) => udp.flow,
             _ => None,
         };
-        flow.map(|flow| flow.remote).ok_or(Error::NotConnected)
+        flow.map(|flow| flow.remote.into()).ok_or(Error::NotConnected)
     }
 
     pub fn options(&self, id: SocketId) -> Result<Options> {
@@ -106,11 +103,11 @@ impl<L: Link, M: Memory> Stack<L, M> {
         })
     }
 
-    fn bind_to(&mut self, index: Index, mut address: SocketAddr) -> Result<SocketAddr> {
-        if address.port() == 0 {
+    fn bind_to(&mut self, index: Index, mut address: End) -> Result<End> {
+        if address.port == 0 {
             let (protocol, random) = (self.sockets[index].protocol(), self.host.random.next());
-            address
-                .set_port(self.ports.unbound(protocol, random).next().ok_or(Error::AddressInUse)?);
+            address.port =
+                self.ports.unbound(protocol, random).next().ok_or(Error::AddressInUse)?;
         } else if self.ports.conflicts(&self.sockets, index, address) {
             return Err(Error::AddressInUse);
         }
@@ -119,7 +116,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     #[inline]
-    pub(super) fn ensure_bound(&mut self, index: Index) -> Result<SocketAddr> {
+    pub(super) fn ensure_bound(&mut self, index: Index) -> Result<End> {
         let socket = &self.sockets[index];
         match socket.bound {
             Some(bound) => Ok(bound),
@@ -127,22 +124,16 @@ impl<L: Link, M: Memory> Stack<L, M> {
         }
     }
 
-    /// Checks that the socket at `index` may talk to `to`, and returns that as a flow has it.
-    #[inline(always)]
-    pub(super) fn destination(&self, index: Index, to: SocketAddr) -> Result<SocketAddr> {
-        self.sockets[index].admit(to, Error::NetworkUnreachable)
-    }
-
     /// The flow that a socket bound to `local` uses to reach `remote`.
     #[inline(always)]
-    pub(super) fn route(&self, local: SocketAddr, mut remote: SocketAddr) -> Result<Flow> {
-        let (output, own) = (&self.host.output, local.ip());
-        if remote.ip().is_unspecified() {
-            remote.set_ip(if output.routes.is_local(own) { own } else { localhost(remote.ip()) });
+    pub(super) fn route(&self, local: End, mut remote: End) -> Result<Flow> {
+        let (output, own) = (&self.host.output, local.ip);
+        if remote.ip.is_unspecified() {
+            remote.ip = if output.routes.is_local(own) { own } else { remote.ip.localhost() };
         }
-        if output.link.is_none() && !output.routes.is_local(remote.ip()) {
+        if output.link.is_none() && !output.routes.is_local(remote.ip) {
             return Err(Error::NetworkUnreachable);
         }
-        Ok(Flow { local: (output.routes.source(own, remote.ip())?, local.port()).into(), remote })
+        Ok(Flow { local: End { ip: output.routes.source(own, remote.ip)?, ..local }, remote })
     }
 }

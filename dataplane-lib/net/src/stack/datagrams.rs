@@ -1,22 +1,21 @@
 //! UDP's way through the stack.
 
-use core::net::SocketAddr;
-
 use arrakis_queue::link::Link;
 
 use super::Stack;
 use crate::ip::icmp::Obstacle;
 use crate::socket::{Index, Kind};
-use crate::wire::{Flow, UDP, UDP_HEADER, UdpHeader, max_payload};
-use crate::{Error, Memory, Protocol, Readiness, Result};
+use crate::types::NEVER;
+use crate::wire::{End, Flow, UDP, UDP_HEADER, UdpHeader, max_payload};
+use crate::{Datagram, Error, Memory, Protocol, Readiness, Result, SocketId};
 
 impl<L: Link, M: Memory> Stack<L, M> {
     /// False if the sender should be told that the port is closed.
     #[inline]
     pub(super) fn receive_datagram(&mut self, flow: Flow, payload: &[u8]) -> bool {
-        if self.host.output.routes.is_broadcast(flow.local.ip()) {
+        if self.host.output.routes.is_broadcast(flow.local.ip) {
             let mut nth = 0;
-            while let Some(&index) = self.ports.holders(Protocol::Udp, flow.local.port()).get(nth) {
+            while let Some(&index) = self.ports.holders(Protocol::Udp, flow.local.port).get(nth) {
                 if self.sockets[index].receives(flow) {
                     self.deliver(index, flow, payload);
                 }
@@ -57,11 +56,11 @@ impl<L: Link, M: Memory> Stack<L, M> {
 
     /// The flow from the UDP socket at `index` to `to`. Binds the socket if it is not bound.
     #[inline(always)]
-    pub(super) fn datagram_flow(&mut self, index: Index, to: SocketAddr) -> Result<Flow> {
-        let to = self.destination(index, to)?;
+    pub(super) fn datagram_flow(&mut self, index: Index, to: End) -> Result<Flow> {
+        let to = self.sockets[index].admit(to, Error::NetworkUnreachable)?;
         let bound = self.ensure_bound(index)?;
         let flow = self.route(bound, to)?;
-        let is_broadcast = self.host.output.routes.is_broadcast(to.ip());
+        let is_broadcast = self.host.output.routes.is_broadcast(to.ip);
         if is_broadcast && !self.sockets[index].options.broadcast {
             return Err(Error::AccessDenied);
         }
@@ -70,22 +69,22 @@ impl<L: Link, M: Memory> Stack<L, M> {
 
     /// The flow of a datagram of `len` bytes, if it can be sent now.
     #[inline(always)]
-    fn clear_to_send(&mut self, index: Index, to: Option<SocketAddr>, len: usize) -> Result<Flow> {
+    fn clear_to_send(&mut self, index: Index, to: Option<End>, len: usize) -> Result<Flow> {
         let flow = match to {
-            Some(to) if to.port() == 0 => return Err(Error::Invalid),
+            Some(to) if to.port == 0 => return Err(Error::Invalid),
             Some(to) => Some(self.datagram_flow(index, to)?),
             None => None,
         };
         let udp = self.sockets.udp(index).ok_or(Error::NotSupported)?;
         let flow = flow.or(udp.flow).ok_or(Error::DestinationRequired)?;
         let output = &self.host.output;
-        if len > max_payload(flow.remote.ip()) - UDP_HEADER {
+        if len > max_payload(flow.remote.ip) - UDP_HEADER {
             Err(Error::MessageTooLong)
         } else if let Some(error) = udp.error.take() {
             Err(error)
         } else if udp.write_closed {
             Err(Error::BrokenPipe)
-        } else if output.is_congested() && !output.routes.is_local(flow.remote.ip()) {
+        } else if output.is_congested() && !output.routes.is_local(flow.remote.ip) {
             udp.is_held_back = true;
             self.held_back.push(index, ());
             Err(Error::WouldBlock)
@@ -94,39 +93,62 @@ impl<L: Link, M: Memory> Stack<L, M> {
         }
     }
 
-    /// The link cannot take a frame back, so the datagram is whole before any of it goes there.
+    /// [`send`](Self::send) for a UDP socket. The link cannot take a frame back, so the datagram is whole before
+    /// any of it goes there.
     #[inline(never)]
-    pub(super) fn gather_datagram(
+    pub fn gather_datagram(
         &mut self,
-        index: Index,
-        to: Option<SocketAddr>,
+        id: SocketId,
+        to: Option<End>,
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<usize>,
     ) -> Result<usize> {
-        self.clear_to_send(index, to, len)?;
+        self.sockets.get(id)?;
+        self.clear_to_send(id.index, to, len)?;
         let mut scratch = core::mem::take(&mut self.host.scratch);
         scratch.resize(scratch.len().max(len), 0);
         let sent = match if len == 0 { Ok(0) } else { fill(&mut scratch[..len]) } {
             Ok(filled) if filled < len => Err(Error::Fault),
-            filled => filled.and_then(|_| self.send_datagram(index, to, &scratch[..len])),
+            filled => filled.and_then(|_| self.send_datagram(id, to, &scratch[..len])),
         };
         self.host.scratch = scratch;
         sent
     }
 
-    pub(super) fn send_datagram(
+    /// Shows `take` a UDP socket's oldest datagram. There is none once it is shut down for reading, and empty.
+    #[inline(always)]
+    pub fn read_datagram<T>(
         &mut self,
-        index: Index,
-        to: Option<SocketAddr>,
+        id: SocketId,
+        consume: bool,
+        take: impl FnOnce(Datagram) -> T,
+    ) -> Result<Option<T>> {
+        let Kind::Udp(udp) = &mut self.sockets.get_mut(id)?.kind else {
+            return Err(Error::NotSupported);
+        };
+        let taken = udp.read(consume)?.map(take);
+        if udp.shrink_at() != NEVER {
+            self.alarms.ring_by(id.index, udp.shrink_at());
+        }
+        Ok(taken)
+    }
+
+    /// Sends a datagram that is whole already.
+    #[inline(never)]
+    pub fn send_datagram(
+        &mut self,
+        id: SocketId,
+        to: Option<End>,
         payload: &[u8],
     ) -> Result<usize> {
+        let index = self.sockets.get(id).and(Ok(id.index))?;
         let flow = self.clear_to_send(index, to, payload.len())?;
         let (socket, output) = (&self.sockets[index], &mut self.host.output);
-        let is_local = output.routes.is_local(flow.remote.ip());
+        let is_local = output.routes.is_local(flow.remote.ip);
         if !is_local {
             let header = UdpHeader {
-                source_port: flow.local.port().into(),
-                destination_port: flow.remote.port().into(),
+                source_port: flow.local.port.into(),
+                destination_port: flow.remote.port.into(),
                 len: ((UDP_HEADER + payload.len()) as u16).into(),
                 checksum: 0.into(),
             };
@@ -138,7 +160,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
                 is_narrow,
             );
         }
-        if is_local || output.routes.is_broadcast(flow.remote.ip()) {
+        if is_local || output.routes.is_broadcast(flow.remote.ip) {
             self.loop_back(flow, payload);
         }
         Ok(payload.len())

@@ -9,7 +9,7 @@ use super::Stack;
 use crate::socket::{Index, Kind};
 use crate::tcp::{Connection, Listener, Owner};
 use crate::udp::Udp;
-use crate::wire::Flow;
+use crate::wire::{End, Flow};
 use crate::{Error, Memory, Options, Protocol, Result, Shutdown, SocketId};
 
 impl<L: Link, M: Memory> Stack<L, M> {
@@ -52,7 +52,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
         };
         let connection = self.sockets.connection(index).ok_or(Error::ConnectionAborted)?;
         connection.owner = Owner::Program;
-        let peer = connection.flow.remote;
+        let peer = connection.flow.remote.into();
         Ok((self.sockets.id(index), peer))
     }
 
@@ -61,7 +61,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
     pub fn connect(&mut self, id: SocketId, to: SocketAddr) -> Result<()> {
         match &mut self.sockets.get_mut(id)?.kind {
             Kind::Udp(_) => {
-                let flow = self.datagram_flow(id.index, to)?;
+                let flow = self.datagram_flow(id.index, self.sockets[id.index].end(to)?)?;
                 self.set_datagram_peer(id, Some(flow))
             }
             Kind::Unconnected => {
@@ -179,7 +179,9 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     fn start_handshake(&mut self, index: Index, to: SocketAddr) -> Result<()> {
-        let flow = self.choose_flow(self.sockets[index].address(), self.destination(index, to)?)?;
+        let socket = &self.sockets[index];
+        let to = socket.admit(socket.end(to)?, Error::NetworkUnreachable)?;
+        let flow = self.choose_flow(socket.address(), to)?;
         let (socket, host) = (&mut self.sockets[index], &mut self.host);
         let seed = host.random.next();
         let connection = Connection::new(flow, Owner::Connector, &socket.options, seed, host);
@@ -191,16 +193,16 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     /// A port that is chosen here is not bound: it may serve again for another peer.
-    fn choose_flow(&mut self, bound: SocketAddr, to: SocketAddr) -> Result<Flow> {
+    fn choose_flow(&mut self, bound: End, to: End) -> Result<Flow> {
         let flow = self.route(bound, to)?;
-        if to.ip().is_multicast() || self.host.output.routes.is_broadcast(to.ip()) {
+        if to.ip.is_multicast() || self.host.output.routes.is_broadcast(to.ip) {
             return Err(Error::NetworkUnreachable);
-        } else if to.port() == 0 {
+        } else if to.port == 0 {
             return Err(Error::ConnectionRefused);
         }
         let is_free = |flow: &Flow| flow.local != flow.remote && !self.flows.contains_key(flow);
-        let chosen = if bound.port() == 0 {
-            let from = |port| Flow { local: SocketAddr::new(flow.local.ip(), port), ..flow };
+        let chosen = if bound.port == 0 {
+            let from = |port| Flow { local: End { port, ..flow.local }, ..flow };
             self.ports.unbound(Protocol::Tcp, self.host.random.next()).map(from).find(is_free)
         } else {
             Some(flow).filter(is_free)

@@ -1,7 +1,5 @@
 //! The sockets, as `ss` would list them.
 
-use core::net::SocketAddr;
-
 use arrakis_abi::filter::Protocol;
 use arrakis_abi::report::{Socket as Listed, State};
 use arrakis_queue::link::Link;
@@ -9,7 +7,7 @@ use smoltcp::socket::tcp;
 
 use super::Stack;
 use crate::socket::{Kind, Socket};
-use crate::wire::Flow;
+use crate::wire::{End, Flow};
 use crate::{Memory, SocketId};
 
 impl<L: Link, M: Memory> Stack<L, M> {
@@ -44,13 +42,13 @@ fn describe(socket: &Socket) -> Option<Listed> {
     })
 }
 
-fn bound(protocol: Protocol, state: State, local: SocketAddr, queues: [usize; 2]) -> Listed {
+fn bound(protocol: Protocol, state: State, local: End, queues: [usize; 2]) -> Listed {
     let [receive_queue, send_queue] = queues.map(|len| len as u32);
-    Listed { protocol, state, local, peer: None, receive_queue, send_queue }
+    Listed { protocol, state, local: local.into(), peer: None, receive_queue, send_queue }
 }
 
 fn connected(protocol: Protocol, state: State, flow: Flow, queues: [usize; 2]) -> Listed {
-    Listed { peer: Some(flow.remote), ..bound(protocol, state, flow.local, queues) }
+    Listed { peer: Some(flow.remote.into()), ..bound(protocol, state, flow.local, queues) }
 }
 
 fn state(state: tcp::State) -> Option<State> {

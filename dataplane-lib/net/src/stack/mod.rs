@@ -8,8 +8,6 @@ mod lifecycle;
 mod listing;
 mod transfer;
 
-use core::net::{IpAddr, Ipv6Addr};
-
 use arrakis_queue::link::Link;
 
 use crate::ip::icmp::{Obstacle, Undelivered};
@@ -20,7 +18,7 @@ use crate::schedule::{Alarms, WorkList};
 use crate::socket::{Index, Kind, Sockets};
 use crate::tcp::{Host, Owner, TimeWait};
 use crate::types::{MILLISECOND, NEVER};
-use crate::wire::Flow;
+use crate::wire::{Flow, Ip};
 use crate::{Config, Counters, Error, Heap, Memory, Nanos, Readiness, Result, SocketId};
 
 /// The most frames that one `poll` takes.
@@ -58,8 +56,7 @@ pub struct Stack<L: Link, M: Memory = Heap> {
 impl<L: Link, M: Memory> Stack<L, M> {
     /// A stack with no link yet.
     pub fn new(config: Config, memory: M) -> Self {
-        let routes = Routes { ipv4: config.ipv4, ipv6: config.ipv6 };
-        let mut host = Host::new(&config.seed, routes, memory);
+        let mut host = Host::new(&config.seed, Routes::new(&config), memory);
         Self {
             sockets: Sockets::default(),
             ports: Ports::new(config.ephemeral_ports, &mut host.random),
@@ -87,16 +84,9 @@ impl<L: Link, M: Memory> Stack<L, M> {
         self.host.output.link.as_mut()
     }
 
-    /// Whether `ip`, as a destination, is this host, and so needs no link.
-    pub fn is_local(&self, ip: IpAddr) -> bool {
-        let ip = ip.to_canonical();
-        ip.is_unspecified() || self.host.output.routes.is_local(ip)
-    }
-
     /// The address from which a socket that is bound to none talks to `peer`, or `::` if none can.
-    pub fn source_for(&self, peer: IpAddr) -> IpAddr {
-        let any = Ipv6Addr::UNSPECIFIED.into();
-        self.host.output.routes.source(any, peer.to_canonical()).unwrap_or(any)
+    pub fn source_for(&self, peer: Ip) -> Ip {
+        self.host.output.routes.source(Ip::ANY, peer).unwrap_or(Ip::ANY)
     }
 
     pub fn counters(&self) -> Counters {

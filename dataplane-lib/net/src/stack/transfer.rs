@@ -6,7 +6,7 @@ use arrakis_queue::link::Link;
 
 use super::Stack;
 use crate::socket::Kind;
-use crate::{Error, Memory, Received, Result, SocketId};
+use crate::{Datagram, End, Error, Memory, Received, Result, SocketId};
 
 impl<L: Link, M: Memory> Stack<L, M> {
     /// Sends up to `len` bytes, which `fill` writes, and returns how many that was.
@@ -33,7 +33,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
                 }
                 Ok(written)
             }
-            Kind::Udp(_) => self.gather_datagram(id.index, to, len, fill),
+            Kind::Udp(_) => self.gather_datagram(id, self.destination(id, to)?, len, fill),
             _ => Err(Error::BrokenPipe),
         }
     }
@@ -73,11 +73,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
                 }
                 result.map(of_stream)
             }
-            Kind::Udp(udp) => {
-                let result = udp.read(true, take);
-                self.alarms.ring_by(id.index, udp.shrink_at());
-                result
-            }
+            Kind::Udp(_) => self.offer_datagram(id, true, take),
             _ => Err(Error::NotConnected),
         }
     }
@@ -92,7 +88,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
             Kind::Connection(connection) => {
                 connection.peek(&mut self.host.scratch, take).map(of_stream)
             }
-            Kind::Udp(udp) => udp.read(false, take),
+            Kind::Udp(_) => self.offer_datagram(id, false, take),
             _ => Err(Error::NotConnected),
         }
     }
@@ -106,7 +102,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
         mut bytes: &[u8],
     ) -> Result<usize> {
         if let Kind::Udp(_) = self.sockets.get(id)?.kind {
-            return self.send_datagram(id.index, to, bytes);
+            return self.send_datagram(id, self.destination(id, to)?, bytes);
         }
         self.send(id, to, bytes.len(), |room| {
             room.copy_from_slice(bytes.split_off(..room.len()).ok_or(Error::Fault)?);
@@ -123,6 +119,25 @@ impl<L: Link, M: Memory> Stack<L, M> {
             filled += len;
             Ok(len)
         })
+    }
+
+    fn destination(&self, id: SocketId, to: Option<SocketAddr>) -> Result<Option<End>> {
+        to.map(|to| self.sockets[id.index].end(to)).transpose()
+    }
+
+    #[inline(never)]
+    fn offer_datagram(
+        &mut self,
+        id: SocketId,
+        consume: bool,
+        take: impl FnOnce(&[u8]) -> Result<usize>,
+    ) -> Result<Received> {
+        let offer = |Datagram { from, to, payload, more }: Datagram| {
+            let full_len = payload.len();
+            let len = if full_len == 0 { 0 } else { take(payload)?.min(full_len) };
+            Ok(Received { len, full_len, from: Some(from.into()), to: Some(to.into()), more })
+        };
+        self.read_datagram(id, consume, offer)?.unwrap_or(Ok(Received::default()))
     }
 
     /// FIONREAD: a stream's unread bytes, or the length of the next datagram.

@@ -83,8 +83,8 @@ impl Connection {
         seed: u64,
         host: &mut Host<impl Link, impl Memory>,
     ) -> Option<Self> {
-        let is_loopback = host.output.routes.is_local(flow.remote.ip());
-        let widest = Gauge::of_path(flow.remote.ip(), if is_loopback { usize::MAX } else { MTU });
+        let is_loopback = host.output.routes.is_local(flow.remote.ip);
+        let widest = Gauge::of_path(flow.remote.ip, if is_loopback { usize::MAX } else { MTU });
         let gauge =
             options.max_segment.map_or(widest, |size| widest.max(Gauge::within(size.into())));
         let mut stream = Stream::new(host.pool.take()?);

@@ -4,7 +4,7 @@
 //! writes are replaced on their way out.
 
 use alloc::vec::Vec;
-use core::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+use core::net::{Ipv4Addr, SocketAddrV4};
 
 use arrakis_queue::link::Link;
 use smoltcp::iface::{Config, Context, Interface, PollResult, SocketSet};
@@ -19,7 +19,7 @@ use crate::buffers::Pool;
 use crate::ip::{Output, Routes};
 use crate::random::Random;
 use crate::types::{MILLISECOND, NEVER, Nanos};
-use crate::wire::{Flow, IPV4_HEADER, Marks, Segment, TCP, TCP_HEADER, header_len, put};
+use crate::wire::{End, Flow, IPV4_HEADER, Ip, Marks, Segment, TCP, TCP_HEADER, header_len, put};
 
 /// The least retransmission timeout. smoltcp's is fixed at a million ticks, so its clock runs fast.
 pub const LEAST_TIMEOUT: Nanos = 200 * MILLISECOND;
@@ -30,8 +30,11 @@ pub const FOREVER: smoltcp::time::Duration = smoltcp::time::Duration::from_micro
 pub const INNER_LOCAL: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 1);
 pub const INNER_REMOTE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 2), 2);
 /// The way of a segment that goes to smoltcp.
-const INWARD: Flow =
-    Flow { local: SocketAddr::V4(INNER_REMOTE), remote: SocketAddr::V4(INNER_LOCAL) };
+const INWARD: Flow = Flow { local: end(INNER_REMOTE), remote: end(INNER_LOCAL) };
+
+const fn end(address: SocketAddrV4) -> End {
+    End { ip: Ip::v4(address.ip().to_bits()), port: address.port() }
+}
 
 /// For loopback, IPv4, IPv6, and ever narrower paths.
 const SEGMENT_SIZES: [u16; 8] = [16 << 10, 1460, 1440, 1400, 1360, 1300, 1220, 536];
@@ -49,7 +52,7 @@ impl Gauge {
     }
 
     /// For packets of up to `mtu` bytes on their way to `ip`.
-    pub fn of_path(ip: IpAddr, mtu: usize) -> Self {
+    pub fn of_path(ip: Ip, mtu: usize) -> Self {
         Self::within(mtu.saturating_sub(header_len(ip) + TCP_HEADER))
     }
 
@@ -216,7 +219,7 @@ impl<L: Link> phy::TxToken for &mut Sender<'_, L> {
             let inner = packet.len() - len - IPV4_HEADER;
             let result = write(&mut packet[inner..]);
             let segment = ip.write(packet, len, None);
-            put(put(segment, &flow.local.port().to_be_bytes()), &flow.remote.port().to_be_bytes());
+            put(put(segment, &flow.local.port.to_be_bytes()), &flow.remote.port.to_be_bytes());
             (result, self.sequence.on_transmit(segment, now))
         };
         let (result, is_repeat) = match self.is_muted {

@@ -108,7 +108,7 @@ impl Connection {
 
     /// A router says that the segment at `seq` does not fit a link of `mtu` (RFC 1191 and RFC 8201).
     pub fn narrow(&mut self, seq: i32, mtu: usize, host: &mut Host<impl Link, impl Memory>) {
-        let gauge = Gauge::of_path(self.flow.remote.ip(), mtu);
+        let gauge = Gauge::of_path(self.flow.remote.ip, mtu);
         let in_flight = self.sequence.unacknowledged..self.sequence.sent;
         if gauge > self.gauge && in_flight.contains(&TcpSeqNumber(seq)) {
             self.gauge = gauge;

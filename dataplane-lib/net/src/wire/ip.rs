@@ -1,12 +1,10 @@
 //! The headers of IPv4 and IPv6, and one description of a packet that suits both.
 
-use core::net::{IpAddr, SocketAddr};
-
 use smoltcp::wire::checksum;
 use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Flow, Malformed, put};
+use super::{End, Flow, Ip, Malformed, put};
 
 pub const IPV4_HEADER: usize = size_of::<Ipv4Header>();
 pub const IPV6_HEADER: usize = size_of::<Ipv6Header>();
@@ -72,8 +70,8 @@ impl Marks {
 /// An IP header, less its lengths. The two addresses are of one family.
 #[derive(Clone, Copy)]
 pub struct Envelope {
-    pub from: IpAddr,
-    pub to: IpAddr,
+    pub from: Ip,
+    pub to: Ip,
     pub protocol: u8,
     pub marks: Marks,
 }
@@ -94,13 +92,21 @@ impl Part {
 }
 
 #[inline]
-pub fn header_len(ip: IpAddr) -> usize {
+pub fn header_len(ip: Ip) -> usize {
     if ip.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
 }
 
 /// The most that one datagram carries, in however many fragments.
-pub fn max_payload(ip: IpAddr) -> usize {
+pub fn max_payload(ip: Ip) -> usize {
     usize::from(u16::MAX) - if ip.is_ipv4() { IPV4_HEADER } else { 0 }
+}
+
+impl Flow {
+    /// For a packet from the local end to the remote one.
+    #[inline]
+    pub fn envelope(&self, protocol: u8, marks: Marks) -> Envelope {
+        Envelope { from: self.local.ip, to: self.remote.ip, protocol, marks }
+    }
 }
 
 impl Envelope {
@@ -108,8 +114,8 @@ impl Envelope {
     #[inline]
     pub fn flow(&self, source_port: U16, destination_port: U16) -> Flow {
         Flow {
-            local: SocketAddr::new(self.to, destination_port.get()),
-            remote: SocketAddr::new(self.from, source_port.get()),
+            local: End { ip: self.to, port: destination_port.get() },
+            remote: End { ip: self.from, port: source_port.get() },
         }
     }
 
@@ -118,36 +124,34 @@ impl Envelope {
     #[inline(always)]
     pub fn write<'a>(&self, packet: &'a mut [u8], len: usize, part: Option<Part>) -> &'a mut [u8] {
         let Marks { hop_limit, class } = self.marks;
-        match (self.from, self.to) {
-            (IpAddr::V4(from), IpAddr::V4(to)) => {
-                let place =
-                    |part: Part| u16::from(part.has_more) * MORE_FRAGMENTS + part.offset as u16 / 8;
-                let header = Ipv4Header {
-                    version_and_len: 0x45,
-                    class,
-                    total_len: U16::new((IPV4_HEADER + len) as u16),
-                    ident: U16::new(part.map_or(0, |part| part.ident as u16)),
-                    fragment: U16::new(part.map_or(DONT_FRAGMENT, place)),
-                    hop_limit,
-                    protocol: self.protocol,
-                    checksum: U16::ZERO,
-                    from: from.octets(),
-                    to: to.octets(),
-                };
-                put(packet, header.as_bytes())
-            }
-            _ => self.write_v6(packet, len, part.filter(|part| !part.is_whole())),
+        if self.to.is_ipv6() {
+            return self.write_v6(packet, len, part.filter(|part| !part.is_whole()));
         }
+        let place = |part: Part| u16::from(part.has_more) * MORE_FRAGMENTS + part.offset as u16 / 8;
+        let header = Ipv4Header {
+            version_and_len: 0x45,
+            class,
+            total_len: U16::new((IPV4_HEADER + len) as u16),
+            ident: U16::new(part.map_or(0, |part| part.ident as u16)),
+            fragment: U16::new(part.map_or(DONT_FRAGMENT, place)),
+            hop_limit,
+            protocol: self.protocol,
+            checksum: U16::ZERO,
+            from: self.from.short(),
+            to: self.to.short(),
+        };
+        put(packet, header.as_bytes())
     }
 
+    #[inline(never)]
     fn write_v6<'a>(&self, packet: &'a mut [u8], len: usize, part: Option<Part>) -> &'a mut [u8] {
         let header = Ipv6Header {
             version_class_and_label: U32::new(6 << 28 | u32::from(self.marks.class) << 20),
             payload_len: U16::new((len + part.map_or(0, |_| FRAGMENT_HEADER)) as u16),
             next: part.map_or(self.protocol, |_| FRAGMENT),
             hop_limit: self.marks.hop_limit,
-            from: octets(self.from),
-            to: octets(self.to),
+            from: self.from.octets(),
+            to: self.to.octets(),
         };
         let rest = put(packet, header.as_bytes());
         let Some(Part { ident, offset, has_more }) = part else { return rest };
@@ -162,10 +166,7 @@ impl Envelope {
 
     /// The sum of a whole payload: all ones if its checksum is right.
     pub fn sum(&self, payload: &[u8]) -> u16 {
-        let address = |ip| match ip {
-            IpAddr::V4(ip) => checksum::data(&ip.octets()),
-            IpAddr::V6(ip) => checksum::data(&ip.octets()),
-        };
+        let address = |ip: Ip| checksum::data(&ip.octets()[if ip.is_ipv4() { 12 } else { 0 }..]);
         let (sum, len) = (checksum::data(payload), payload.len() as u16);
         match self.protocol {
             ICMP => sum,
@@ -184,13 +185,6 @@ impl Envelope {
             (_, sum) => (2, sum),
         };
         put(&mut payload[at..], &sum.to_be_bytes());
-    }
-}
-
-fn octets(ip: IpAddr) -> [u8; 16] {
-    match ip {
-        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-        IpAddr::V6(ip) => ip.octets(),
     }
 }
 
@@ -240,11 +234,12 @@ impl<'a> Packet<'a> {
     pub fn parse_v6(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let (header, rest) = Ipv6Header::ref_from_prefix(bytes).map_err(|_| Malformed)?;
         let (first_word, len) = (header.version_class_and_label.get(), header.payload_len.get());
-        if first_word >> 28 != 6 {
+        let (from, to) = (Ip::from(header.from), Ip::from(header.to));
+        // A mapped address would pass for IPv4's.
+        if first_word >> 28 != 6 || from.is_ipv4() || to.is_ipv4() {
             return Err(Malformed);
         }
         let marks = Marks { hop_limit: header.hop_limit, class: (first_word >> 20) as u8 };
-        let (from, to) = (header.from.into(), header.to.into());
         let mut packet = Self {
             envelope: Envelope { from, to, protocol: header.next, marks },
             part: Part { ident: 0, offset: 0, has_more: false },

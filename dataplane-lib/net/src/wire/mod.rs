@@ -1,13 +1,12 @@
 //! Headers as they lie on the wire. Parsing checks lengths, and trusts nothing.
 
+mod address;
 mod ip;
 mod transport;
 
+pub use address::*;
 pub use ip::*;
 pub use transport::*;
-
-use core::hash::{Hash, Hasher};
-use core::net::{IpAddr, SocketAddr};
 
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -26,37 +25,6 @@ pub const ETHER_IPV6: u16 = 0x86dd;
 #[derive(Debug)]
 pub struct Malformed;
 
-/// The two ends of a conversation. They are of one family, and have no scope or flow label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Flow {
-    pub local: SocketAddr,
-    pub remote: SocketAddr,
-}
-
-impl Flow {
-    pub fn reversed(self) -> Self {
-        Self { local: self.remote, remote: self.local }
-    }
-
-    /// For a packet from the local end to the remote one.
-    #[inline]
-    pub fn envelope(&self, protocol: u8, marks: Marks) -> Envelope {
-        Envelope { from: self.local.ip(), to: self.remote.ip(), protocol, marks }
-    }
-}
-
-/// Leaves out the local address, of which a peer has no choice.
-impl Hash for Flow {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u32(u32::from(self.local.port()) << 16 | u32::from(self.remote.port()));
-        match self.remote.ip() {
-            IpAddr::V4(ip) => state.write_u32(ip.to_bits()),
-            IpAddr::V6(ip) => state.write_u128(ip.to_bits()),
-        }
-    }
-}
-
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct EthernetHeader {
@@ -66,7 +34,7 @@ pub struct EthernetHeader {
 }
 
 #[inline]
-pub fn ether_type(ip: IpAddr) -> u16 {
+pub fn ether_type(ip: Ip) -> u16 {
     if ip.is_ipv4() { ETHER_IPV4 } else { ETHER_IPV6 }
 }
 

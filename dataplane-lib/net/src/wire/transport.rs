@@ -19,6 +19,7 @@ pub struct UdpHeader {
 }
 
 impl UdpHeader {
+    #[inline(always)]
     pub fn parse<'a>(
         ip: &Envelope,
         bytes: &'a [u8],
@@ -120,8 +121,8 @@ impl<'a> Segment<'a> {
     pub fn emit(&self, flow: Flow, bytes: &mut [u8]) {
         let (from, to) = (flow.local, flow.remote);
         let tcp = TcpHeader {
-            source_port: from.port().into(),
-            destination_port: to.port().into(),
+            source_port: from.port.into(),
+            destination_port: to.port.into(),
             seq: self.seq.0.into(),
             ack: self.ack.0.into(),
             offset: (((TCP_HEADER + self.options.len()) / 4) << 4) as u8,

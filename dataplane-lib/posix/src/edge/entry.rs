@@ -191,6 +191,13 @@ pub fn current() -> &'static Block {
 }
 
 impl Block {
+    /// The number of the call, and its arguments.
+    #[inline]
+    pub fn call(&self) -> (u64, [u64; 6]) {
+        let Registers { rax, rdi, rsi, rdx, r10, r8, r9, .. } = self.registers.get();
+        (rax, [rdi, rsi, rdx, r10, r8, r9])
+    }
+
     #[inline]
     pub fn set_result(&self, result: u64) {
         // SAFETY: the cell is this thread's, and no reference into it exists.

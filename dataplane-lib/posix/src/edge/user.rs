@@ -22,9 +22,10 @@ macro_rules! probe {
     }};
 }
 
-/// `ds cmp byte ptr [rdi], 0` and `lock or byte ptr [rdi], 0`, each with the marker.
-const MARKED_PROBES: [[u8; 8]; 2] = [
+/// `ds cmp`, `ds or` and `lock or` of `byte ptr [rdi], 0`, each with the marker.
+const MARKED_PROBES: [[u8; 8]; 3] = [
     [0x3e, 0x80, 0x3f, 0x00, 0x0f, 0x1f, 0x40, 0x41],
+    [0x3e, 0x80, 0x0f, 0x00, 0x0f, 0x1f, 0x40, 0x41],
     [0xf0, 0x80, 0x0f, 0x00, 0x0f, 0x1f, 0x40, 0x41],
 ];
 
@@ -35,15 +36,20 @@ pub(super) fn after_probe(rip: u64) -> Option<u64> {
     MARKED_PROBES.contains(&bytes).then_some(rip + 8)
 }
 
-#[inline]
+/// Probes every page of a range that is not empty.
+#[inline(always)]
 fn touch(address: u64, len: usize, reach: impl Fn(u64) -> bool) -> Result<()> {
-    require(layout::is_programs(address, len as u64), EFAULT)?;
-    let mut at = address;
-    while at < address + len as u64 {
-        require(reach(at), EFAULT)?;
-        at = (at | (PAGE - 1)) + 1;
+    #[inline(never)]
+    fn each_page(address: u64, len: u64, reach: impl Fn(u64) -> bool) -> bool {
+        let later =
+            || (address / PAGE + 1..(address + len).div_ceil(PAGE)).all(|page| reach(page * PAGE));
+        layout::is_programs(address, len) && reach(address) && later()
     }
-    Ok(())
+    let is_reached = match len as u64 <= PAGE - address % PAGE {
+        true => address < layout::END && !layout::LIBRARY.contains(&address) && reach(address),
+        false => each_page(address, len as u64, reach),
+    };
+    require(is_reached, EFAULT)
 }
 
 /// The program's bytes, for the length of its call.
@@ -68,9 +74,12 @@ pub fn writable(address: u64, len: usize) -> Result<()> {
 
 #[inline]
 pub fn write_bytes(address: u64, bytes: &[u8]) -> Result<()> {
-    writable(address, bytes.len())?;
-    // SAFETY: the destination is writable and not the library's.
-    unsafe { bytes.as_ptr().copy_to(address as *mut u8, bytes.len()) };
+    if !bytes.is_empty() {
+        // The probed bytes are about to be replaced, so no other thread's write needs a lock to survive.
+        touch(address, bytes.len(), |at| probe!(".byte 0x3e, 0x80, 0x0f, 0x00", at))?;
+        // SAFETY: the destination is writable and not the library's.
+        unsafe { bytes.as_ptr().copy_to(address as *mut u8, bytes.len()) };
+    }
     Ok(())
 }
 

@@ -44,11 +44,18 @@ pub fn split(address: &[u8]) -> Result<(u32, &[u8])> {
 }
 
 /// Writes as much of `bytes` as the length at `len_address` allows, and returns how much that is.
-#[inline]
+#[inline(always)]
 pub fn write_limited(bytes: &[u8], address: u64, len_address: u64) -> Result<u32> {
-    let room = usize::try_from(user::read::<i32>(len_address)?).map_err(|_| EINVAL)?;
-    let bytes = &bytes[..bytes.len().min(room)];
-    user::write_bytes(address, bytes).and(Ok(bytes.len() as u32))
+    #[cold]
+    #[inline(never)]
+    fn cut_short(bytes: &[u8], address: u64, room: i32) -> Result<u32> {
+        let room = u32::try_from(room).map_err(|_| EINVAL)?;
+        user::write_bytes(address, &bytes[..room as usize]).and(Ok(room))
+    }
+    match user::read::<i32>(len_address)? {
+        room if room < bytes.len() as i32 => cut_short(bytes, address, room),
+        _ => user::write_bytes(address, bytes).and(Ok(bytes.len() as u32)),
+    }
 }
 
 /// Writes as much as fits, and the whole length.

@@ -1,6 +1,6 @@
 //! What travels beside the data: an address, control messages and flags.
 
-use super::address::{self, Address};
+use super::address;
 use crate::edge::user;
 use crate::errno::{EINVAL, Result};
 use linux_raw_sys::net::MSG_CTRUNC;
@@ -31,6 +31,11 @@ pub struct Outgoing<'a> {
 }
 
 impl<'a> Outgoing<'a> {
+    #[inline]
+    pub fn has_controls(&self) -> bool {
+        self.control.len() >= HEADER
+    }
+
     /// The control messages, up to and including the first bad one.
     pub fn controls(&self) -> impl Iterator<Item = Result<Control<'a>>> {
         let mut rest = self.control;
@@ -66,13 +71,10 @@ impl Incoming {
     }
 
     /// Without this call, the sender's address has no length.
-    #[inline]
-    pub fn set_sender(&mut self, sender: impl FnOnce() -> Address) -> Result<()> {
+    #[inline(always)]
+    pub fn set_sender(&mut self, sender: &[u8]) -> Result<()> {
         self.has_sender = true;
-        if self.sender == 0 {
-            return Ok(());
-        }
-        address::write(sender().bytes(), self.sender, self.sender_len)
+        if self.sender == 0 { Ok(()) } else { address::write(sender, self.sender, self.sender_len) }
     }
 
     /// How much data one more control message could hold.

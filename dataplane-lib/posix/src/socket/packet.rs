@@ -206,7 +206,7 @@ impl Family for Socket {
             with(|frames| {
                 let frame = frames.queue.front().ok_or(EAGAIN)?;
                 let (len, copied) = (frame.len(), to.put(frame)?);
-                message.set_sender(|| frames.sender(frame))?;
+                message.set_sender(frames.sender(frame).bytes())?;
                 message.flags |= if copied < len { MSG_TRUNC } else { 0 };
                 if !call.has(MSG_PEEK)
                     && let Some(frame) = frames.queue.pop_front()

@@ -34,6 +34,12 @@ pub(super) trait Card {
     /// [`Link::transmit`](crate::link::Link::transmit) promises. The parts go back to the pool in the end.
     fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>);
 
+    /// The same for a frame that it received, whose checksums are as right as they came.
+    #[inline]
+    fn push_summed(&mut self, pool: &mut Pool, frame: Frame) {
+        self.push(pool, frame.len(), [frame].into_iter());
+    }
+
     /// Sends what is queued, and takes back the buffers of what has left.
     fn drain(&mut self, pool: &mut Pool);
 
@@ -138,6 +144,11 @@ impl Card for Backend {
     #[inline]
     fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>) {
         on_card!(self, card => card.push(pool, len, parts))
+    }
+
+    #[inline]
+    fn push_summed(&mut self, pool: &mut Pool, frame: Frame) {
+        on_card!(self, card => card.push_summed(pool, frame))
     }
 
     #[inline]

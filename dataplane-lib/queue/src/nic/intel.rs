@@ -230,6 +230,16 @@ impl Card for Intel {
         self.transmit.push(len, offload.unwrap_or(Offload::NONE), parts.map(describe));
     }
 
+    #[inline]
+    fn push_summed(&mut self, pool: &mut Pool, buffer: Frame) {
+        let (address, len) = (pool.device_address(&buffer), buffer.len());
+        self.transmit.push(
+            len,
+            Offload::NONE,
+            [Part { address, len: len as u16, buffer }].into_iter(),
+        );
+    }
+
     fn drain(&mut self, pool: &mut Pool) {
         self.transmit.announce();
         if let Err(fault) = self.transmit.reclaim(|frame| pool.give(frame))

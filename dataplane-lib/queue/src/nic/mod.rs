@@ -219,6 +219,19 @@ impl Nic {
         self.enqueue(len, parts.into_iter())
     }
 
+    /// [`send_one`](Self::send_one) for a frame that this queue received with good checksums, and whose
+    /// changes have left them right. It saves reading the headers.
+    #[inline]
+    pub fn send_summed(&mut self, frame: Frame) -> bool {
+        let len = frame.len();
+        if !((MIN_FRAME..=MAX_FRAME).contains(&len) && self.has_room(1)) {
+            return self.enqueue(None, [frame].into_iter());
+        }
+        self.card.push_summed(&mut self.pool, frame);
+        self.count_sent(len);
+        true
+    }
+
     /// The length of a frame that can be queued.
     #[inline(always)]
     fn prepare(&mut self, parts: &mut [Frame]) -> Option<usize> {
@@ -240,12 +253,17 @@ impl Nic {
             return false;
         };
         self.card.push(&mut self.pool, len, parts);
+        self.count_sent(len);
+        true
+    }
+
+    #[inline(always)]
+    fn count_sent(&mut self, len: usize) {
         self.has_room_for_one = false;
         self.counters.sent += 1;
         if let Some(throttle) = self.limit() {
             throttle.charge((self.now)(), len);
         }
-        true
     }
 
     #[inline(never)]

@@ -61,6 +61,7 @@ fn native(address: Ipv4Addr) -> Result<()> {
         doorbell.wait(None);
         let replies = receive_packets(&queue).filter_map(|mut packet| {
             let verified = packet.checksums_verified();
+            packet.keep_checksums();
             answer(station, &mut packet, verified).then_some([packet])
         });
         send_packets(&queue, replies);
@@ -91,10 +92,11 @@ fn driver(address: Ipv4Addr) -> Result<()> {
         }
         for _ in 0..BURST {
             let Some((mut frame, checksums)) = nic.receive() else { break };
-            if answer(station, &mut frame, checksums == Checksums::Good) {
-                nic.send_one(frame);
-            } else {
-                nic.recycle(frame);
+            let verified = checksums == Checksums::Good;
+            match answer(station, &mut frame, verified) {
+                true if verified => _ = nic.send_summed(frame),
+                true => _ = nic.send_one(frame),
+                false => nic.recycle(frame),
             }
         }
         nic.flush();

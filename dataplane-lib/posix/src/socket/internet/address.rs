@@ -2,50 +2,49 @@
 
 use crate::errno::{EAFNOSUPPORT, EINVAL, Result, require};
 use crate::socket::address::{Address, split};
-use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+use arrakis_net::{End, Ip};
 use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNSPEC};
 
 /// The index of the interface that has `ip`, or leads to it. Loopback is the first, as on Linux.
-pub fn interface(ip: IpAddr) -> u32 {
+pub fn interface(ip: Ip) -> u32 {
     if ip.is_loopback() { 1 } else { crate::socket::packet::INTERFACE }
 }
 
 /// An address that must be of `domain`. `None` is `AF_UNSPEC`.
-#[inline]
-pub fn decode(address: &[u8], domain: u32) -> Result<Option<SocketAddr>> {
+#[inline(always)]
+pub fn decode(address: &[u8], domain: u32) -> Result<Option<End>> {
     let (family, rest) = split(address)?;
     if family == AF_UNSPEC {
         return Ok(None);
     }
-    let (port, ip): (_, IpAddr) = if domain == AF_INET {
-        let &[high, low, a, b, c, d, ..] = rest.first_chunk::<14>().ok_or(EINVAL)?;
-        ([high, low], [a, b, c, d].into())
+    let (port, rest) = rest.split_first_chunk().ok_or(EINVAL)?;
+    let ip = if domain == AF_INET {
+        let &[ip @ .., _, _, _, _, _, _, _, _] = rest.first_chunk::<12>().ok_or(EINVAL)?;
+        Ip::from(ip)
     } else {
         // There is one link, so the scope that may follow says nothing.
-        let &[high, low, _, _, _, _, ip @ ..] = rest.first_chunk::<22>().ok_or(EINVAL)?;
-        ([high, low], ip.into())
+        let &[_, _, _, _, ip @ ..] = rest.first_chunk::<20>().ok_or(EINVAL)?;
+        Ip::from(ip)
     };
     require(family == domain, EAFNOSUPPORT)?;
-    Ok(Some((ip, u16::from_be_bytes(port)).into()))
+    Ok(Some(End { ip, port: u16::from_be_bytes(*port) }))
 }
 
-pub fn as_ipv6(ip: IpAddr) -> Ipv6Addr {
-    match ip {
-        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-        IpAddr::V6(ip) => ip,
-    }
-}
-
+/// The bytes of a `sockaddr_in`.
 #[inline]
-pub fn encode(address: SocketAddr, domain: u32) -> Address {
-    let port = address.port().to_be_bytes();
-    match address.ip() {
-        IpAddr::V4(ip) if domain == AF_INET => {
-            Address::new(AF_INET, &[&port, &ip.octets(), &[0; 8]])
-        }
-        ip => {
-            let scope = if as_ipv6(ip).is_unicast_link_local() { interface(ip) } else { 0 };
-            Address::new(AF_INET6, &[&port, &[0; 4], &as_ipv6(ip).octets(), &scope.to_ne_bytes()])
-        }
+pub fn encode_v4(end: End) -> [u8; 16] {
+    let (port, ip) = (end.port.swap_bytes(), u32::from_le_bytes(end.ip.short()));
+    (u128::from(AF_INET) | u128::from(port) << 16 | u128::from(ip) << 32).to_le_bytes()
+}
+
+#[inline(never)]
+pub fn encode(end: End, domain: u32) -> Address {
+    if domain == AF_INET {
+        return Address::new(AF_INET, &[&encode_v4(end)[2..]]);
     }
+    let scope = if end.ip.is_link_local() { interface(end.ip) } else { 0 };
+    Address::new(
+        AF_INET6,
+        &[&end.port.to_be_bytes(), &[0; 4], &end.ip.octets(), &scope.to_ne_bytes()],
+    )
 }

@@ -1,10 +1,12 @@
 //! TCP and UDP sockets: blocking, flags and errno, over the stack's calls.
 
 mod address;
+mod bursts;
+mod datagram;
 mod options;
-mod transfer;
+mod stream;
 
-pub(super) use transfer::{in_one_burst, keep_moving};
+pub(super) use bursts::{in_one_burst, keep_moving};
 
 use super::address::Address;
 use super::message::{Incoming, Outgoing};
@@ -19,8 +21,8 @@ use crate::time::{self, MILLISECOND};
 use crate::wait::{Waiter, Watchers};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::filter;
-use arrakis_net::{Error, Families, Options, Protocol, Shutdown, SocketId};
-use core::{net::SocketAddr, time::Duration};
+use arrakis_net::{End, Error, Families, Options, Protocol, Shutdown, SocketId};
+use core::time::Duration;
 use linux_raw_sys::general::{EPOLLIN, EPOLLOUT, EPOLLRDNORM, EPOLLWRNORM};
 use linux_raw_sys::net::*;
 use options::Notes;
@@ -78,8 +80,8 @@ impl Socket {
     }
 
     /// As on Linux, an IPv6 datagram socket also takes a peer's `sockaddr_in`.
-    #[inline]
-    fn peer(&self, bytes: &[u8]) -> Result<Option<SocketAddr>> {
+    #[inline(always)]
+    fn peer(&self, bytes: &[u8]) -> Result<Option<End>> {
         let is_ipv4 = self.protocol == Protocol::Udp && super::address::split(bytes)?.0 == AF_INET;
         address::decode(bytes, if is_ipv4 { AF_INET } else { self.domain })
     }
@@ -122,14 +124,14 @@ impl Family for Socket {
             Protocol::Tcp => filter::Protocol::Tcp,
             Protocol::Udp => filter::Protocol::Udp,
         };
-        let is_private = local.ip().to_canonical().is_loopback() || local.port() == 0;
-        require(is_private || application().grant.allows_port(protocol, local.port()), EACCES)?;
-        network().reach(local.ip())?;
-        Ok(network().with(|state| state.stack.bind(self.id, local))?)
+        let is_private = local.ip.is_loopback() || local.port == 0;
+        require(is_private || application().grant.allows_port(protocol, local.port), EACCES)?;
+        network().reach(local.ip)?;
+        Ok(network().with(|state| state.stack.bind(self.id, local.into()))?)
     }
 
     fn listen(&self, backlog: u32) -> Result<()> {
-        network().reach(network().with(|state| state.stack.local_addr(self.id))?.ip())?;
+        network().reach(network().with(|state| state.stack.local_addr(self.id))?.ip().into())?;
         Ok(network().with(|state| state.stack.listen(self.id, backlog as usize))?)
     }
 
@@ -137,7 +139,7 @@ impl Family for Socket {
         network().with(|state| {
             let (id, peer) = state.stack.accept(self.id)?;
             let opened = Self::adopt(state, id, self.domain, Protocol::Tcp, self.notes.clone());
-            Ok((opened, address::encode(peer, self.domain)))
+            Ok((opened, address::encode(peer.into(), self.domain)))
         })
     }
 
@@ -145,9 +147,11 @@ impl Family for Socket {
         let Some(peer) = self.peer(address)? else {
             return Ok(network().with_flush(|state| state.stack.disconnect(self.id))?);
         };
-        network().reach(peer.ip())?;
+        network().reach(peer.ip)?;
         let attempt = || {
-            network().with_flush(|state| state.stack.connect(self.id, peer)).map_err(Errno::from)
+            network()
+                .with_flush(|state| state.stack.connect(self.id, peer.into()))
+                .map_err(Errno::from)
         };
         if !call.may_wait() {
             return attempt();
@@ -169,21 +173,34 @@ impl Family for Socket {
     }
 
     fn local_address(&self) -> Result<Address> {
-        Ok(address::encode(network().with(|state| state.stack.local_addr(self.id))?, self.domain))
+        Ok(address::encode(
+            network().with(|state| state.stack.local_addr(self.id))?.into(),
+            self.domain,
+        ))
     }
 
     fn peer_address(&self) -> Result<Address> {
-        Ok(address::encode(network().with(|state| state.stack.peer_addr(self.id))?, self.domain))
+        Ok(address::encode(
+            network().with(|state| state.stack.peer_addr(self.id))?.into(),
+            self.domain,
+        ))
     }
 
     #[inline]
     fn receive(&self, call: Call, to: &mut Buffers, message: &mut Incoming) -> Result<usize> {
-        self.read(call, to, message)
+        require(!call.has(MSG_ERRQUEUE), EAGAIN)?;
+        match self.protocol {
+            Protocol::Tcp => self.read_stream(call, to),
+            Protocol::Udp => self.read_datagram(call, to, message),
+        }
     }
 
     #[inline]
     fn send(&self, call: Call, from: &mut Buffers, message: &Outgoing) -> Result<usize> {
-        self.write(call, from, message)
+        match self.protocol {
+            Protocol::Tcp => self.write_stream(call, from, message),
+            Protocol::Udp => self.write_datagram(call, from, message),
+        }
     }
 
     fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result<()> {

@@ -154,7 +154,7 @@ impl Socket {
             (TCP, TCP_INFO) => return encode(self.tcp_info()),
             (SOL_SOCKET, SO_ERROR) => {
                 let error = network().with(|state| state.stack.take_error(self.id))?;
-                error.map_or(0, |error| Errno::from(error).0.into())
+                error.map_or(0, |error| Errno::from(error).0 as u32)
             }
             (SOL_SOCKET, SO_ACCEPTCONN) => {
                 network().with(|state| state.stack.is_listening(self.id)).into()

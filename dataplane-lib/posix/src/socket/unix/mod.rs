@@ -184,9 +184,7 @@ impl Family for Socket {
         require(level == SOL_SOCKET, EOPNOTSUPP)?;
         let mut state = self.0.state.lock();
         match name {
-            SO_ERROR => {
-                encode(u32::from(core::mem::take(&mut state.reset)) * u32::from(ECONNRESET.0))
-            }
+            SO_ERROR => encode(u32::from(core::mem::take(&mut state.reset)) * ECONNRESET.0 as u32),
             SO_ACCEPTCONN => encode(u32::from(state.backlog.is_some())),
             SO_PEERCRED => encode(state.credentials.unwrap_or([0, u32::MAX, u32::MAX])),
             SO_RCVBUF | SO_SNDBUF => encode(CAPACITY as u32),

@@ -121,7 +121,7 @@ impl End {
             message.flags |= MSG_TRUNC;
         }
         if all.sender.0.is_some() {
-            message.set_sender(|| all.sender.address())?;
+            message.set_sender(all.sender.address().bytes())?;
         }
         install_files(call, all.files, message).and(Ok(all.len))
     }

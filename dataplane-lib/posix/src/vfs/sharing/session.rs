@@ -50,7 +50,7 @@ impl Session {
                 Scope { path, top: &self.top, removals, held: &mut self.held, view: &view };
             call.map_or(Ok(Reply::Done), |call| scope.answer(call, buffer))
         });
-        send(&view, &answer.map_err(|Errno(code)| code), ANSWERED, asked).and(Ok(true))
+        send(&view, &answer.map_err(|Errno(code)| code as u16), ANSWERED, asked).and(Ok(true))
     }
 
     /// Closes the files that are held for the importer.
