@@ -50,7 +50,10 @@ routine memmove
     sub rcx, rsi
     cmp rcx, rdx
     jb .Lcopy_backward
-    mov ecx, 16
+    # The stores in between are aligned.
+    mov ecx, edi
+    or ecx, -16
+    neg ecx
     lea r8, [rdx - 64]
     jmp .Lcopy_64_test
 .Lcopy_64:

@@ -66,7 +66,7 @@ impl Region {
     }
 
     /// Puts pages behind as much of `range` as it can, from its start. Returns that length.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, range: Range<usize>, pool: &mut Pool<impl Memory>) -> usize {
         if chunks(&range) & !self.reserved == 0 { range.len() } else { self.grow(range, pool) }
     }
@@ -87,7 +87,7 @@ impl Region {
     }
 
     /// Bytes that have been reserved.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self, range: Range<usize>) -> &mut [u8] {
         assert!(chunks(&range) & !self.reserved == 0);
         // SAFETY: the range is ours and has pages. A `Stream` asks only for its inbox, which it has

@@ -67,7 +67,7 @@ impl Ports {
 
     /// The listener or UDP socket that fits `flow` most closely. Sockets that share a port with
     /// `reuse_port` share the flows; among others the newest wins.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, sockets: &Sockets, protocol: Protocol, flow: Flow) -> Option<Index> {
         match self.holders(protocol, flow.local.port) {
             &[only] => sockets[only].receives(flow).then_some(only),
@@ -75,6 +75,7 @@ impl Ports {
         }
     }
 
+    #[inline(never)]
     fn choose(&self, sockets: &Sockets, holders: &[Index], flow: Flow) -> Option<Index> {
         let holders = holders.iter().copied();
         holders.filter(|&index| sockets[index].receives(flow)).max_by_key(|&index| {
@@ -98,7 +99,7 @@ fn covers((bound, families): (Ip, Families), ip: Ip) -> bool {
 
 impl Socket {
     /// Whether a holder of the flow's port takes its datagrams or connection requests.
-    #[inline]
+    #[inline(always)]
     pub fn receives(&self, flow: Flow) -> bool {
         self.bound.is_some_and(|bound| covers((bound.ip, self.options.families), flow.local.ip))
             && match &self.kind {

@@ -13,6 +13,7 @@ pub type Index = u32;
 
 // Connections are most of the table, and are kept in line so that a packet touches one page less.
 #[allow(clippy::large_enum_variant)]
+#[repr(u8)]
 pub enum Kind {
     Vacant,
     /// TCP, before `listen` or `connect`.

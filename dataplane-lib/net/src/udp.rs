@@ -9,6 +9,8 @@ use crate::wire::{End, Flow, Ip};
 use crate::{Error, Memory, Nanos, Readiness, Result};
 
 const MAX_QUEUED: usize = 1024;
+const NOBODY: End = End { ip: Ip::ANY, port: 0 };
+const VACANT: (Flow, Range<usize>) = (Flow { local: NOBODY, remote: NOBODY }, 0..0);
 
 pub struct Datagram<'a> {
     pub from: End,
@@ -29,6 +31,8 @@ pub struct Udp {
     pub is_held_back: bool,
     /// A router has found one of its packets too long.
     pub has_narrow_path: bool,
+    /// That of its last datagram, if the link alone carried it.
+    pub last_sent: Option<Flow>,
     /// Payloads lie here, each in one piece, in a ring that restarts whenever it is empty.
     region: Option<Region>,
     queue: VecDeque<(Flow, Range<usize>)>,
@@ -36,8 +40,23 @@ pub struct Udp {
 }
 
 impl Udp {
+    /// The flow to `to`, if that is an IPv4 host whose route is known, and nothing stands in the way.
+    #[inline(always)]
+    pub fn known_flow(&self, to: Option<End>) -> Option<Flow> {
+        let last = self.last_sent.as_ref()?;
+        let remote = match to {
+            Some(to) => to,
+            None => self.flow.as_ref()?.remote,
+        };
+        let is_clear = remote.port != 0 && self.error.is_none() && !self.write_closed;
+        // Made anew, the addresses tell the compiler their family.
+        let short = |end: End| End { ip: Ip::v4(end.ip.0 as u32), ..end };
+        let flow = Flow { local: short(last.local), remote: short(remote) };
+        (is_clear && remote.ip == last.remote.ip && remote.ip.is_ipv4()).then_some(flow)
+    }
+
     /// Queues a datagram, if there is room and memory for it.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(
         &mut self,
         flow: Flow,
@@ -46,7 +65,9 @@ impl Udp {
         pool: &mut Pool<impl Memory>,
     ) -> bool {
         let Some(start) = self.place(payload.len()) else { return false };
-        self.region = self.region.take().or_else(|| pool.take());
+        if self.region.is_none() {
+            self.region = pool.take();
+        }
         let Some(region) = &mut self.region else { return false };
         let range = start..start + payload.len();
         if region.reserve(range.clone(), pool) < payload.len() {
@@ -55,12 +76,13 @@ impl Udp {
         if !payload.is_empty() {
             region.bytes(range.clone()).copy_from_slice(payload);
         }
-        self.queue.push_back((flow, range));
+        // Written in its place, it is not read back from the stack in wider pieces than it was stored in.
+        *self.queue.push_back_mut(VACANT) = (flow, range);
         self.last_arrival = now;
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(&self, len: usize) -> Option<usize> {
         let (Some((_, oldest)), Some((_, newest))) = (self.queue.front(), self.queue.back()) else {
             return Some(0);

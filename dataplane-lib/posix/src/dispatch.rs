@@ -10,32 +10,42 @@ use linux_raw_sys::general::*;
 
 const SYSCALL_LEN: u64 = 2;
 
+pub type Call = fn(&Block) -> Result;
+
 /// Serves the call in the thread's registers, and leaves its result there.
 #[inline]
 pub fn serve(block: &Block) {
-    let (number, _) = block.call();
-    if block.bounced.get() {
-        bounced(block);
+    if block.bounced.get() | application().launch.trace {
+        return serve_slowly(block);
     }
-    let traced = application().launch.trace.then(|| block.call().1);
-    let result = table::dispatch(number, block);
-    if let Some(arguments) = traced {
-        trace::call(number, arguments, result);
-    }
-    match result {
-        Err(errno @ (RESTART | ALWAYS_RESTART)) => interrupted(block, errno),
-        Err(EINTR) if !call::NUMBERS.contains(&number) => interrupted(block, EINTR),
-        _ => block.set_result(Errno::encode(result)),
-    }
+    finish(block, call(block));
 }
 
 #[cold]
 #[inline(never)]
-fn bounced(block: &Block) {
-    block.bounced.set(false);
-    let Registers { rax: number, rip, .. } = block.registers.get();
-    if may_rewrite(number) {
+fn serve_slowly(block: &Block) {
+    let ((number, arguments), rip) = (block.call(), block.registers.get().rip);
+    if block.bounced.replace(false) && may_rewrite(number) {
         memory::rewrite::trapped(rip - SYSCALL_LEN);
+    }
+    let result = call(block);
+    if application().launch.trace {
+        trace::call(number, arguments, result);
+    }
+    finish(block, result);
+}
+
+#[inline(always)]
+fn call(block: &Block) -> Result {
+    table::HANDLERS.get(block.call().0 as usize).unwrap_or(&(other as Call))(block)
+}
+
+#[inline(always)]
+fn finish(block: &Block, result: Result) {
+    match result {
+        Err(errno @ (RESTART | ALWAYS_RESTART)) => interrupted(block, errno),
+        Err(EINTR) if !call::NUMBERS.contains(&block.call().0) => interrupted(block, EINTR),
+        _ => block.set_result(Errno::encode(result)),
     }
 }
 
@@ -57,10 +67,13 @@ fn may_rewrite(number: u64) -> bool {
         .contains(&(number as u32))
 }
 
-/// Passes on a call from a library instance that the program links. Its errors are [`Error`]'s.
-#[inline(never)]
-pub fn control_plane(block: &Block) -> Result {
+/// Passes on a call from a library instance that the program links, whose errors are [`Error`]'s, and refuses
+/// any other that the table does not serve.
+pub fn other(block: &Block) -> Result {
     let (number, arguments) = block.call();
+    if !call::NUMBERS.contains(&number) {
+        return trace::unserved(number);
+    }
     application().network.flush();
     match number {
         call::DISPATCH | call::REEXEC => Errno::decode(Error::encode(Err(Error::Denied))),
@@ -69,7 +82,6 @@ pub fn control_plane(block: &Block) -> Result {
 }
 
 /// Passes on a call that the host serves as it is.
-#[inline(never)]
 pub fn forward(block: &Block) -> Result {
     let (number, arguments) = block.call();
     host::forward_now(number as u32, arguments)
@@ -100,8 +112,7 @@ pub trait Handler<Signature> {
 macro_rules! handlers {
     ($(($($type:ident $index:tt)*))*) => {$(
         impl<F: FnOnce($($type),*) -> Result, $($type: Argument),*> Handler<($($type,)*)> for F {
-            // Inlined, the handlers would give every call the largest one's prologue.
-            #[inline(never)]
+            #[inline(always)]
             fn handle(self, _block: &Block) -> Result {
                 self($($type::from_register(_block.call().1[$index])),*)
             }
@@ -111,7 +122,7 @@ macro_rules! handlers {
 
 handlers!(() (A 0) (A 0 B 1) (A 0 B 1 C 2) (A 0 B 1 C 2 D 3) (A 0 B 1 C 2 D 3 E 4) (A 0 B 1 C 2 D 3 E 4 G 5));
 
-/// Turns the table into `dispatch` and `NAMES`. Its handlers are paths from the crate's root.
+/// Turns the table into `HANDLERS` and `NAMES`. Its handlers are paths from the crate's root.
 #[macro_export]
 macro_rules! table {
     (
@@ -124,19 +135,17 @@ macro_rules! table {
         use $crate::dispatch::Handler;
         use $crate::*;
 
-        #[inline]
-        #[allow(non_upper_case_globals)]
-        pub fn dispatch(number: u64, block: &edge::entry::Block) -> errno::Result {
-            match u32::try_from(number).unwrap_or(u32::MAX) {
-                $($($($served)|+ => $handler.handle(block),)*)*
-                $($($forwarded)|+)|* => dispatch::forward(block),
-                $($($declined)|+ => Err(errno::$errno),)*
-                _ if arrakis_abi::call::NUMBERS.contains(&number) => {
-                    dispatch::control_plane(block)
-                }
-                _ => trace::unserved(number),
-            }
-        }
+        /// By number.
+        pub static HANDLERS: [dispatch::Call; 512] = {
+            let mut handlers = [dispatch::other as dispatch::Call; 512];
+            $($(
+                let handler: dispatch::Call = |block| $handler.handle(block);
+                $(handlers[$served as usize] = handler;)+
+            )*)*
+            $($(handlers[$forwarded as usize] = dispatch::forward;)+)*
+            $($(handlers[$declined as usize] = |_| Err(errno::$errno);)+)*
+            handlers
+        };
 
         /// Each call's number, and the name of its constant.
         pub const NAMES: &[(u32, &str)] = &[

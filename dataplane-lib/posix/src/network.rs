@@ -160,21 +160,40 @@ impl Network {
     /// Works on the stack, and tells whoever waits of what that caused.
     #[inline]
     pub fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        self.holding(self.state.lock(), work)
+        #[inline(never)]
+        fn enter(network: &Network) -> Guard<'_, State> {
+            network.state.lock()
+        }
+        #[inline(never)]
+        fn leave(network: &Network, state: Guard<State>) {
+            network.leave(state);
+        }
+        let mut state = enter(self);
+        let outcome = work(&mut state);
+        leave(self, state);
+        outcome
     }
 
-    #[inline]
-    fn holding<T>(&self, mut state: Guard<State>, work: impl FnOnce(&mut State) -> T) -> T {
+    /// The same with no calls, for the data path.
+    #[inline(always)]
+    pub fn with_inlined<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
         let outcome = work(&mut state);
+        self.leave(state);
+        outcome
+    }
+
+    #[inline(always)]
+    fn leave(&self, mut state: Guard<State>) {
         state.dispatch();
         self.driven.store(true, Relaxed);
         let unpark = self.parked.load(Relaxed) && self.parked.swap(false, Relaxed);
         drop(state);
         wait::wake_notified();
         if unpark {
+            core::hint::cold_path();
             application().keeper.wake();
         }
-        outcome
     }
 
     /// Like [`with`](Self::with), and transmits what the work produced.
@@ -196,7 +215,7 @@ impl Network {
     }
 
     /// Sends what is waiting, or leaves it to the end of the burst or the next wait.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(&self, state: &mut State, now: bool) {
         self.deferred.store(!now, Relaxed);
         if now && state.stack.has_unsent() {
@@ -236,7 +255,7 @@ impl Network {
     #[inline]
     pub fn poll(&self) {
         self.visits.fetch_add(1, Relaxed);
-        self.with(|state| self.drive(state, machine::now()));
+        self.with_inlined(|state| self.drive(state, machine::now()));
     }
 
     fn drive(&self, state: &mut State, now: u64) {
@@ -248,8 +267,9 @@ impl Network {
     /// A waiting thread's poll, which gives way to any thread that has work for the stack.
     #[inline]
     fn look(&self, now: u64) {
-        if let Some(state) = self.state.try_lock() {
-            self.holding(state, |state| self.drive(state, now));
+        if let Some(mut state) = self.state.try_lock() {
+            self.drive(&mut state, now);
+            self.leave(state);
         }
     }
 
@@ -298,12 +318,11 @@ impl Network {
         self.with(|state| state.stack.source_for(peer))
     }
 
-    /// Drives the queue until `waiter` is woken, a signal comes or `deadline` passes.
-    pub fn wait(&self, waiter: &Waiter, deadline: u64) {
-        let start = machine::now();
+    /// Drives the queue from `start`, which is now, until `waiter` is woken, a signal comes or `deadline` passes.
+    pub fn wait(&self, waiter: &Waiter, start: u64, deadline: u64) {
         let (mut now, mut is_bystander) = (start, false);
         self.visits.fetch_add(1, Relaxed);
-        self.with(|state| {
+        self.with_inlined(|state| {
             self.deferred.store(false, Relaxed);
             state.stack.idle(now);
             state.frames.iter_mut().for_each(Frames::flush);

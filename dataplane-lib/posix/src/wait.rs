@@ -176,22 +176,27 @@ pub fn until<T>(
     network: impl Fn() -> bool,
     mut attempt: impl FnMut() -> Result<T>,
 ) -> Result<T> {
-    let waiter = &*process::thread().waiter;
     loop {
-        waiter.reset();
+        process::thread().waiter.reset();
         match attempt() {
-            Err(EAGAIN) => {}
+            Err(EAGAIN) => pause(deadline, network())?,
             outcome => return outcome,
         }
-        require(!signal::is_held(), EINTR)?;
-        require(machine::now() < deadline, EAGAIN)?;
-        if network() {
-            application().network.wait(waiter, deadline);
-        } else {
-            application().network.flush();
-            waiter.sleep(&[], deadline.into());
-        }
     }
+}
+
+/// One wait of [`until`].
+pub fn pause(deadline: u64, drives_network: bool) -> Result<()> {
+    let (waiter, now) = (&*process::thread().waiter, machine::now());
+    require(!signal::is_held(), EINTR)?;
+    require(now < deadline, EAGAIN)?;
+    if drives_network {
+        application().network.wait(waiter, now, deadline);
+    } else {
+        application().network.flush();
+        waiter.sleep(&[], deadline.into());
+    }
+    Ok(())
 }
 
 /// For a call whose result is a count, which is 0 at the deadline.

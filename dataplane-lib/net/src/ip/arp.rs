@@ -57,7 +57,6 @@ impl<L: Link> Output<L> {
             target_mac: if operation == REPLY { to } else { [0; 6] },
             target_ip: target_ip.short(),
         };
-        let fill = |frame: &mut [u8]| frame.copy_from_slice(arp.as_bytes());
-        self.send_frame(to, ETHER_ARP, size_of::<Arp>(), fill);
+        self.send_frame(to, ETHER_ARP, arp.as_bytes());
     }
 }

@@ -1,6 +1,6 @@
 //! The Ethernet addresses of hosts on the link, and the packets that wait for one.
 
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 
 use crate::random::{Map, Random};
 use crate::types::{MILLISECOND, NEVER, Nanos, SECOND};
@@ -76,15 +76,14 @@ impl Neighbours {
         is_new
     }
 
-    /// Keeps a packet for a neighbour that is being sought, if there is room.
-    pub fn hold(&mut self, ip: Ip, packet: Vec<u8>) -> bool {
-        let Some(search) = self.sought.get_mut(&ip) else { return false };
-        let has_room = self.waiting < MAX_WAITING && search.waiting.len() < MAX_WAITING_EACH;
-        if has_room {
-            search.waiting.push(packet);
-            self.waiting += 1;
+    /// Room for a packet to a neighbour that is being sought, if there is any.
+    pub fn hold(&mut self, ip: Ip, len: usize) -> Option<&mut [u8]> {
+        let search = self.sought.get_mut(&ip)?;
+        if self.waiting == MAX_WAITING || search.waiting.len() == MAX_WAITING_EACH {
+            return None;
         }
-        has_room
+        self.waiting += 1;
+        Some(search.waiting.push_mut(vec![0; len]))
     }
 
     pub fn holds_packets(&self) -> bool {

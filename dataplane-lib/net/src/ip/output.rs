@@ -10,8 +10,9 @@ use super::packets::Packets;
 use super::routes::Routes;
 use crate::random::Random;
 use crate::wire::{
-    BROADCAST_MAC, ETHERNET_HEADER, Envelope, EthernetHeader, FRAGMENT_HEADER, ICMP,
-    IPV6_LEAST_MTU, Ip, MTU, Mac, Part, UDP_HEADER, UdpHeader, ether_type, header_len, put,
+    BROADCAST_MAC, ETHERNET_HEADER, Envelope, EthernetHeader, FRAGMENT_HEADER, Flow, ICMP,
+    IPV6_LEAST_MTU, Ip, MTU, Mac, Marks, Part, UDP, UDP_HEADER, UdpHeader, ether_type, header_len,
+    put,
 };
 use crate::{Counters, Nanos};
 
@@ -37,6 +38,8 @@ pub struct Output<L> {
     /// When the allowance for ICMP errors is whole again.
     pub(super) errors_paid_at: Nanos,
     overflow: Packets,
+    /// Where a packet that finds no room is written.
+    lost: Vec<u8>,
     has_queued: bool,
     recycled: usize,
     next_ident: u32,
@@ -55,6 +58,7 @@ impl<L: Link> Output<L> {
             last_hop: None,
             errors_paid_at: 0,
             overflow: Packets::default(),
+            lost: vec![0; MTU],
             has_queued: false,
             recycled: 0,
             next_ident: random.next() as u32,
@@ -81,30 +85,47 @@ impl<L: Link> Output<L> {
     ) -> R {
         let start = header_len(ip.to);
         let needs_sum = ip.to.is_ipv6() && !self.routes.is_local(ip.to);
-        self.send(ip.to, start + len, |packet| {
-            let result = fill(packet);
-            if needs_sum {
-                ip.seal(&mut packet[start..]);
-            }
-            result
-        })
+        self.send(
+            ip.to,
+            start + len,
+            #[inline(always)]
+            |packet| {
+                let result = fill(packet);
+                if needs_sum {
+                    ip.seal(&mut packet[start..]);
+                }
+                result
+            },
+        )
     }
 
     /// As [`send_datagram`](Self::send_datagram), but one that fits a frame is put together there.
     #[inline(always)]
-    pub fn send_udp(&mut self, ip: &Envelope, header: &UdpHeader, payload: &[u8], is_narrow: bool) {
+    pub fn send_udp(&mut self, flow: Flow, marks: Marks, payload: &[u8], is_narrow: bool) {
+        let ip = &flow.envelope(UDP, marks);
         let (start, len) = (header_len(ip.to), UDP_HEADER + payload.len());
+        let header = UdpHeader {
+            source_port: flow.local.port.into(),
+            destination_port: flow.remote.port.into(),
+            len: (len as u16).into(),
+            checksum: 0.into(),
+        };
         if start + len > path_mtu(ip, is_narrow) {
             return self.send_datagram(ip, &mut [header.as_bytes(), payload].concat(), is_narrow);
         }
         let whole = Part { ident: self.take_ident(), offset: 0, has_more: false };
-        self.send(ip.to, start + len, |packet| {
-            let datagram = ip.write(packet, len, Some(whole));
-            put(datagram, header.as_bytes()).copy_from_slice(payload);
-            if ip.to.is_ipv6() {
-                ip.seal(datagram);
-            }
-        });
+        self.send(
+            ip.to,
+            start + len,
+            #[inline(always)]
+            |packet| {
+                let datagram = ip.write(packet, len, Some(whole));
+                put(datagram, header.as_bytes()).copy_from_slice(payload);
+                if ip.to.is_ipv6() {
+                    ip.seal(datagram);
+                }
+            },
+        );
     }
 
     #[inline]
@@ -138,23 +159,38 @@ impl<L: Link> Output<L> {
     }
 
     /// Sends an IP packet of `len` bytes, header included, which `fill` writes.
-    #[inline]
+    #[inline(always)]
     fn send<R>(&mut self, to: Ip, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         let mac = match self.last_hop {
-            Some((ip, mac, stale_at)) if ip == to && self.now < stale_at => mac,
-            _ if self.routes.is_local(to) => return fill(self.looped.push(len)),
-            _ => match self.resolve(to) {
-                Some(mac) => mac,
-                None => return self.hold(to, len, fill),
-            },
+            Some((ip, mac, stale_at)) if ip == to && self.now < stale_at => Some(mac),
+            _ => self.resolve(to),
         };
-        self.send_frame(mac, ether_type(to), len, fill)
+        match mac {
+            Some(mac) if self.has_room() => self.transmit(mac, ether_type(to), len, fill),
+            _ => fill(self.set_aside(to, mac, len)),
+        }
     }
 
+    /// Room for a packet that is for ourselves, or must wait for the link or for its neighbour's address.
+    #[inline(never)]
+    fn set_aside(&mut self, to: Ip, mac: Option<Mac>, len: usize) -> &mut [u8] {
+        if let Some(mac) = mac {
+            return self.overflow_frame(mac, ether_type(to), len);
+        } else if self.routes.is_local(to) {
+            return self.looped.push(len);
+        }
+        let held = self.routes.next_hop(to).and_then(|hop| self.neighbours.hold(hop, len));
+        self.counters.no_room += u64::from(held.is_none());
+        held.unwrap_or(&mut self.lost[..len])
+    }
+
+    /// The Ethernet address of the next hop, if there is one and it is known.
     #[inline(never)]
     fn resolve(&mut self, to: Ip) -> Option<Mac> {
         let [.., a, b, c, d] = to.octets();
-        if self.routes.is_broadcast(to) {
+        if self.routes.is_local(to) {
+            return None;
+        } else if self.routes.is_broadcast(to) {
             return Some(BROADCAST_MAC);
         } else if to.is_multicast() && to.is_ipv4() {
             return Some([0x01, 0x00, 0x5e, b & 0x7f, c, d]);
@@ -187,23 +223,21 @@ impl<L: Link> Output<L> {
     pub(super) fn learn(&mut self, ip: Ip, mac: Mac) {
         self.last_hop = None;
         for packet in self.neighbours.learn(ip, mac, self.now) {
-            let fill = |frame: &mut [u8]| frame.copy_from_slice(&packet);
-            self.send_frame(mac, ether_type(ip), packet.len(), fill);
+            self.send_frame(mac, ether_type(ip), &packet);
         }
     }
 
-    #[cold]
-    fn hold<R>(&mut self, to: Ip, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
-        let mut packet = vec![0; len];
-        let result = fill(&mut packet);
-        if !self.routes.next_hop(to).is_some_and(|hop| self.neighbours.hold(hop, packet)) {
-            self.counters.no_room += 1;
+    pub(super) fn send_frame(&mut self, destination: Mac, ether_type: u16, payload: &[u8]) {
+        let fill = |room: &mut [u8]| room.copy_from_slice(payload);
+        match self.has_room() {
+            true => self.transmit(destination, ether_type, payload.len(), fill),
+            false => fill(self.overflow_frame(destination, ether_type, payload.len())),
         }
-        result
     }
 
-    #[inline]
-    pub(super) fn send_frame<R>(
+    /// The link has room.
+    #[inline(always)]
+    fn transmit<R>(
         &mut self,
         destination: Mac,
         ether_type: u16,
@@ -212,20 +246,25 @@ impl<L: Link> Output<L> {
     ) -> R {
         let header =
             EthernetHeader { destination, source: self.mac, ether_type: ether_type.into() };
-        let fill = |frame: &mut [u8]| fill(put(frame, header.as_bytes()));
-        let len = ETHERNET_HEADER + len;
-        if self.has_room()
-            && let Some(link) = &mut self.link
-        {
-            self.has_queued = true;
-            self.counters.frames_sent += 1;
-            link.transmit(len, fill)
-        } else if self.overflow.len() < MAX_OVERFLOW {
-            fill(self.overflow.push(len))
-        } else {
+        self.has_queued = true;
+        self.counters.frames_sent += 1;
+        let link = self.link.as_mut().expect("only a link has room");
+        link.transmit(
+            ETHERNET_HEADER + len,
+            #[inline(always)]
+            |frame| fill(put(frame, header.as_bytes())),
+        )
+    }
+
+    /// Room for the payload of a frame that waits for the link, or is lost if too many do.
+    fn overflow_frame(&mut self, destination: Mac, ether_type: u16, len: usize) -> &mut [u8] {
+        if self.overflow.len() == MAX_OVERFLOW {
             self.counters.no_room += 1;
-            fill(&mut vec![0; len])
+            return &mut self.lost[..len];
         }
+        let header =
+            EthernetHeader { destination, source: self.mac, ether_type: ether_type.into() };
+        put(self.overflow.push(ETHERNET_HEADER + len), header.as_bytes())
     }
 
     /// Whether a frame would go straight into the link's ring.

@@ -4,23 +4,17 @@ use arrakis_queue::link::Link;
 
 use super::Stack;
 use crate::ip::icmp::Obstacle;
-use crate::socket::{Index, Kind};
+use crate::socket::{Index, Kind, Socket};
 use crate::types::NEVER;
-use crate::wire::{End, Flow, UDP, UDP_HEADER, UdpHeader, max_payload};
+use crate::wire::{End, Flow, IPV4_HEADER, MTU, UDP_HEADER, max_payload};
 use crate::{Datagram, Error, Memory, Protocol, Readiness, Result, SocketId};
 
 impl<L: Link, M: Memory> Stack<L, M> {
     /// False if the sender should be told that the port is closed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive_datagram(&mut self, flow: Flow, payload: &[u8]) -> bool {
         if self.host.output.routes.is_broadcast(flow.local.ip) {
-            let mut nth = 0;
-            while let Some(&index) = self.ports.holders(Protocol::Udp, flow.local.port).get(nth) {
-                if self.sockets[index].receives(flow) {
-                    self.deliver(index, flow, payload);
-                }
-                nth += 1;
-            }
+            self.deliver_to_all(flow, payload);
         } else if let Some(index) = self.ports.find(&self.sockets, Protocol::Udp, flow) {
             self.deliver(index, flow, payload);
         } else {
@@ -30,7 +24,18 @@ impl<L: Link, M: Memory> Stack<L, M> {
         true
     }
 
-    #[inline]
+    #[inline(never)]
+    fn deliver_to_all(&mut self, flow: Flow, payload: &[u8]) {
+        let mut nth = 0;
+        while let Some(&index) = self.ports.holders(Protocol::Udp, flow.local.port).get(nth) {
+            if self.sockets[index].receives(flow) {
+                self.deliver(index, flow, payload);
+            }
+            nth += 1;
+        }
+    }
+
+    #[inline(always)]
     fn deliver(&mut self, index: Index, flow: Flow, payload: &[u8]) {
         let Some(udp) = self.sockets.udp(index) else { return };
         if udp.deliver(flow, payload, self.host.output.now, &mut self.host.pool) {
@@ -55,7 +60,6 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     /// The flow from the UDP socket at `index` to `to`. Binds the socket if it is not bound.
-    #[inline(always)]
     pub(super) fn datagram_flow(&mut self, index: Index, to: End) -> Result<Flow> {
         let to = self.sockets[index].admit(to, Error::NetworkUnreachable)?;
         let bound = self.ensure_bound(index)?;
@@ -68,7 +72,6 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     /// The flow of a datagram of `len` bytes, if it can be sent now.
-    #[inline(always)]
     fn clear_to_send(&mut self, index: Index, to: Option<End>, len: usize) -> Result<Flow> {
         let flow = match to {
             Some(to) if to.port == 0 => return Err(Error::Invalid),
@@ -134,31 +137,33 @@ impl<L: Link, M: Memory> Stack<L, M> {
     }
 
     /// Sends a datagram that is whole already.
-    #[inline(never)]
+    #[inline(always)]
     pub fn send_datagram(
         &mut self,
         id: SocketId,
         to: Option<End>,
         payload: &[u8],
     ) -> Result<usize> {
-        let index = self.sockets.get(id).and(Ok(id.index))?;
+        let Socket { kind: Kind::Udp(udp), options, .. } = self.sockets.get(id)? else {
+            return Err(Error::NotSupported);
+        };
+        match udp.known_flow(to).filter(|_| !self.host.output.is_congested()) {
+            Some(flow) if payload.len() <= MTU - IPV4_HEADER - UDP_HEADER => {
+                self.host.output.send_udp(flow, options.marks(), payload, false);
+                Ok(payload.len())
+            }
+            _ => self.route_datagram(id.index, to, payload),
+        }
+    }
+
+    #[inline(never)]
+    fn route_datagram(&mut self, index: Index, to: Option<End>, payload: &[u8]) -> Result<usize> {
         let flow = self.clear_to_send(index, to, payload.len())?;
-        let (socket, output) = (&self.sockets[index], &mut self.host.output);
+        let (marks, output) = (self.sockets[index].options.marks(), &mut self.host.output);
         let is_local = output.routes.is_local(flow.remote.ip);
-        if !is_local {
-            let header = UdpHeader {
-                source_port: flow.local.port.into(),
-                destination_port: flow.remote.port.into(),
-                len: ((UDP_HEADER + payload.len()) as u16).into(),
-                checksum: 0.into(),
-            };
-            let is_narrow = matches!(&socket.kind, Kind::Udp(udp) if udp.has_narrow_path);
-            output.send_udp(
-                &flow.envelope(UDP, socket.options.marks()),
-                &header,
-                payload,
-                is_narrow,
-            );
+        if let Some(udp) = self.sockets.udp(index).filter(|_| !is_local) {
+            output.send_udp(flow, marks, payload, udp.has_narrow_path);
+            udp.last_sent = Some(flow).filter(|_| !output.routes.is_broadcast(flow.remote.ip));
         }
         if is_local || output.routes.is_broadcast(flow.remote.ip) {
             self.loop_back(flow, payload);

@@ -14,7 +14,7 @@ use crate::wire::{
 type Parsed = Result<(), Malformed>;
 
 impl<L: Link, M: Memory> Stack<L, M> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive_frame(&mut self, frame: &[u8], checksums: Checksums) {
         self.host.output.counters.frames_received += 1;
         if self.receive_ethernet(frame, checksums == Checksums::Unchecked).is_err() {
@@ -24,39 +24,60 @@ impl<L: Link, M: Memory> Stack<L, M> {
 
     pub(super) fn receive_looped(&mut self, packet: &[u8]) {
         let parsed = Packet::parse(packet)
-            .and_then(|packet| self.receive_transport(&packet.envelope, packet.payload, false));
+            .and_then(|packet| self.receive_payload(&packet.envelope, packet.payload, false));
         debug_assert!(parsed.is_ok());
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive_ethernet(&mut self, frame: &[u8], verify: bool) -> Parsed {
         let (header, packet) = EthernetHeader::ref_from_prefix(frame).map_err(|_| Malformed)?;
         match header.ether_type.get() {
             _ if !self.host.output.accepts(header.destination) => self.ignore(),
-            ETHER_IPV4 => self.receive_ip(&Packet::parse_v4(packet, verify)?, verify),
-            // A link vouches only for IPv4.
-            ETHER_IPV6 => self.receive_ip(&Packet::parse_v6(packet)?, true),
+            ETHER_IPV4 => {
+                let packet = Packet::parse_v4(packet, verify)?;
+                if self.admits(&packet)? {
+                    self.receive_transport(&packet.envelope, packet.payload, verify)?;
+                }
+                Ok(())
+            }
+            ETHER_IPV6 => self.receive_ipv6(packet),
             ETHER_ARP => self.host.output.receive_arp(packet),
             _ => self.ignore(),
         }
     }
 
-    #[inline]
-    fn receive_ip(&mut self, packet: &Packet, verify: bool) -> Parsed {
-        let (output, ip) = (&self.host.output, &packet.envelope);
-        let routes = &output.routes;
+    /// IPv4 has a copy of the path to itself, in which the addresses are short.
+    #[inline(never)]
+    fn receive_ipv6(&mut self, bytes: &[u8]) -> Parsed {
+        let packet = Packet::parse_v6(bytes)?;
+        let is_for_group =
+            packet.envelope.protocol == ICMPV6 && self.host.output.is_in_group(packet.envelope.to);
+        if is_for_group && packet.part.is_whole() && !packet.is_cut_short || self.admits(&packet)? {
+            // A link vouches only for IPv4.
+            self.receive_payload(&packet.envelope, packet.payload, true)?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn receive_payload(&mut self, ip: &Envelope, bytes: &[u8], verify: bool) -> Parsed {
+        self.receive_transport(ip, bytes, verify)
+    }
+
+    /// Whether a packet is whole and ours. It deals with any other.
+    #[inline(always)]
+    fn admits(&mut self, packet: &Packet) -> Result<bool, Malformed> {
+        let (routes, ip) = (&self.host.output.routes, &packet.envelope);
         if packet.is_cut_short {
             Err(Malformed)
-        } else if ip.protocol == ICMPV6 && packet.part.is_whole() && output.is_in_group(ip.to) {
-            self.receive_transport(ip, packet.payload, verify)
         } else if !(routes.is_own(ip.to) || ip.protocol == UDP && routes.is_broadcast(ip.to)) {
-            self.ignore()
+            self.ignore().and(Ok(false))
         } else if !routes.is_peer(ip.from) {
             Err(Malformed)
         } else if packet.part.is_whole() {
-            self.receive_transport(ip, packet.payload, verify)
+            Ok(true)
         } else {
-            self.receive_fragment(packet)
+            self.receive_fragment(&{ *packet }).and(Ok(false))
         }
     }
 
@@ -69,11 +90,12 @@ impl<L: Link, M: Memory> Stack<L, M> {
         let mut ip = packet.envelope;
         ip.marks.hop_limit = 0;
         // No card checks a sum that spans frames.
-        let parsed = self.receive_transport(&ip, &whole, true);
+        let parsed = self.receive_payload(&ip, &whole, true);
         self.reassembly.recycle(whole);
         parsed
     }
 
+    #[inline(always)]
     fn receive_transport(&mut self, ip: &Envelope, bytes: &[u8], verify: bool) -> Parsed {
         match ip.protocol {
             TCP => {
@@ -83,12 +105,14 @@ impl<L: Link, M: Memory> Stack<L, M> {
             UDP => {
                 let (flow, payload) = UdpHeader::parse(ip, bytes, verify)?;
                 if !self.receive_datagram(flow, payload) {
-                    self.host.output.report_closed_port(ip, bytes);
+                    self.host.output.report_closed_port(&{ *ip }, bytes);
                 }
             }
             ICMP | ICMPV6 if (ip.protocol == ICMP) == ip.to.is_ipv4() => {
                 let host = &mut self.host;
-                if let Some(report) = host.output.receive_icmp(ip, bytes, &mut host.scratch)? {
+                if let Some(report) =
+                    host.output.receive_icmp(&{ *ip }, bytes, &mut host.scratch)?
+                {
                     self.report_undelivered(report);
                 }
             }

@@ -202,7 +202,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
         !self.events.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     fn notify(&mut self, index: Index, happened: Readiness) {
         let socket = &mut self.sockets[index];
         if socket.token.is_some() && !happened.is_empty() {
@@ -228,6 +228,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
         sockets.min(link).min(self.host.pool.next_expiry())
     }
 
+    #[inline(never)]
     fn run_timers(&mut self) {
         let now = self.host.output.now;
         while let Some(index) = self.alarms.pop_due(now) {

@@ -144,7 +144,7 @@ impl Envelope {
     }
 
     #[inline(never)]
-    fn write_v6<'a>(&self, packet: &'a mut [u8], len: usize, part: Option<Part>) -> &'a mut [u8] {
+    fn write_v6<'a>(self, packet: &'a mut [u8], len: usize, part: Option<Part>) -> &'a mut [u8] {
         let header = Ipv6Header {
             version_class_and_label: U32::new(6 << 28 | u32::from(self.marks.class) << 20),
             payload_len: U16::new((len + part.map_or(0, |_| FRAGMENT_HEADER)) as u16),
@@ -165,7 +165,8 @@ impl Envelope {
     }
 
     /// The sum of a whole payload: all ones if its checksum is right.
-    pub fn sum(&self, payload: &[u8]) -> u16 {
+    #[inline(never)]
+    pub fn sum(self, payload: &[u8]) -> u16 {
         let address = |ip: Ip| checksum::data(&ip.octets()[if ip.is_ipv4() { 12 } else { 0 }..]);
         let (sum, len) = (checksum::data(payload), payload.len() as u16);
         match self.protocol {
@@ -177,7 +178,7 @@ impl Envelope {
     }
 
     /// Fills in the checksum of a whole payload, which has been left zero.
-    pub fn seal(&self, payload: &mut [u8]) {
+    pub fn seal(self, payload: &mut [u8]) {
         let (at, sum) = match (self.protocol, !self.sum(payload)) {
             (TCP, sum) => (16, sum),
             // Zero would mean that there is no checksum.
@@ -189,6 +190,7 @@ impl Envelope {
 }
 
 /// A received packet. An IPv6 extension header other than a fragment's counts as its protocol.
+#[derive(Clone, Copy)]
 pub struct Packet<'a> {
     pub envelope: Envelope,
     pub part: Part,
@@ -206,7 +208,7 @@ impl<'a> Packet<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse_v4(bytes: &'a [u8], verify: bool) -> Result<Self, Malformed> {
         let (header, _) = Ipv4Header::ref_from_prefix(bytes).map_err(|_| Malformed)?;
         let start = usize::from(header.version_and_len & 0xf) * 4;

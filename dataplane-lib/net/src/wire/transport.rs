@@ -79,7 +79,7 @@ impl<'a> Segment<'a> {
         Self { seq, ack, flags, window, options: &[], payload: &[] }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(ip: &Envelope, bytes: &'a [u8], verify: bool) -> Result<(Flow, Self), Malformed> {
         let (header, _) = TcpHeader::ref_from_prefix(bytes).map_err(|_| Malformed)?;
         let options = bytes.get(TCP_HEADER..header.len()).ok_or(Malformed)?;

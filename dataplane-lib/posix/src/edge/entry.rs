@@ -127,6 +127,7 @@ pub struct Launcher(*mut Block);
 impl Launcher {
     /// Linux's `clone`. The child runs `crate::process::begin` and then the program.
     pub fn spawn(self, flags: u64, parent_tid: u64, child_tid: u64, tls: u64) -> Result {
+        super::loan::check_idle();
         // SAFETY: the block is alive until its thread ends, and no thread uses it yet.
         let block = unsafe { &*self.0 };
         block.vectors.set(current().vectors.get());
@@ -212,6 +213,7 @@ impl Block {
 
 /// Abandons whatever is on the library stack, and runs `work` there.
 pub fn restart_stack(work: extern "C" fn() -> !) -> ! {
+    current().thread.lent.set(core::ptr::null());
     // SAFETY: the stack is this thread's, and no frame on it is returned to.
     unsafe {
         asm!("mov rsp, {}", "call {}", in(reg) current().stack_top, in(reg) work, options(noreturn))

@@ -5,6 +5,7 @@ use crate::errno::{ALWAYS_RESTART, EINTR, Errno, Result};
 use arrakis_abi::console::Stream;
 use arrakis_abi::{Error, Handle, call};
 use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::time::Duration;
 use linux_raw_sys::general::*;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -51,7 +52,7 @@ pub fn forward(number: u32, arguments: [u64; 6]) -> Result {
     )
 }
 
-const EINTR_CODE: u64 = (EINTR.0 as u64).wrapping_neg();
+const EINTR_CODE: u64 = EINTR.0.wrapping_neg();
 
 /// Like [`forward`], for a call that never sleeps: a held signal does not stop it.
 pub fn forward_now(number: u32, arguments: [u64; 6]) -> Result {
@@ -68,9 +69,11 @@ pub fn forward_arrakis(number: u64, arguments: [u64; 6]) -> Option<u64> {
     unsafe { entry::interruptible_call(number, arguments) }
 }
 
-pub fn futex_wait(word: &AtomicU32, expected: u32) {
-    // SAFETY: only reads `word`. Every outcome means "look again".
-    unsafe { raw(__NR_futex.into(), [address_of(word), FUTEX_WAIT.into(), expected.into()]) };
+pub fn futex_wait(word: &AtomicU32, expected: u32, limit: Duration) {
+    let limit = [limit.as_secs(), limit.subsec_nanos().into()];
+    let arguments = [address_of(word), FUTEX_WAIT.into(), expected.into(), address_of(&limit)];
+    // SAFETY: only reads `word` and `limit`. Every outcome means "look again".
+    unsafe { raw(__NR_futex.into(), arguments) };
 }
 
 pub fn futex_wake(word: &AtomicU32, count: i32) {

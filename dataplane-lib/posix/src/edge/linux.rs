@@ -81,7 +81,7 @@ pub fn end_application(signal: u32) {
     // SAFETY: the call touches no memory.
     if is_host() && unsafe { host::raw(END, [signal.into()]) } == 0 {
         loop {
-            host::futex_wait(&AtomicU32::new(0), 0);
+            host::futex_wait(&AtomicU32::new(0), 0, core::time::Duration::from_secs(60));
         }
     }
 }

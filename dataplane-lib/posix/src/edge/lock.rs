@@ -3,45 +3,60 @@
 //! No thread ends while it holds one: signals wait until a thread leaves the library.
 
 use super::arena::application;
-use super::host;
-use core::sync::atomic::{AtomicU32, Ordering::*};
+use super::{host, machine};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*, compiler_fence};
+use core::time::Duration;
+use lock_api::RawMutex;
 
 pub type Lock<T> = lock_api::Mutex<Futex, T>;
 pub type Guard<'a, T> = lock_api::MutexGuard<'a, Futex, T>;
 
-pub struct Futex(AtomicU32);
+/// It is released by a plain store, which is several times quicker than an exchange. The price is that a
+/// releaser can overlook a thread that has come to wait in that very instant, so no wait is for ever.
+pub struct Futex {
+    is_held: AtomicBool,
+    /// 1 if a thread may be asleep on this word.
+    is_wanted: AtomicU32,
+}
 
-const FREE: u32 = 0;
-const HELD: u32 = 1;
-const CONTENDED: u32 = 2;
+/// How late an overlooked thread can be, if nobody else takes the lock meanwhile.
+const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 
 impl Futex {
     #[cold]
+    #[inline(never)]
     fn lock_contended(&self) {
-        let start = super::machine::now();
-        self.contend();
-        application()
-            .lock_wait_nanos
-            .fetch_add(super::machine::now().saturating_sub(start), Relaxed);
-    }
-
-    fn contend(&self) {
+        let start = machine::now();
         // Critical sections are short, so a holder on another CPU is about to leave.
-        let spins = if super::machine::cpus() > 1 { 1000 } else { 0 };
-        for _ in 0..spins {
-            if self.0.load(Relaxed) == FREE && lock_api::RawMutex::try_lock(self) {
-                return;
+        if !self.spin(1000) {
+            loop {
+                self.is_wanted.swap(1, SeqCst);
+                // By the end of this, the store of a releaser that has overlooked us is all but sure to show.
+                if self.try_lock() || self.spin(200) {
+                    break;
+                }
+                host::futex_wait(&self.is_wanted, 1, LONGEST_SLEEP);
             }
         }
-        while self.0.swap(CONTENDED, Acquire) != FREE {
-            host::futex_wait(&self.0, CONTENDED);
-        }
+        application().lock_wait_nanos.fetch_add(machine::now().saturating_sub(start), Relaxed);
+    }
+
+    fn spin(&self, looks: u32) -> bool {
+        machine::cpus() > 1 && (0..looks).any(|_| !self.is_held.load(Relaxed) && self.try_lock())
+    }
+
+    /// The thread that wakes sets the word again, for any others.
+    #[cold]
+    #[inline(never)]
+    fn wake_one(&self) {
+        self.is_wanted.store(0, SeqCst);
+        host::futex_wake(&self.is_wanted, 1);
     }
 }
 
-// SAFETY: only the thread that moves the word from FREE holds the lock, until it stores FREE again.
-unsafe impl lock_api::RawMutex for Futex {
-    const INIT: Self = Self(AtomicU32::new(FREE));
+// SAFETY: only the thread that sets `is_held` holds the lock, until it clears that again.
+unsafe impl RawMutex for Futex {
+    const INIT: Self = Self { is_held: AtomicBool::new(false), is_wanted: AtomicU32::new(0) };
     type GuardMarker = lock_api::GuardNoSend;
 
     #[inline]
@@ -53,13 +68,15 @@ unsafe impl lock_api::RawMutex for Futex {
 
     #[inline]
     fn try_lock(&self) -> bool {
-        self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
+        !self.is_held.swap(true, Acquire)
     }
 
     #[inline]
     unsafe fn unlock(&self) {
-        if self.0.swap(FREE, Release) == CONTENDED {
-            host::futex_wake(&self.0, 1);
+        self.is_held.store(false, Release);
+        compiler_fence(SeqCst);
+        if self.is_wanted.load(Relaxed) != 0 {
+            self.wake_one();
         }
     }
 }

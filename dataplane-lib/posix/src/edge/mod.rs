@@ -12,6 +12,7 @@ pub mod frame;
 pub mod host;
 pub mod layout;
 pub mod linux;
+pub mod loan;
 pub mod lock;
 pub mod machine;
 pub mod pages;

@@ -51,11 +51,11 @@ fn position(offset: i64) -> Result<Option<u64>> {
 }
 
 pub fn read(descriptor: i32, address: u64, len: usize) -> Result {
-    read_from(&*super::get(descriptor)?, Buffers::one(address, len), None)
+    super::with(descriptor, |file| read_from(file, Buffers::one(address, len), None))
 }
 
 pub fn write(descriptor: i32, address: u64, len: usize) -> Result {
-    write_to(&*super::get(descriptor)?, Buffers::one(address, len), None)
+    super::with(descriptor, |file| write_to(file, Buffers::one(address, len), None))
 }
 
 pub fn pread64(descriptor: i32, address: u64, len: usize, offset: i64) -> Result {

@@ -15,7 +15,7 @@ pub mod signals;
 pub mod table;
 pub mod timer;
 
-use crate::edge::arena;
+use crate::edge::{arena, loan};
 use crate::errno::{EAGAIN, EBADF, Errno, Result, require};
 use crate::process::{self, Process};
 use crate::socket::Socket;
@@ -42,6 +42,7 @@ pub struct File {
     pub watchers: Arc<Watchers>,
 }
 
+#[repr(u8)]
 pub enum Object {
     Socket(Socket),
     Node(OpenNode),
@@ -130,6 +131,7 @@ impl File {
 
     /// Drops a descriptor's reference. Closing any descriptor of a file ends the process's locks on it.
     pub fn close(self: Arc<Self>, process: &Process) {
+        loan::check_idle();
         if let Object::Node(open) = &self.object {
             open.inode.locks.release_process(process.pid());
         }
@@ -160,6 +162,16 @@ pub fn get_any(descriptor: i32) -> Result<Arc<File>> {
 pub fn get(descriptor: i32) -> Result<Arc<File>> {
     let file = get_any(descriptor)?;
     require(!file.has(O_PATH), EBADF).and(Ok(file))
+}
+
+/// As [`get`], and quicker, for `work` that closes no descriptor.
+#[inline(always)]
+pub fn with<T>(descriptor: i32, work: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+    loan::with_file(
+        descriptor,
+        #[inline(always)]
+        |file| if file.has(O_PATH) { Err(EBADF) } else { work(file) },
+    )
 }
 
 /// Gives the file that `open` makes the lowest free descriptor. Nothing is opened if there is none.

@@ -15,7 +15,7 @@ use crate::edge::arena::{self, application};
 use crate::edge::entry::{self, Launcher, Owner, Registers};
 use crate::edge::{host, lock::Lock};
 use crate::errno::Result;
-use crate::file::table::Table;
+use crate::file::{File, table::Table};
 use crate::memory::Space;
 use crate::signal::{self, Action};
 use crate::time::interval::Intervals;
@@ -86,6 +86,8 @@ pub struct Thread {
     pub name: Cell<[u8; 16]>,
     /// Events from the last `epoll_wait` that the thread has not yet answered with a send.
     pub replies_due: Cell<u32>,
+    /// The file that its call uses without a reference, or null.
+    pub lent: Cell<*const File>,
     /// The program to load before the thread next leaves the library.
     plan: Cell<Option<Box<exec::Plan>>>,
     /// What it runs in place of a program.
@@ -188,6 +190,7 @@ impl Process {
             signals: signal::State::default(),
             name: Cell::new(start.name),
             replies_due: Cell::new(0),
+            lent: Cell::new(core::ptr::null()),
             plan: Cell::new(start.plan),
             task: start.task,
         };

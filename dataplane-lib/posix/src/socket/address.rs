@@ -59,7 +59,7 @@ pub fn write_limited(bytes: &[u8], address: u64, len_address: u64) -> Result<u32
 }
 
 /// Writes as much as fits, and the whole length.
-#[inline]
+#[inline(always)]
 pub fn write(bytes: &[u8], address: u64, len_address: u64) -> Result<()> {
     write_limited(bytes, address, len_address)?;
     user::write(len_address, bytes.len() as u32)

@@ -18,6 +18,19 @@ pub const OPEN_FLAGS: u32 = O_CLOEXEC | O_NONBLOCK;
 const MAX_CONTROL: u64 = 128 * 1024;
 const MSG_WAITFORONE: u32 = 0x10000;
 
+/// [`with_socket`] for the data path.
+#[inline(always)]
+fn transfer(descriptor: i32, work: impl FnOnce(&File, &Socket) -> Result) -> Result {
+    file::with(
+        descriptor,
+        #[inline(always)]
+        |file| match &file.object {
+            Object::Socket(socket) => work(file, socket),
+            _ => Err(ENOTSOCK),
+        },
+    )
+}
+
 #[inline]
 pub fn with_socket(descriptor: i32, work: impl FnOnce(&File, &Socket) -> Result) -> Result {
     let file = file::get(descriptor)?;
@@ -100,7 +113,7 @@ pub fn getpeername(descriptor: i32, address: u64, len_address: u64) -> Result {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn send(file: &File, socket: &Socket, mut from: Buffers, flags: u32, message: Outgoing) -> Result {
     let sent = socket.send(file, &mut from, flags, &message);
     if sent == Err(EPIPE) && socket.is_stream() && flags & MSG_NOSIGNAL == 0 {
@@ -121,7 +134,7 @@ pub fn sendto(
     address: u64,
     address_len: u32,
 ) -> Result {
-    with_socket(descriptor, |file, socket| {
+    transfer(descriptor, |file, socket| {
         let message = Outgoing { to: destination(address, address_len)?, control: &[] };
         send(file, socket, Buffers::one(buffer, len), flags, message)
     })
@@ -149,7 +162,7 @@ pub fn recvfrom(
     address: u64,
     len_address: u64,
 ) -> Result {
-    with_socket(descriptor, |file, socket| {
+    transfer(descriptor, |file, socket| {
         let mut message = Incoming::new([address, len_address], 0, 0);
         let len = socket.receive(file, &mut Buffers::one(buffer, len), flags, &mut message)?;
         message.finish().and(Ok(len as u64))

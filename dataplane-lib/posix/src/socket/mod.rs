@@ -11,8 +11,8 @@ pub mod unix;
 use crate::errno::*;
 use crate::file::buffers::Buffers;
 use crate::file::{File, Object, READABLE};
-use crate::time;
-use crate::wait::Watchers;
+use crate::wait::{self, Watch, Watchers};
+use crate::{process, time};
 use address::Address;
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::call::FOREVER;
@@ -63,6 +63,7 @@ pub struct Identity {
 }
 
 /// Not a `dyn Family`, so that a send is inlined from the call down to the stack.
+#[repr(u8)]
 pub enum Endpoint {
     Internet(internet::Socket),
     Unix(unix::Socket),
@@ -137,7 +138,7 @@ impl Socket {
         self.send(file, from, 0, &Outgoing::default())
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(
         &self,
         file: &File,
@@ -148,7 +149,7 @@ impl Socket {
         dispatch!(self, family => family.receive(Call { file, socket: self, flags }, to, message))
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &self,
         file: &File,
@@ -169,7 +170,7 @@ pub struct Call<'a> {
     pub flags: u32,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
     #[inline]
     pub fn has(self, flag: u32) -> bool {
         self.flags & flag != 0
@@ -180,22 +181,39 @@ impl Call<'_> {
     }
 
     /// Makes `attempt`, and while it gives EAGAIN waits for `events`, as the flags and timeouts say.
-    #[inline]
+    #[inline(always)]
     pub fn persist<T>(self, events: u32, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        match attempt() {
-            Err(EAGAIN) => self.persist_longer(events, &mut attempt),
-            outcome => outcome,
+        let mut waiting = None;
+        loop {
+            match attempt() {
+                Err(EAGAIN) => self.pause(events, &mut waiting)?,
+                outcome => return outcome,
+            }
         }
     }
 
-    fn persist_longer<T>(self, events: u32, attempt: &mut dyn FnMut() -> Result<T>) -> Result<T> {
-        if !self.may_wait() {
-            if self.socket.needs_network() {
-                internet::keep_moving();
+    /// The first pause only starts to watch, and sets the deadline.
+    #[cold]
+    #[inline(never)]
+    fn pause(&self, events: u32, waiting: &mut Option<(Watch<'a>, u64)>) -> Result<()> {
+        match *waiting {
+            Some((_, FOREVER)) => {
+                wait::pause(FOREVER, self.socket.needs_network()).map_err(Errno::restartable)?
             }
-            return Err(EAGAIN);
+            Some((_, deadline)) => wait::pause(deadline, self.socket.needs_network())?,
+            None if self.may_wait() => {
+                let timeout = self.socket.timeouts()[usize::from(events != READABLE)];
+                let deadline = if timeout == 0 { FOREVER } else { time::after(timeout) };
+                *waiting = Some((self.file.watchers.watch(events), deadline));
+            }
+            None => {
+                if self.socket.needs_network() {
+                    internet::keep_moving();
+                }
+                return Err(EAGAIN);
+            }
         }
-        let timeout = self.socket.timeouts()[usize::from(events != READABLE)];
-        self.file.wait(events, if timeout == 0 { FOREVER } else { time::after(timeout) }, attempt)
+        process::thread().waiter.reset();
+        Ok(())
     }
 }

@@ -63,6 +63,7 @@ pub(super) trait Card {
 // There is one for each VNIC, and boxing would add a load to every packet.
 #[allow(clippy::large_enum_variant)]
 #[derive(Debug)]
+#[repr(u8)]
 pub(super) enum Backend {
     Intel(Intel),
     Ring(Ring),
@@ -72,6 +73,7 @@ pub(super) enum Backend {
 /// These stand apart because a match on four becomes an indirect jump, for every card.
 #[allow(clippy::large_enum_variant)]
 #[derive(Debug)]
+#[repr(u8)]
 pub(super) enum Other {
     Linked(Linked),
     Virtio(Virtio),
@@ -131,7 +133,7 @@ impl Card for Backend {
         on_card!(self, card => card.has_frames())
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, pool: &mut Pool) -> Option<Arrival> {
         on_card!(self, card => card.receive(pool))
     }
@@ -141,7 +143,7 @@ impl Card for Backend {
         on_card!(self, card => card.has_room(parts))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>) {
         on_card!(self, card => card.push(pool, len, parts))
     }

@@ -11,6 +11,7 @@ use crate::ring::Shared;
 use alloc::boxed::Box;
 use arrakis_abi::PAGE_SIZE;
 use arrakis_abi::linux::{LINK_LEN, Switch};
+use core::iter;
 use zerocopy::{FromZeros, IntoBytes};
 
 #[derive(Debug)]
@@ -82,18 +83,24 @@ impl Card for Linked {
     }
 
     #[inline]
-    fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>) {
-        let mut parts = parts.peekable();
-        let port = match parts.peek().and_then(|first| first.first_chunk::<6>()) {
-            Some(to) if to[0] & 1 != 0 => return self.flood(pool, parts),
+    fn push(
+        &mut self,
+        pool: &mut Pool,
+        len: usize,
+        mut parts: impl ExactSizeIterator<Item = Frame>,
+    ) {
+        let Some(first) = parts.next() else { return };
+        let port = match first.first_chunk::<6>() {
+            Some(to) if to[0] & 1 != 0 => return self.flood(pool, iter::once(first).chain(parts)),
             Some(to) => self.switch.macs[..self.links.len()].iter().position(|mac| mac == to),
             None => None,
         };
         let link = &mut self.links[port.unwrap_or(self.wire())];
-        if link.has_room(parts.len()) {
-            link.push(pool, len, parts);
+        let parts = iter::once(first).chain(parts);
+        if link.has_room(1) {
+            link.copy(pool, len, parts)
         } else {
-            parts.for_each(|part| pool.give(part));
+            parts.for_each(|part| pool.give(part))
         }
     }
 

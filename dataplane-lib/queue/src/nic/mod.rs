@@ -177,11 +177,13 @@ impl Nic {
 
     /// Whether a frame of `parts` buffers fits, and the rate allows it. If the ring is full, this starts
     /// its frames on their way.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&mut self, parts: usize) -> bool {
-        if parts == 1 && self.has_room_for_one {
-            return true;
-        }
+        parts == 1 && self.has_room_for_one || self.look_for_room(parts)
+    }
+
+    #[inline]
+    fn look_for_room(&mut self, parts: usize) -> bool {
         let fits = self.card.has_room(parts) && self.limit().is_none() || self.make_room(parts);
         self.has_room_for_one = fits;
         fits
@@ -322,14 +324,14 @@ impl Link for Nic {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn transmit<R>(&mut self, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
-        let Some(mut frame) = self.allocate(len) else {
-            self.counters.dropped += 1;
-            return fill(&mut self.scratch[..len]);
-        };
-        let result = fill(&mut frame);
-        self.send_one(frame);
+        let mut frame = self.allocate(len);
+        let result = fill(frame.as_deref_mut().unwrap_or_else(|| &mut self.scratch[..len]));
+        match frame {
+            Some(frame) => _ = self.send_one(frame),
+            None => self.counters.dropped += 1,
+        }
         result
     }
 

@@ -51,6 +51,17 @@ impl Ring {
         self.receive.skip();
     }
 
+    /// As [`Card::push`].
+    #[inline(always)]
+    pub fn copy(&mut self, pool: &mut Pool, len: usize, parts: impl Iterator<Item = Frame>) {
+        let start = self.transmit.begin(len, Checksums::Good);
+        parts.fold(start, |place, part| {
+            let next = self.transmit.write(place, &part);
+            pool.give(part);
+            next
+        });
+    }
+
     /// Queues a frame if there is room.
     pub fn offer(&mut self, frame: &[u8]) {
         self.transmit.push(frame, Checksums::Good);
@@ -85,11 +96,7 @@ impl Card for Ring {
 
     #[inline]
     fn push(&mut self, pool: &mut Pool, len: usize, parts: impl ExactSizeIterator<Item = Frame>) {
-        let mut place = self.transmit.begin(len, Checksums::Good);
-        for part in parts {
-            place = self.transmit.write(place, &part);
-            pool.give(part);
-        }
+        self.copy(pool, len, parts);
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use arrakis_queue::link::MAX_FRAME;
 use linux_raw_sys::net::*;
 
 impl Socket {
-    #[inline]
+    #[inline(never)]
     pub(super) fn read_datagram(
         &self,
         call: Call,
@@ -39,7 +39,7 @@ impl Socket {
                     Ok(if call.has(MSG_TRUNC) { payload.len() } else { len })
                 };
                 let consume = !call.has(MSG_PEEK);
-                network().with(
+                network().with_inlined(
                     #[inline(always)]
                     |state| state.stack.read_datagram(self.id, consume, take)?.unwrap_or(Ok(0)),
                 )
@@ -87,7 +87,7 @@ impl Socket {
         })
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn write_datagram(
         &self,
         call: Call,
@@ -106,7 +106,7 @@ impl Socket {
             WRITABLE,
             #[inline(always)]
             || {
-                Ok(network().with(
+                Ok(network().with_inlined(
                     #[inline(always)]
                     |state| {
                         let sent = match from.as_one(MAX_FRAME) {

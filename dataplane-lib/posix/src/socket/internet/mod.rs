@@ -95,7 +95,7 @@ impl Socket {
                 .with_flush(|state| state.stack.unacknowledged(self.id).is_ok_and(|len| len > 0))
         };
         while is_owed() && machine::now() < deadline && !signal::is_held() {
-            network().wait(&Waiter::default(), time::after(MILLISECOND));
+            network().wait(&Waiter::default(), machine::now(), time::after(MILLISECOND));
         }
     }
 }
@@ -111,7 +111,7 @@ impl Family for Socket {
 
     #[inline]
     fn readiness(&self) -> u32 {
-        events(network().with(|state| state.stack.readiness(self.id)))
+        events(network().with_inlined(|state| state.stack.readiness(self.id)))
     }
 
     fn bytes_readable(&self) -> Result<usize> {
@@ -186,7 +186,7 @@ impl Family for Socket {
         ))
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&self, call: Call, to: &mut Buffers, message: &mut Incoming) -> Result<usize> {
         require(!call.has(MSG_ERRQUEUE), EAGAIN)?;
         match self.protocol {
@@ -195,7 +195,7 @@ impl Family for Socket {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&self, call: Call, from: &mut Buffers, message: &Outgoing) -> Result<usize> {
         match self.protocol {
             Protocol::Tcp => self.write_stream(call, from, message),
@@ -224,6 +224,8 @@ impl Drop for Socket {
 }
 
 impl From<Error> for Errno {
+    #[cold]
+    #[inline(never)]
     fn from(error: Error) -> Self {
         match error {
             Error::WouldBlock => EAGAIN,

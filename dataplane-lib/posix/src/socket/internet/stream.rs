@@ -21,7 +21,7 @@ impl Socket {
         })?)
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn read_stream(&self, call: Call, to: &mut Buffers) -> Result<usize> {
         if call.has(MSG_OOB | MSG_WAITALL | MSG_PEEK | MSG_TRUNC) {
             return self.read_with_flags(call, to);
@@ -31,7 +31,10 @@ impl Socket {
             #[inline(always)]
             || {
                 let put = |bytes: &[u8]| to.put(bytes).map_err(|_| Error::Fault);
-                Ok(network().with(|state| state.stack.recv(self.id, put).map(|got| got.len))?)
+                Ok(network().with_inlined(
+                    #[inline(always)]
+                    |state| state.stack.recv(self.id, put).map(|got| got.len),
+                )?)
             },
         )
     }
@@ -79,7 +82,7 @@ impl Socket {
         if unread > 0 { Ok(()) } else { waited }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn write_stream(
         &self,
         call: Call,
@@ -93,15 +96,23 @@ impl Socket {
         let has_more = call.has(MSG_MORE) || self.notes.is_set((TCP, TCP_CORK));
         let ends_burst = !has_more && count_reply();
         from.drain(|from| {
-            call.persist(WRITABLE, || {
-                Ok(network().with(|state| {
-                    let len = from.remaining();
-                    let fill = |bytes: &mut [u8]| from.take(bytes).map_err(|_| Error::Fault);
-                    let sent = state.stack.send(self.id, None, len, fill);
-                    network().transmit(state, ends_burst || sent != Ok(len));
-                    sent
-                })?)
-            })
+            call.persist(
+                WRITABLE,
+                #[inline(always)]
+                || {
+                    Ok(network().with_inlined(
+                        #[inline(always)]
+                        |state| {
+                            let len = from.remaining();
+                            let fill =
+                                |bytes: &mut [u8]| from.take(bytes).map_err(|_| Error::Fault);
+                            let sent = state.stack.send(self.id, None, len, fill);
+                            network().transmit(state, ends_burst || sent != Ok(len));
+                            sent
+                        },
+                    )?)
+                },
+            )
         })
     }
 }
