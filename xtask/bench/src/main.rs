@@ -1,6 +1,7 @@
 //! Measures Arrakis beside Linux and DPDK; `docs/performance.md` gives the method.
 
 mod cores;
+mod floor;
 mod footprint;
 mod isolation;
 mod linux;

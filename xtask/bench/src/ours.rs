@@ -9,16 +9,21 @@ use std::process::Command;
 
 /// `arrakis run`, still without its manifest or program.
 pub fn run(testbed: &Testbed) -> Command {
+    run_as(testbed, System::Arrakis)
+}
+
+fn run_as(testbed: &Testbed, system: System) -> Command {
     let mut command = tethered(testbed.stage.join("arrakis"));
-    command.args(["run", "--state"]).arg(testbed.state(System::Arrakis));
+    command.args(["run", "--state"]).arg(testbed.state(system));
     command.args(&testbed.arrakis_options);
     command
 }
 
-pub fn command(testbed: &Testbed, Work { program, args, cpus, keys, .. }: Work) -> Result<Command> {
+pub fn command(testbed: &Testbed, system: System, work: Work) -> Result<Command> {
+    let Work { program, args, cpus, keys, .. } = work;
     let program = program.to_str().context("the program's path is not UTF-8")?;
     let command = serde_json::to_string(&[&[program], args].concat())?;
-    let address = testbed.wire.address(System::Arrakis);
+    let address = testbed.wire.address(system);
     let text = format!(
         r#"[[app]]
         name = "bench"
@@ -30,15 +35,19 @@ pub fn command(testbed: &Testbed, Work { program, args, cpus, keys, .. }: Work) 
         memory = "{MEMORY}MiB"
         vsa = [{{ name = "data", size = "{DISK_SIZE}MiB", mount = "/data" }}, {{ name = "raw", size = "1GiB" }}]"#
     );
-    manifest(testbed, &text, cpus)
+    manifest_as(testbed, system, &text, cpus)
 }
 
 /// Runs any applications on Arrakis's card.
 pub fn manifest(testbed: &Testbed, text: &str, cpus: u32) -> Result<Command> {
-    let manifest = testbed.scratch.join("bench.toml");
+    manifest_as(testbed, System::Arrakis, text, cpus)
+}
+
+fn manifest_as(testbed: &Testbed, system: System, text: &str, cpus: u32) -> Result<Command> {
+    let manifest = testbed.state(system).with_extension("toml");
     fs::write(&manifest, text)?;
-    let mut command = run(testbed);
-    command.args(testbed.wire.arrakis_options()).arg(format!("--cpus={cpus}")).arg(manifest);
+    let mut command = run_as(testbed, system);
+    command.args(testbed.wire.arrakis_options(system)).arg(format!("--cpus={cpus}")).arg(manifest);
     command.args(crate::cores::NAME_THREADS.map(|word| format!("--qemu-arg={word}")));
     Ok(command)
 }

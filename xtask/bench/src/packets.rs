@@ -12,9 +12,9 @@ use clap::{Args, ValueEnum};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-const ECHO_PORT: u16 = 7;
+pub const ECHO_PORT: u16 = 7;
 const CACHE_PORT: u16 = 11211;
-const IN_FLIGHT: usize = 32;
+pub const IN_FLIGHT: usize = 32;
 const APIS: [&str; 3] = ["posix", "native", "driver"];
 
 #[derive(Args)]
@@ -78,7 +78,7 @@ fn measure<const N: usize>(
 }
 
 /// Returns once the server answers.
-fn connect(testbed: &Testbed, machine: &mut Machine, traffic: Traffic) -> Result<Load> {
+pub fn connect(testbed: &Testbed, machine: &mut Machine, traffic: Traffic) -> Result<Load> {
     let mut load = Load::start(testbed, &load::Traffic::Datagrams(traffic))?;
     machine.during(|machine| {
         wait_for("a reply", || {
@@ -112,18 +112,6 @@ fn echo_servers(testbed: &Testbed) -> Result<Machine> {
     testbed.erase(Arrakis)?;
     let manifest: String = APIS.into_iter().enumerate().map(application).collect();
     paused(Machine::start(Arrakis, crate::ours::manifest(testbed, &manifest, 1)?)?)
-}
-
-/// What the card and the load allow any server: its seconds for a request, alone and among many.
-pub fn device_times(testbed: &Testbed) -> Result<[f64; 2]> {
-    let mut machine = echo_servers(testbed)?;
-    let server = (echo_address(testbed, Arrakis, APIS.len() - 1), ECHO_PORT).into();
-    let mut time = |in_flight| {
-        let traffic = Traffic::new(Protocol::Echo { work: 0 }, [server], in_flight);
-        let mut load = connect(testbed, &mut machine, traffic)?;
-        machine.during(|_| Ok(1.0 / load.run(Duration::from_secs(1))?.rate()))
-    };
-    Ok([time(1)?, time(IN_FLIGHT)?])
 }
 
 fn echo_address(testbed: &Testbed, system: System, place: usize) -> Ipv4Addr {

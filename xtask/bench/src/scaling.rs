@@ -1,21 +1,26 @@
 //! `cargo xtask bench scaling`: memcached on more and more CPUs.
 
 use crate::Plan;
+use crate::cores;
+use crate::floor::Devices;
+use crate::load::{Load, Outcome, Traffic, streams::Operation};
 use crate::machine::{Machine, Work};
-use crate::network::clients::Client;
 use crate::report::{Latencies, Measure, Target};
 use crate::system::System::{self, Arrakis};
-use crate::testbed::{Testbed, tool, wait_for};
-use anyhow::Result;
+use crate::testbed::{PATIENCE, Testbed, tool, wait_for};
+use anyhow::{Context, Result};
 use arrakis::remote::Remote;
 use clap::Args;
+use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const PORT: u16 = 11211;
 const ARGS: [&str; 2] = ["--user=root", "--memory-limit=512"];
 const FIRST_HOST: u32 = 100;
+/// For each CPU.
+const CONNECTIONS: usize = 32;
 
 #[derive(Args)]
 #[command(mut_arg("rounds", |rounds| rounds.default_value("3")))]
@@ -34,18 +39,20 @@ pub struct Options {
 struct Servers(Machine, Vec<SocketAddr>);
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
-    for cpus in 1..=options.cpus.unwrap_or(thread::available_parallelism()?.get() as u32) {
+    let (cores, mut devices) = (cores::allowed()?.len() as u32, Devices::boot(testbed)?);
+    for cpus in 1..=options.cpus.unwrap_or(cores) {
         let start = |&system| {
             let (machine, address) = memcached(testbed, system, cpus)?;
             Ok(Servers(machine, vec![address; cpus as usize]))
         };
         let machines = testbed.systems.iter().map(start).collect::<Result<_>>()?;
-        let threaded = measure(testbed, options, machines)?;
-        threaded
-            .show(&format!("memcached, a thread on each of {cpus} CPUs, requests/s"), &threaded);
+        let threaded = measure(testbed, options, machines, devices.as_mut())?;
+        let title = format!("memcached, a thread on each of {cpus} CPUs, requests/s");
+        threaded.show(&title, &threaded, cpus, cores);
         if cpus > 1 && testbed.systems.contains(&Arrakis) {
-            let apart = measure(testbed, options, vec![applications(testbed, cpus)?])?;
-            apart.show("The same, as an application on each", &threaded);
+            let machines = vec![applications(testbed, cpus)?];
+            let apart = measure(testbed, options, machines, devices.as_mut())?;
+            apart.show("The same, as an application on each", &threaded, cpus, cores);
         }
     }
     Ok(())
@@ -99,60 +106,109 @@ struct Figures {
     /// Of the first client.
     latencies: Latencies,
     waiting: Measure,
+    /// Seconds a request: in memcached's own code, by the accounts of each Linux; for an echo inside the
+    /// driver; and in the load and QEMU's devices.
+    memcached_alone: Measure,
+    card: Measure,
+    beside_guest: Measure,
 }
 
 impl Figures {
-    fn show(&self, measure: &str, rivals: &Self) {
+    fn show(&self, measure: &str, rivals: &Self, cpus: u32, cores: u32) {
         self.rate.clone().beside(&rivals.rate).show_against_linux(measure, Target::AtLeast(3.0));
         self.latencies.show();
         self.waiting.show("  waiting for the library's locks, % of a CPU");
+        // The guest's CPUs are one limit. The host's cores are another, since they run the load too.
+        let limit = |inside: f64, beside: f64| {
+            (f64::from(cpus) / inside).min(f64::from(cores) / (inside + beside))
+        };
+        let inside =
+            rivals.memcached_alone.least_of_linux().with(&self.card, |own, card| own + card);
+        let floor = inside.with(&self.beside_guest, limit);
+        self.rate.show_floor(
+            &floor,
+            &format!("memcached's own code, the card and the load, on {cores} cores"),
+        );
+    }
+
+    fn take(
+        &mut self,
+        testbed: &Testbed,
+        system: System,
+        server: SocketAddr,
+        loads: &mut [Load],
+        time: Duration,
+    ) -> Result<()> {
+        at_once(loads, time / 10)?;
+        let counted = || if system == Arrakis { lock_wait(testbed) } else { user_time(server) };
+        let (before, beside) = (counted()?, cores::time_beside_guest());
+        let outcomes = at_once(loads, time)?;
+        let (beside, counted) =
+            (cores::time_beside_guest().saturating_sub(beside), counted()? - before);
+        let requests: f64 = outcomes.iter().map(Outcome::requests).sum();
+        self.rate.add(system, outcomes.iter().map(Outcome::rate).sum());
+        self.latencies.add(system, outcomes[0].percentiles);
+        if system == Arrakis {
+            self.waiting.add(system, 100.0 * counted / time.as_secs_f64());
+            self.beside_guest.add(system, beside.as_secs_f64() / requests);
+        } else {
+            self.memcached_alone.add(system, counted / requests);
+        }
+        Ok(())
     }
 }
 
-fn measure(testbed: &Testbed, options: &Options, mut machines: Vec<Servers>) -> Result<Figures> {
-    let waited = |system| {
-        let report = (system == Arrakis).then(|| Remote::new(testbed.state(system)).status());
-        let report = report.transpose()?;
-        anyhow::Ok(report.map(|report| {
-            let reports = report.applications.iter().filter_map(|app| app.reported.as_ref());
-            reports.map(|reported| reported.counters.lock_wait_nanos).sum::<u64>() as f64
-        }))
-    };
-    let mut figures = Figures::default();
-    // The first round only warms up.
-    for round in 0..=options.plan.rounds {
-        for Servers(machine, addresses) in &mut machines {
+/// The seconds that our applications have waited for the library's locks.
+fn lock_wait(testbed: &Testbed) -> Result<f64> {
+    let report = Remote::new(testbed.state(Arrakis)).status()?;
+    let reports = report.applications.iter().filter_map(|app| app.reported.as_ref());
+    Ok(reports.map(|reported| reported.counters.lock_wait_nanos).sum::<u64>() as f64 / 1e9)
+}
+
+/// The seconds that memcached has spent in its own code.
+fn user_time(server: SocketAddr) -> Result<f64> {
+    let mut stream = TcpStream::connect(server)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(b"stats\r\n")?;
+    let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
+    let time = lines.find_map(|line| line.strip_prefix("STAT rusage_user ")?.parse().ok());
+    time.context("memcached's stats have no rusage_user")
+}
+
+fn measure(
+    testbed: &Testbed,
+    options: &Options,
+    mut machines: Vec<Servers>,
+    mut devices: Option<&mut Devices>,
+) -> Result<Figures> {
+    let (time, mut figures) = (Duration::from_secs(options.seconds), Figures::default());
+    let mut loads = Vec::new();
+    for Servers(machine, addresses) in &mut machines {
+        let connect = |&server| {
+            let operation = Operation::Cache;
+            Load::start(testbed, &Traffic::Streams { server, connections: CONNECTIONS, operation })
+        };
+        loads.push(machine.during(|_| {
+            let mut loads = addresses.iter().map(connect).collect::<Result<Vec<_>>>()?;
+            at_once(&mut loads, time).map(|_warm_up| loads)
+        })?);
+    }
+    for _ in 0..options.plan.rounds {
+        for (Servers(machine, addresses), loads) in machines.iter_mut().zip(&mut loads) {
             let system = machine.system;
-            machine.during(|_| {
-                let (before, start) = (waited(system)?, Instant::now());
-                let outcomes = at_once(testbed, addresses, options.seconds)?;
-                if round > 0 {
-                    figures.rate.add(system, outcomes.iter().map(|(rate, _)| rate).sum());
-                    outcomes[0]
-                        .1
-                        .into_iter()
-                        .for_each(|times| figures.latencies.add(system, times));
-                    if let Some((before, after)) = before.zip(waited(system)?) {
-                        let share = (after - before) / start.elapsed().as_nanos() as f64;
-                        figures.waiting.add(system, 100.0 * share);
-                    }
-                }
-                Ok(())
-            })?;
+            machine.during(|_| figures.take(testbed, system, addresses[0], loads, time))?;
+            if let Some(devices) = devices.as_mut().filter(|_| system == Arrakis) {
+                figures.card.add(system, devices.echo(testbed, CONNECTIONS)?);
+            }
         }
     }
     Ok(figures)
 }
 
-/// Runs a client for each address.
-fn at_once(
-    testbed: &Testbed,
-    addresses: &[SocketAddr],
-    seconds: u64,
-) -> Result<Vec<(f64, Option<[f64; 3]>)>> {
+fn at_once(loads: &mut [Load], time: Duration) -> Result<Vec<Outcome>> {
     thread::scope(|scope| {
-        let load = |&address| scope.spawn(move || Client::Memcached.run(testbed, address, seconds));
-        let clients: Vec<_> = addresses.iter().map(load).collect();
+        let clients: Vec<_> =
+            loads.iter_mut().map(|load| scope.spawn(move || load.run(time))).collect();
         clients.into_iter().map(|client| client.join().expect("it does not panic")).collect()
     })
 }

@@ -12,16 +12,19 @@ pub enum System {
     Stock,
     /// DPDK's testpmd, where an experiment has it
     Dpdk,
+    /// Arrakis's devices with no server on them. It takes turns too, but has no column.
+    #[value(skip)]
+    Floor,
 }
 
 impl System {
     pub const LINUXES: [Self; 3] = [Self::Linux, Self::Polling, Self::Stock];
 
     pub fn name(self) -> &'static str {
-        ["arrakis", "linux", "polling", "stock", "dpdk"][self as usize]
+        ["arrakis", "linux", "polling", "stock", "dpdk", "floor"][self as usize]
     }
 
     pub fn title(self) -> &'static str {
-        ["Arrakis", "Linux", "Busy-polling", "Stock", "DPDK"][self as usize]
+        ["Arrakis", "Linux", "Busy-polling", "Stock", "DPDK", "the devices"][self as usize]
     }
 }

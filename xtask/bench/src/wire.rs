@@ -41,7 +41,7 @@ impl Wire {
         fs::write("/proc/self/gid_map", format!("0 {gid} 1"))?;
         let ip = |line: &str| output(utility("ip")?.args(line.split(' ')));
         ip("link set lo up")?;
-        for &system in systems {
+        for &system in systems.iter().chain([&System::Floor]) {
             let (tap, gateway) = (system.name(), Self::Taps.gateway(system));
             ip(&format!("tuntap add {tap} mode tap"))?;
             ip(&format!("address add {gateway}/24 dev {tap}"))?;
@@ -64,11 +64,11 @@ impl Wire {
         Ipv4Addr::new(a, b, c, FIRST_HOST + system as u8)
     }
 
-    pub fn arrakis_options(&self) -> [&str; 2] {
+    pub fn arrakis_options(&self, system: System) -> [&str; 2] {
         match self {
-            Self::Taps => ["--tap", System::Arrakis.name()],
+            Self::Taps => ["--tap", system.name()],
             Self::Cards { functions, .. } => {
-                ["--vfio", functions.get(&System::Arrakis).map_or("", String::as_str)]
+                ["--vfio", functions.get(&system).map_or("", String::as_str)]
             }
         }
     }

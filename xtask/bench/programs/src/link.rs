@@ -97,8 +97,15 @@ fn patiently<T>(mut attempt: impl FnMut() -> std::io::Result<T>) -> Result<T> {
     }
 }
 
+/// Its buffer holds a whole window.
+fn bind(port: u16) -> Result<UdpSocket> {
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, port))?;
+    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 1 << 20)?;
+    Ok(socket)
+}
+
 fn serve(spins: bool) -> Result<()> {
-    let (socket, mut datagram) = (UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT))?, [0; 2048]);
+    let (socket, mut datagram) = (bind(PORT)?, [0; 2048]);
     socket.set_nonblocking(spins)?;
     loop {
         let (len, sender) = patiently(|| socket.recv_from(&mut datagram))?;
@@ -108,7 +115,7 @@ fn serve(spins: bool) -> Result<()> {
 
 /// Like [`packets`], through the calls of any Linux program.
 fn sockets(spins: bool, len: usize, window: u64, server: &str, duration: Duration) -> Result<f64> {
-    let (socket, mut reply) = (UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?, [0; 2048]);
+    let (socket, mut reply) = (bind(0)?, [0; 2048]);
     socket.connect((server, PORT))?;
     socket.set_read_timeout(Some(WARM_UP))?;
     while socket.send(b"?").and_then(|_| socket.recv(&mut reply)).is_err() {}

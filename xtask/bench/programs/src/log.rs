@@ -17,10 +17,10 @@ fn erase(device: &mut impl Device) -> Result<()> {
 pub fn overwrite(device: &mut impl Device, len: usize, time: Duration) -> Result<Vec<f64>> {
     erase(device)?;
     let bytes = vec![1; len.next_multiple_of(device.sector_size())];
-    let mut offset = 0;
+    let (mut offset, len) = (0, bytes.len() as u64);
     let micros = repeated(time, || {
         blocking::write(device, offset, &bytes)?;
-        offset = (offset + bytes.len() as u64) % device.size();
+        offset = (offset + len) % (device.size() - device.size() % len);
         Ok(blocking::flush(device)?)
     })?;
     Ok(vec![micros])

@@ -3,7 +3,8 @@
 //! It reads one order a line, and answers `=` and its figures. Its argument, `vsa` or `file`, says
 //! what Caladan is to run over. With `reader` or `client` it is one of the isolation benchmark's [`tenants`],
 //! with `link` one of the native benchmark's [ends](link),
-//! with `echo` an [echo server](echo), and with `setup` it times [`setup`].
+//! with `echo` an [echo server](echo), and with `setup` it times [`setup`]. With `devices` it echoes inside
+//! the driver, and takes orders for a VSA meanwhile.
 
 mod echo;
 mod files;
@@ -20,7 +21,7 @@ use dataplane_lib::{
 use rustix::time::{ClockId, clock_gettime};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{env, io};
+use std::{env, io, thread};
 
 const DEVICE_SIZE: u64 = 16 << 20;
 
@@ -33,6 +34,11 @@ fn main() -> Result<()> {
             return link::run(&words.iter().map(String::as_str).collect::<Vec<_>>());
         }
         [role, api, address] if role == "echo" => return echo::run(api, address.parse()?),
+        [role, address] if role == "devices" => {
+            let address = address.parse()?;
+            thread::spawn(move || echo::run("driver", address).expect("the echo runs for good"));
+            return serve(open_vsa);
+        }
         [role] if role == "reader" => return tenants::read(open_vsa()?),
         [role, burst, servers @ ..] if role == "client" => {
             return tenants::ask(burst.parse()?, servers);

@@ -12,9 +12,10 @@ use clap::{Args, ValueEnum};
 use ends::{Cores, SERVER};
 use std::time::Duration;
 
-/// How many frames go round at once in `echo`, and in `packet`.
+/// How many frames go round at once in `echo`, and in `packet`. With no more than a burst, the two ends would
+/// take turns, and a figure would be the sum of their times.
 const WINDOW: usize = 256;
-const SOCKET_WINDOW: usize = 32;
+const SOCKET_WINDOW: usize = 128;
 /// The shortest frame, and one with a payload of 1 KiB.
 const SHORT: usize = 60;
 const LONG: usize = 1066;

@@ -5,12 +5,12 @@ mod rates;
 pub mod server;
 
 use crate::Plan;
+use crate::floor::Devices;
 use crate::load::streams::Operation;
 use crate::system::System;
 use crate::testbed::Testbed;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use rates::Devices;
 use server::Server;
 use std::time::Duration;
 
@@ -60,25 +60,22 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
             footprint::publish(testbed)?;
         }
     }
-    let has_floor = [Case::Get, Case::Set, Case::Ram].into_iter().any(wants)
-        && testbed.systems.contains(&System::Arrakis);
-    let network = if has_floor { crate::packets::device_times(testbed)? } else { [0.0; 2] };
     if [Case::Idle, Case::Memory, Case::Get, Case::Tail, Case::Set].into_iter().any(wants) {
-        let devices = Devices { network, flush: rates::host_flush(testbed, options)? };
-        on_disk(testbed, options, &devices)?;
+        on_disk(testbed, options)?;
     }
     if wants(Case::Ram) {
         let testbed = &testbed.in_memory()?;
-        let floor = Devices { network, flush: rates::host_flush(testbed, options)? };
-        let figures =
-            rates::measure(testbed, &mut Server::boot_all(testbed)?, Operation::Set, 1, options)?;
-        let measure = "Durable SETs/s, 1 connection, disk in memory";
-        figures.show(measure, 1, 9.0, floor.time(Operation::Set, 1));
+        let (mut servers, mut devices) = (Server::boot_all(testbed)?, Devices::boot(testbed)?);
+        rates::measure(testbed, &mut servers, devices.as_mut(), Operation::Set, 1, options)?.show(
+            "Durable SETs/s, 1 connection, disk in memory",
+            1,
+            9.0,
+        );
     }
     Ok(())
 }
 
-fn on_disk(testbed: &Testbed, options: &Options, devices: &Devices) -> Result<()> {
+fn on_disk(testbed: &Testbed, options: &Options) -> Result<()> {
     let wants = |case| options.cases.contains(&case);
     let mut servers = Server::boot_all(testbed)?;
     if let Some(ours) = servers.iter_mut().find(|server| server.machine.system == System::Arrakis) {
@@ -92,19 +89,22 @@ fn on_disk(testbed: &Testbed, options: &Options, devices: &Devices) -> Result<()
     if wants(Case::Tail) {
         rates::tail(testbed, &mut servers, options)?;
     }
+    let mut devices = Devices::boot(testbed)?;
     for (case, operation, name) in
         [(Case::Get, Operation::Get, "GET"), (Case::Set, Operation::Set, "Durable SET")]
     {
         for &connections in options.connections.iter().filter(|_| wants(case)) {
             let target = if connections == 1 { 4.0 } else { 3.0 };
-            let figures =
-                rates::measure(testbed, &mut servers, operation, connections.into(), options)?;
-            figures.show(
-                &format!("{name}s/s, {}", crate::connections(connections)),
-                connections,
-                target,
-                devices.time(operation, connections),
-            );
+            let measure = format!("{name}s/s, {}", crate::connections(connections));
+            rates::measure(
+                testbed,
+                &mut servers,
+                devices.as_mut(),
+                operation,
+                connections.into(),
+                options,
+            )?
+            .show(&measure, connections, target);
         }
     }
     Ok(())

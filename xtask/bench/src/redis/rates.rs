@@ -2,6 +2,7 @@
 
 use super::Options;
 use super::server::{Client, Server};
+use crate::floor::Devices;
 use crate::load::Load;
 use crate::load::streams::{Operation, VALUE_LEN};
 use crate::ours::Counts;
@@ -9,9 +10,6 @@ use crate::report::{Latencies, Measure, Target};
 use crate::system::System;
 use crate::testbed::Testbed;
 use anyhow::{Context, Result};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::time::Instant;
 
 /// Past this, Redis rewrites its log between rounds, lest a long run fill the disk.
 const LOG_LIMIT: f64 = 1e9;
@@ -22,6 +20,8 @@ pub struct Figures {
     latencies: Latencies,
     /// Seconds in its own code, by the accounts of each Linux.
     redis_alone: Measure,
+    /// Seconds that the card and the disk take over a request.
+    devices: Measure,
     entries: Measure,
     appends: Measure,
     writes: Measure,
@@ -29,32 +29,28 @@ pub struct Figures {
     bytes: Measure,
 }
 
-/// The least seconds that the devices take.
-pub struct Devices {
-    /// An echo inside the driver: alone, and among many.
-    pub network: [f64; 2],
-    /// The host's own overwrite and flush.
-    pub flush: f64,
-}
-
-impl Devices {
-    /// At best, one flush serves every connection.
-    pub fn time(&self, operation: Operation, connections: u16) -> f64 {
-        let flush = if operation == Operation::Set { self.flush } else { 0.0 };
-        self.network[usize::from(connections > 1)] + flush / f64::from(connections)
-    }
-}
-
 pub fn measure(
     testbed: &Testbed,
     servers: &mut [Server],
+    mut devices: Option<&mut Devices>,
     operation: Operation,
     connections: usize,
     options: &Options,
 ) -> Result<Figures> {
     let mut figures = Figures::default();
-    in_turns(testbed, servers, operation, connections, options, |system, client, load| {
-        figures.take(testbed, system, client, load, operation, options)
+    in_turns(testbed, servers, operation, connections, options, |server, load| {
+        let Server { machine, client } = server;
+        let system = machine.system;
+        machine.during(|_| figures.take(testbed, system, client, load, operation, options))?;
+        if let Some(devices) = devices.as_mut().filter(|_| system == System::Arrakis) {
+            let mut time = devices.echo(testbed, connections)?;
+            if operation == Operation::Set {
+                // At best, one write and one flush serve every connection.
+                time += devices.write(connections * VALUE_LEN)? / connections as f64;
+            }
+            figures.devices.add(system, time);
+        }
+        Ok(())
     })?;
     Ok(figures)
 }
@@ -62,15 +58,25 @@ pub fn measure(
 /// Requests come whether or not earlier ones are answered, and each is timed from when it was due.
 pub fn tail(testbed: &Testbed, servers: &mut [Server], options: &Options) -> Result<()> {
     const CONNECTIONS: usize = 50;
-    let top = measure(testbed, servers, Operation::Get, CONNECTIONS, options)?.rate;
+    let top = measure(testbed, servers, None, Operation::Get, CONNECTIONS, options)?.rate;
     let linux = top.median(top.best_linux(Target::AtLeast(1.0)));
     let rate = 0.8 * linux.context("`tail` takes its pace from a Linux")?;
     let mut latencies = Latencies::default();
-    in_turns(testbed, servers, Operation::Get, CONNECTIONS, options, |system, _, load| {
-        load.run_paced(options.seconds / 10, rate)?;
-        latencies.add(system, load.run_paced(options.seconds, rate)?.percentiles);
-        Ok(())
-    })?;
+    in_turns(
+        testbed,
+        servers,
+        Operation::Get,
+        CONNECTIONS,
+        options,
+        |Server { machine, .. }, load| {
+            let outcome = machine.during(|_| {
+                load.run_paced(options.seconds / 10, rate)?;
+                load.run_paced(options.seconds, rate)
+            })?;
+            latencies.add(machine.system, outcome.percentiles);
+            Ok(())
+        },
+    )?;
     let [p50, p99, p999] = latencies.0;
     p99.show_against_linux(
         &format!("p99 at {rate:.0} GETs/s, 80% of Linux's top rate, us"),
@@ -87,7 +93,7 @@ fn in_turns(
     operation: Operation,
     connections: usize,
     options: &Options,
-    mut round: impl FnMut(System, &mut Client, &mut Load) -> Result<()>,
+    mut round: impl FnMut(&mut Server, &mut Load) -> Result<()>,
 ) -> Result<()> {
     let mut loads = Vec::new();
     for Server { machine, client } in servers.iter_mut() {
@@ -97,9 +103,7 @@ fn in_turns(
         })?);
     }
     for _ in 0..options.plan.rounds {
-        for (Server { machine, client }, load) in servers.iter_mut().zip(&mut loads) {
-            machine.during(|machine| round(machine.system, client, load))?;
-        }
+        servers.iter_mut().zip(&mut loads).try_for_each(|(server, load)| round(server, load))?;
     }
     for (Server { machine, client }, load) in servers.iter_mut().zip(loads) {
         machine.during(|_| {
@@ -152,15 +156,13 @@ impl Figures {
         Ok(())
     }
 
-    pub fn show(&self, measure: &str, connections: u16, target: f64, device_time: f64) {
+    pub fn show(&self, measure: &str, connections: u16, target: f64) {
         self.rate.show_against_linux(measure, Target::AtLeast(target));
         self.latencies.show();
-        if let Some(own) = self.redis_alone.median(self.redis_alone.best_linux(Target::AtMost(0.0)))
-        {
-            let floor = Measure::ours(1.0 / (own + device_time));
-            floor.show("  floor: the rate of Redis's own code plus the devices");
-            self.rate.show_over("  as a share of that floor", &floor, Target::NEAR_FLOOR);
-        }
+        let own = self.redis_alone.least_of_linux();
+        let floor = own.with(&self.devices, |own, devices| 1.0 / (own + devices));
+        self.rate.show_floor(&floor, "Redis's own code plus the devices");
+        own.with(&own, |own, _| 1e6 * own).show("  of which Redis's own code, us");
         let show = |figure: &Measure, measure, judged_at, target| match connections == judged_at {
             true => figure.show_own(measure, target),
             false => figure.show(measure),
@@ -172,16 +174,4 @@ impl Figures {
         show(&self.flushes, "  device flushes per SET", 1, Target::Under(1.01));
         self.bytes.show("  device bytes per SET");
     }
-}
-
-/// The seconds that the host itself takes to overwrite and flush.
-pub fn host_flush(testbed: &Testbed, options: &Options) -> Result<f64> {
-    let file = File::create(testbed.scratch.join("floor"))?;
-    let (start, mut count) = (Instant::now(), 0.0);
-    while start.elapsed() < options.seconds / 2 {
-        file.write_all_at(&[1; VALUE_LEN], 0)?;
-        file.sync_data()?;
-        count += 1.0;
-    }
-    Ok(start.elapsed().as_secs_f64() / count)
 }

@@ -8,6 +8,7 @@ use crate::system::System;
 use figure::Figure;
 use sheet::{Row, Verdict};
 use std::collections::BTreeMap;
+use std::ops::Div;
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -43,7 +44,7 @@ impl Measure {
     }
 
     pub fn add(&mut self, system: System, sample: f64) {
-        self.0.entry(system).or_default().add(sample);
+        self.0.entry(system).or_default().0.push(sample);
     }
 
     pub fn median(&self, system: System) -> Option<f64> {
@@ -80,13 +81,27 @@ impl Measure {
 
     /// Prints each system's figure as a multiple of its own in `base`, with a target for ours.
     pub fn show_over(&self, measure: &str, base: &Self, target: Target) {
-        let mut ratios = Self::default();
-        for &system in self.0.keys() {
-            if let Some((own, base)) = self.median(system).zip(base.median(system)) {
-                ratios.add(system, own / base);
-            }
-        }
-        ratios.show_own(measure, target);
+        self.with(base, f64::div).show_own(measure, target);
+    }
+
+    /// Combines each system's figures, round by round.
+    pub fn with(&self, other: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {
+        let both = |(&system, own): (_, &Figure)| {
+            Some((system, own.with(other.0.get(&system)?, &combine)))
+        };
+        Self(self.0.iter().filter_map(both).collect())
+    }
+
+    /// The least of the Linuxes' figures, in our column.
+    pub fn least_of_linux(&self) -> Self {
+        let least = self.0.get(&self.best_linux(Target::AtMost(0.0)));
+        Self(least.map(|figure| (System::Arrakis, figure.clone())).into_iter().collect())
+    }
+
+    /// Prints a floor under our rate, and how near we come to it.
+    pub fn show_floor(&self, floor: &Self, made_of: &str) {
+        floor.show(&format!("  floor: {made_of}"));
+        self.show_over("  as a share of that floor", floor, Target::NEAR_FLOOR);
     }
 
     /// The one against which `target` is hardest to meet.
@@ -98,7 +113,7 @@ impl Measure {
     }
 
     fn ratio(&self, rival: System) -> Option<f64> {
-        Some(self.median(System::Arrakis)? / self.median(rival)?)
+        self.0.get(&System::Arrakis)?.with(self.0.get(&rival)?, f64::div).median()
     }
 
     fn row(&self, measure: &str, ratio: Option<f64>, target: Option<Verdict>) {

@@ -37,7 +37,7 @@ pub fn draw(title: &str, rows: &[Row], path: &Path) -> Result<()> {
         for (&system, figure) in &row.figures {
             y += LINE;
             let median = figure.median().unwrap_or_default();
-            let (least, most) = (x(figure.0[0]), x(figure.0[figure.0.len() - 1]));
+            let [least, most] = figure.range().map(x);
             let bar = [(BARS_START, y + 1), (x(median), y + LINE - 1)];
             area.draw(&Rectangle::new(bar, COLOURS[system as usize].filled()))?;
             area.draw(&PathElement::new([(least, y + LINE / 2), (most, y + LINE / 2)], BLACK))?;

@@ -41,7 +41,9 @@ fn host() -> String {
 
 pub fn begin(processor: &str, columns: Vec<System>) {
     println!("Host: {}; {processor}", host());
-    println!("Each figure is the median of the rounds ± half their range.\n");
+    println!(
+        "Each figure is the median of the rounds ± half their range. Ratios are taken round by round.\n"
+    );
     line(
         "Measure",
         columns.iter().map(|system| format!("{}      ", system.title())),
