@@ -19,13 +19,16 @@ pub struct Limits {
     pub dirty_pages: usize,
     /// Pages that write-back keeps in flight.
     pub writing_pages: usize,
-    /// Pages that one journal entry carries.
+    /// Pages that one journal entry carries, and that a bulk file gathers before they are written.
     pub inline_pages: usize,
     /// Bytes of records that start a commit, and of changed items that start a checkpoint. At twice
     /// as much, changes wait.
     pub record_bytes: usize,
     pub change_bytes: usize,
 }
+
+/// What the journal carries is written twice. Past this, that costs more than a second flush.
+const INLINE_PAGES: usize = 128;
 
 impl Limits {
     pub fn new(capacity: u64, journal_bytes: u64, cache_pages: usize) -> Self {
@@ -35,7 +38,9 @@ impl Limits {
             journal_bytes,
             dirty_pages: cache_pages / 2,
             writing_pages: (cache_pages / 8).min(1024),
-            inline_pages: (cache_pages / 4).min((journal_bytes / 7 / BLOCK) as usize),
+            inline_pages: (cache_pages / 4)
+                .min((journal_bytes / 7 / BLOCK) as usize)
+                .min(INLINE_PAGES),
             record_bytes: (journal_bytes / 16) as usize,
             change_bytes: cache_pages * BLOCK_SIZE / 8,
         }

@@ -12,9 +12,6 @@ use crate::journal::Record;
 use crate::space::Owner;
 use crate::{FileSystem, Ino, Result};
 
-/// How many pages of a bulk file gather before they are written.
-const STREAM_PAGES: usize = 128;
-
 impl File {
     /// Returns whether a pass began, which the caller must queue.
     pub(crate) fn begin_pass(&mut self) -> bool {
@@ -36,7 +33,7 @@ impl<D: Device> FileSystem<D> {
     /// Keeps the device busy behind a bulk writer.
     pub(crate) fn stream_out(&mut self, ino: Ino) {
         if let Some(file) = self.files.get_mut(&ino)
-            && file.pages.len() > STREAM_PAGES.min(self.limits.inline_pages)
+            && file.pages.len() > self.limits.inline_pages
             && !self.write_all
             && file.begin_pass()
         {
