@@ -7,7 +7,6 @@ use anyhow::Result;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use std::fs;
-use std::time::Duration;
 
 /// Makes QEMU name its threads.
 pub const NAME_THREADS: [&str; 2] = ["-name", "debug-threads=on"];
@@ -38,17 +37,6 @@ pub fn of_guest(guest: Pid) -> Vec<Pid> {
             .is_ok_and(|name| name.starts_with("CPU "))
     };
     family(guest).into_iter().flat_map(threads).filter(is_cpu).collect()
-}
-
-/// The CPU time of the load and of QEMU so far, apart from the guest's own CPUs.
-pub fn time_beside_guest() -> Duration {
-    let cpus = of_guest(Pid::this());
-    let others = family(Pid::this()).into_iter().flat_map(threads).filter(|it| !cpus.contains(it));
-    let nanos = |thread| {
-        let text = fs::read_to_string(format!("/proc/{thread}/schedstat")).ok()?;
-        text.split(' ').next()?.parse::<u64>().ok()
-    };
-    Duration::from_nanos(others.filter_map(nanos).sum())
 }
 
 /// Runs `work` with the cores so divided, if there is one to spare.

@@ -1,45 +1,68 @@
-//! What the card and the disk alone take over a request. A machine of their own takes turns with the servers,
-//! so that a floor is measured while the host has the same speed.
+//! The floor under a server: an echo inside the driver that works for as long as the program's own code does,
+//! and a raw write and flush. They have a machine of their own, which takes turns with the servers.
 
 use crate::load::datagrams::{Protocol, Traffic};
-use crate::machine::{Machine, Work};
+use crate::load::{self, Outcome};
+use crate::machine::Machine;
 use crate::packets::{self, ECHO_PORT, IN_FLIGHT};
-use crate::system::System;
+use crate::system::System::{self, Arrakis};
 use crate::testbed::Testbed;
 use crate::wire::Wire;
 use anyhow::Result;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 const TURN: Duration = Duration::from_millis(500);
+const FIRST_HOST: u32 = 100;
 
-pub struct Devices(Machine);
+pub struct Floor {
+    machine: Machine,
+    /// A server on each CPU.
+    addresses: Vec<Ipv4Addr>,
+}
 
-impl Devices {
+impl Floor {
     /// There is none on real cards, where each function has been given to a system.
-    pub fn boot(testbed: &Testbed) -> Result<Option<Self>> {
-        if !matches!(testbed.wire, Wire::Taps) || !testbed.systems.contains(&System::Arrakis) {
+    pub fn boot(testbed: &Testbed, cpus: u32) -> Result<Option<Self>> {
+        if !matches!(testbed.wire, Wire::Taps) || !testbed.systems.contains(&Arrakis) {
             return Ok(None);
         }
+        let first = (testbed.wire.address(System::Floor).to_bits() & !0xff) + FIRST_HOST;
+        let addresses: Vec<_> = (first..first + cpus).map(Ipv4Addr::from_bits).collect();
+        let application = |(cpu, address)| {
+            format!(
+                "[[app]]\nname = 'floor{cpu}'\ncommand = ['bench-guest', 'floor', '{address}']\n\
+                 address = '{address}/24'\nports = ['{ECHO_PORT}/udp']\ncpus = [{cpu}]\n"
+            )
+        };
         testbed.erase(System::Floor)?;
-        let program = testbed.stage.join("bench-guest");
-        let args = ["devices", &testbed.wire.address(System::Floor).to_string()];
-        let mut machine = Machine::boot(testbed, System::Floor, Work::new(&program, &args))?;
-        let [] = machine.ask("device 0")?;
-        machine.pause().and(Ok(Some(Self(machine))))
+        let applications: String = addresses.iter().enumerate().map(application).collect();
+        let manifest = applications + "vsa = [{ name = 'raw', size = '16MiB' }]";
+        let command = crate::ours::manifest_as(testbed, System::Floor, &manifest, cpus)?;
+        let machine = packets::paused(Machine::start(System::Floor, command)?)?;
+        Ok(Some(Self { machine, addresses }))
     }
 
-    /// The seconds for an echo inside the driver, when so many `connections` each have a request in flight.
-    pub fn echo(&mut self, testbed: &Testbed, connections: usize) -> Result<f64> {
-        let server = (testbed.wire.address(System::Floor), ECHO_PORT).into();
-        let traffic =
-            Traffic::new(Protocol::Echo { work: 0 }, [server], connections.min(IN_FLIGHT));
-        let mut load = packets::connect(testbed, &mut self.0, traffic)?;
-        self.0.during(|_| Ok(1.0 / load.run(TURN)?.rate()))
+    /// The seconds for each request that takes `work` seconds, from so many `connections` to each CPU.
+    pub fn serve(&mut self, testbed: &Testbed, connections: usize, work: f64) -> Result<f64> {
+        let micros = (1e6 * work) as u8;
+        let connect = |&address| {
+            let (echo, server) = (Protocol::Echo { work: micros }, (address, ECHO_PORT).into());
+            let traffic = Traffic::new(echo, [server], connections.min(IN_FLIGHT));
+            packets::connect(testbed, &mut self.machine, traffic)
+        };
+        let mut loads = self.addresses.iter().map(connect).collect::<Result<Vec<_>>>()?;
+        let outcomes = self.machine.during(|_| load::at_once(&mut loads, TURN))?;
+        let rest_of_work = (work - f64::from(micros) / 1e6) / loads.len() as f64;
+        Ok(1.0 / outcomes.iter().map(Outcome::rate).sum::<f64>() + rest_of_work)
     }
 
-    /// The seconds for a raw write of `len` bytes and a flush.
+    /// The seconds for a raw write of `len` bytes and a flush, on a machine with one CPU.
     pub fn write(&mut self, len: usize) -> Result<f64> {
         let order = format!("overwrite {len} {}", TURN.as_millis());
-        self.0.during(|machine| machine.ask(&order)).map(|[micros]| micros / 1e6)
+        self.machine.during(|machine| {
+            let ([], [micros]) = (machine.ask("device 0")?, machine.ask(&order)?);
+            Ok(micros / 1e6)
+        })
     }
 }

@@ -46,7 +46,7 @@ impl Machine {
     pub fn boot(testbed: &Testbed, system: System, work: Work) -> Result<Self> {
         progress(&format!("booting {}", system.title()));
         let command = match system {
-            System::Arrakis | System::Floor => crate::ours::command(testbed, system, work)?,
+            System::Arrakis => crate::ours::command(testbed, work)?,
             _ => crate::linux::command(testbed, system, work)?,
         };
         Self::start(system, command)

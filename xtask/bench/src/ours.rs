@@ -19,11 +19,10 @@ fn run_as(testbed: &Testbed, system: System) -> Command {
     command
 }
 
-pub fn command(testbed: &Testbed, system: System, work: Work) -> Result<Command> {
-    let Work { program, args, cpus, keys, .. } = work;
+pub fn command(testbed: &Testbed, Work { program, args, cpus, keys, .. }: Work) -> Result<Command> {
     let program = program.to_str().context("the program's path is not UTF-8")?;
     let command = serde_json::to_string(&[&[program], args].concat())?;
-    let address = testbed.wire.address(system);
+    let address = testbed.wire.address(System::Arrakis);
     let text = format!(
         r#"[[app]]
         name = "bench"
@@ -35,7 +34,7 @@ pub fn command(testbed: &Testbed, system: System, work: Work) -> Result<Command>
         memory = "{MEMORY}MiB"
         vsa = [{{ name = "data", size = "{DISK_SIZE}MiB", mount = "/data" }}, {{ name = "raw", size = "1GiB" }}]"#
     );
-    manifest_as(testbed, system, &text, cpus)
+    manifest(testbed, &text, cpus)
 }
 
 /// Runs any applications on Arrakis's card.
@@ -43,12 +42,15 @@ pub fn manifest(testbed: &Testbed, text: &str, cpus: u32) -> Result<Command> {
     manifest_as(testbed, System::Arrakis, text, cpus)
 }
 
-fn manifest_as(testbed: &Testbed, system: System, text: &str, cpus: u32) -> Result<Command> {
+pub fn manifest_as(testbed: &Testbed, system: System, text: &str, cpus: u32) -> Result<Command> {
     let manifest = testbed.state(system).with_extension("toml");
     fs::write(&manifest, text)?;
     let mut command = run_as(testbed, system);
     command.args(testbed.wire.arrakis_options(system)).arg(format!("--cpus={cpus}")).arg(manifest);
-    command.args(crate::cores::NAME_THREADS.map(|word| format!("--qemu-arg={word}")));
+    let socket = testbed.monitor(system).display().to_string().replace(',', ",,");
+    let monitor = ["-qmp", &format!("unix:{socket},server=on,wait=off")];
+    let options = crate::cores::NAME_THREADS.into_iter().chain(monitor);
+    command.args(options.map(|word| format!("--qemu-arg={word}")));
     Ok(command)
 }
 

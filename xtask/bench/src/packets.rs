@@ -95,7 +95,7 @@ fn boot(testbed: &Testbed, system: System, work: Work) -> Result<Machine> {
     paused(Machine::boot(testbed, system, work)?)
 }
 
-fn paused(machine: Machine) -> Result<Machine> {
+pub fn paused(machine: Machine) -> Result<Machine> {
     machine.await_emulator()?;
     machine.pause().and(Ok(machine))
 }

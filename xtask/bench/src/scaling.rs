@@ -1,17 +1,16 @@
 //! `cargo xtask bench scaling`: memcached on more and more CPUs.
 
 use crate::Plan;
-use crate::cores;
-use crate::floor::Devices;
-use crate::load::{Load, Outcome, Traffic, streams::Operation};
+use crate::floor::Floor;
+use crate::load::{Load, Outcome, Traffic, at_once, streams::Operation};
 use crate::machine::{Machine, Work};
+use crate::profile::program_share;
 use crate::report::{Latencies, Measure, Target};
 use crate::system::System::{self, Arrakis};
-use crate::testbed::{PATIENCE, Testbed, tool, wait_for};
-use anyhow::{Context, Result};
+use crate::testbed::{Testbed, tool, wait_for};
+use anyhow::Result;
 use arrakis::remote::Remote;
 use clap::Args;
-use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::thread;
 use std::time::Duration;
@@ -39,20 +38,23 @@ pub struct Options {
 struct Servers(Machine, Vec<SocketAddr>);
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
-    let (cores, mut devices) = (cores::allowed()?.len() as u32, Devices::boot(testbed)?);
-    for cpus in 1..=options.cpus.unwrap_or(cores) {
+    let mut own = Measure::default();
+    for cpus in 1..=options.cpus.unwrap_or(thread::available_parallelism()?.get() as u32) {
         let start = |&system| {
             let (machine, address) = memcached(testbed, system, cpus)?;
             Ok(Servers(machine, vec![address; cpus as usize]))
         };
         let machines = testbed.systems.iter().map(start).collect::<Result<_>>()?;
-        let threaded = measure(testbed, options, machines, devices.as_mut())?;
-        let title = format!("memcached, a thread on each of {cpus} CPUs, requests/s");
-        threaded.show(&title, &threaded, cpus, cores);
-        if cpus > 1 && testbed.systems.contains(&Arrakis) {
+        let mut floor = Floor::boot(testbed, cpus)?;
+        let threaded = measure(testbed, options, machines, floor.as_mut(), &mut own)?;
+        threaded
+            .show(&format!("memcached, a thread on each of {cpus} CPUs, requests/s"), &threaded);
+        if cpus == 1 {
+            own.show("  memcached's own code, us");
+        } else if testbed.systems.contains(&Arrakis) {
             let machines = vec![applications(testbed, cpus)?];
-            let apart = measure(testbed, options, machines, devices.as_mut())?;
-            apart.show("The same, as an application on each", &threaded, cpus, cores);
+            let apart = measure(testbed, options, machines, floor.as_mut(), &mut own)?;
+            apart.show("The same, as an application on each", &threaded);
         }
     }
     Ok(())
@@ -106,55 +108,35 @@ struct Figures {
     /// Of the first client.
     latencies: Latencies,
     waiting: Measure,
-    /// Seconds a request: in memcached's own code, by the accounts of each Linux; for an echo inside the
-    /// driver; and in the load and QEMU's devices.
-    memcached_alone: Measure,
-    card: Measure,
-    beside_guest: Measure,
+    floor: Measure,
 }
 
 impl Figures {
-    fn show(&self, measure: &str, rivals: &Self, cpus: u32, cores: u32) {
+    fn show(&self, measure: &str, rivals: &Self) {
         self.rate.clone().beside(&rivals.rate).show_against_linux(measure, Target::AtLeast(3.0));
         self.latencies.show();
         self.waiting.show("  waiting for the library's locks, % of a CPU");
-        // The guest's CPUs are one limit. The host's cores are another, since they run the load too.
-        let limit = |inside: f64, beside: f64| {
-            (f64::from(cpus) / inside).min(f64::from(cores) / (inside + beside))
-        };
-        let inside =
-            rivals.memcached_alone.least_of_linux().with(&self.card, |own, card| own + card);
-        let floor = inside.with(&self.beside_guest, limit);
-        self.rate.show_floor(
-            &floor,
-            &format!("memcached's own code, the card and the load, on {cores} cores"),
-        );
+        self.rate.show_floor(&self.floor, "memcached's own code and the card alone");
     }
 
+    /// Returns the rate.
     fn take(
         &mut self,
         testbed: &Testbed,
         system: System,
-        server: SocketAddr,
         loads: &mut [Load],
         time: Duration,
-    ) -> Result<()> {
+    ) -> Result<f64> {
         at_once(loads, time / 10)?;
-        let counted = || if system == Arrakis { lock_wait(testbed) } else { user_time(server) };
-        let (before, beside) = (counted()?, cores::time_beside_guest());
-        let outcomes = at_once(loads, time)?;
-        let (beside, counted) =
-            (cores::time_beside_guest().saturating_sub(beside), counted()? - before);
-        let requests: f64 = outcomes.iter().map(Outcome::requests).sum();
-        self.rate.add(system, outcomes.iter().map(Outcome::rate).sum());
-        self.latencies.add(system, outcomes[0].percentiles);
-        if system == Arrakis {
-            self.waiting.add(system, 100.0 * counted / time.as_secs_f64());
-            self.beside_guest.add(system, beside.as_secs_f64() / requests);
-        } else {
-            self.memcached_alone.add(system, counted / requests);
+        let waited = || (system == Arrakis).then(|| lock_wait(testbed)).transpose();
+        let (before, outcomes) = (waited()?, at_once(loads, time)?);
+        if let Some((before, after)) = before.zip(waited()?) {
+            self.waiting.add(system, 100.0 * (after - before) / time.as_secs_f64());
         }
-        Ok(())
+        let rate = outcomes.iter().map(Outcome::rate).sum();
+        self.rate.add(system, rate);
+        self.latencies.add(system, outcomes[0].percentiles);
+        Ok(rate)
     }
 }
 
@@ -165,21 +147,13 @@ fn lock_wait(testbed: &Testbed) -> Result<f64> {
     Ok(reports.map(|reported| reported.counters.lock_wait_nanos).sum::<u64>() as f64 / 1e9)
 }
 
-/// The seconds that memcached has spent in its own code.
-fn user_time(server: SocketAddr) -> Result<f64> {
-    let mut stream = TcpStream::connect(server)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(b"stats\r\n")?;
-    let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
-    let time = lines.find_map(|line| line.strip_prefix("STAT rusage_user ")?.parse().ok());
-    time.context("memcached's stats have no rusage_user")
-}
-
+/// With one CPU it adds to `own`, the microseconds that memcached's own code takes over a request.
 fn measure(
     testbed: &Testbed,
     options: &Options,
     mut machines: Vec<Servers>,
-    mut devices: Option<&mut Devices>,
+    mut floor: Option<&mut Floor>,
+    own: &mut Measure,
 ) -> Result<Figures> {
     let (time, mut figures) = (Duration::from_secs(options.seconds), Figures::default());
     let mut loads = Vec::new();
@@ -194,21 +168,17 @@ fn measure(
         })?);
     }
     for _ in 0..options.plan.rounds {
-        for (Servers(machine, addresses), loads) in machines.iter_mut().zip(&mut loads) {
+        for (Servers(machine, _), loads) in machines.iter_mut().zip(&mut loads) {
             let system = machine.system;
-            machine.during(|_| figures.take(testbed, system, addresses[0], loads, time))?;
-            if let Some(devices) = devices.as_mut().filter(|_| system == Arrakis) {
-                figures.card.add(system, devices.echo(testbed, CONNECTIONS)?);
+            let rate = machine.during(|_| figures.take(testbed, system, loads, time))?;
+            let Some(floor) = floor.as_mut().filter(|_| system == Arrakis) else { continue };
+            let mut work = own.median(system).unwrap_or_default();
+            if let [load] = &mut loads[..] {
+                work = 1e6 * machine.during(|_| program_share(testbed, load, time))? / rate;
+                own.add(system, work);
             }
+            figures.floor.add(system, 1.0 / floor.serve(testbed, CONNECTIONS, work / 1e6)?);
         }
     }
     Ok(figures)
-}
-
-fn at_once(loads: &mut [Load], time: Duration) -> Result<Vec<Outcome>> {
-    thread::scope(|scope| {
-        let clients: Vec<_> =
-            loads.iter_mut().map(|load| scope.spawn(move || load.run(time))).collect();
-        clients.into_iter().map(|client| client.join().expect("it does not panic")).collect()
-    })
 }

@@ -91,6 +91,11 @@ impl Testbed {
         self.scratch.join(system.name())
     }
 
+    /// The socket through which one of our machines is sampled.
+    pub fn monitor(&self, system: System) -> PathBuf {
+        self.state(system).with_extension("qmp")
+    }
+
     pub fn erase(&self, system: System) -> Result<()> {
         renew(&self.state(system))
     }

@@ -14,7 +14,6 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     let guest = |samples: u32| {
         ours::command(
             testbed,
-            Arrakis,
             Work::new(&testbed.stage.join("bench-guest"), &["setup", &samples.to_string()]),
         )
     };

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::process::{Child, ChildStdout, Stdio};
+use std::thread;
 use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
@@ -92,6 +93,13 @@ impl Drop for Load {
         // Waiting closes its input first, which ends it.
         let _ = self.child.wait();
     }
+}
+
+pub fn at_once(loads: &mut [Load], duration: Duration) -> Result<Vec<Outcome>> {
+    thread::scope(|scope| {
+        let runs = Vec::from_iter(loads.iter_mut().map(|load| scope.spawn(|| load.run(duration))));
+        runs.into_iter().map(|run| run.join().expect("it does not panic")).collect()
+    })
 }
 
 pub fn generate() -> Result<()> {

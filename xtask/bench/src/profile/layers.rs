@@ -1,6 +1,6 @@
 //! From a sample's addresses to the layer that was at work, through the loader's line tables.
 
-use super::sampler::{Sample, VDSO};
+use super::sampler::Sample;
 use crate::testbed::output;
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,8 +22,6 @@ use Layer::*;
 
 impl Layer {
     pub const ALL: [Self; 7] = [Program, Posix, Stack, Files, Driver, Kernel, Wait];
-    /// What any system would spend. Nearly all of the driver's time is the emulated card's.
-    pub const FLOOR: [Self; 3] = [Program, Driver, Wait];
 
     pub fn title(self) -> &'static str {
         [
@@ -80,8 +78,8 @@ impl Symbols {
             let layer = match sample {
                 Sample::Halted => Wait,
                 Sample::Kernel => Kernel,
-                Sample::Outside(at) if VDSO.contains(at) => Posix,
-                Sample::Outside(_) => Program,
+                Sample::Outside(_) if sample.is_in_program() => Program,
+                Sample::Outside(_) => Posix,
                 Sample::Loader { .. } => {
                     let mut stack: Vec<_> =
                         addresses(sample).iter().map(|address| &self.known[address]).collect();

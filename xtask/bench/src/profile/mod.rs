@@ -6,18 +6,17 @@
 mod layers;
 mod sampler;
 
+use crate::Plan;
 use crate::load::{Load, Traffic, streams::Operation};
 use crate::redis::server::Server;
-use crate::report::{Measure, Target};
+use crate::report::Measure;
 use crate::system::System::Arrakis;
 use crate::testbed::Testbed;
-use crate::{Plan, cores};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use layers::{Layer, Symbols};
-use sampler::Sampler;
+use sampler::{Sample, Sampler};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -57,19 +56,15 @@ enum Case {
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     let mut sampled = testbed.beside(testbed.scratch.join("sampled"))?;
-    let (loader, socket) =
-        (testbed.stage.join("sampled").join(LOADER), sampled.scratch.join("qmp"));
+    let loader = testbed.stage.join("sampled").join(LOADER);
     sampled.stage = sampled.scratch.join("stage");
     fs::create_dir(&sampled.stage)?;
     for part in ["arrakis", "arrakis-bench", "arrakis-kernel", "arrakis-mediator"] {
         fs::copy(testbed.stage.join(part), sampled.stage.join(part))?;
     }
     fs::copy(&loader, sampled.stage.join(LOADER))?;
-    let monitor =
-        format!("unix:{},server=on,wait=off", socket.display().to_string().replace(',', ",,"));
-    sampled.arrakis_options.extend(["-qmp", &monitor].map(|word| format!("--qemu-arg={word}")));
 
-    let mut profiler = Profiler { options, socket, symbols: Symbols::new(loader) };
+    let mut profiler = Profiler { options, symbols: Symbols::new(loader) };
     let wants = |case| options.cases.contains(&case);
     let redis = |profiler: &mut Profiler, testbed: &Testbed, rows: &[(Operation, &str, u16)]| {
         if rows.is_empty() {
@@ -79,7 +74,11 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
         rows.iter().try_for_each(|&(operation, name, connections)| {
             machine.during(|_| {
                 let load = client.load(testbed, connections.into(), operation)?;
-                profiler.split(&format!("{name}, {}", crate::connections(connections)), load)
+                profiler.split(
+                    testbed,
+                    &format!("{name}, {}", crate::connections(connections)),
+                    load,
+                )
             })
         })
     };
@@ -96,51 +95,54 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     if wants(Case::Memcached) {
         let (mut machine, server) = crate::scaling::memcached(&sampled, Arrakis, 1)?;
         let traffic = Traffic::Streams { server, connections: 32, operation: Operation::Cache };
-        machine.during(|_| profiler.split("memcached", Load::start(&sampled, &traffic)?))?;
+        machine
+            .during(|_| profiler.split(&sampled, "memcached", Load::start(&sampled, &traffic)?))?;
     }
     Ok(())
 }
 
+/// The share of our running machine's time that goes to the program's own code, under `load`.
+pub fn program_share(testbed: &Testbed, load: &mut Load, time: Duration) -> Result<f64> {
+    let samples = sample(testbed, load, time)?;
+    Ok(samples.iter().filter(|sample| sample.is_in_program()).count() as f64 / samples.len() as f64)
+}
+
+fn sample(testbed: &Testbed, load: &mut Load, time: Duration) -> Result<Vec<Sample>> {
+    let mut sampler = Sampler::connect(&testbed.monitor(Arrakis))?;
+    thread::scope(|scope| {
+        let samples = scope.spawn(|| sampler.run(time));
+        load.run(time).and(samples.join().expect("it does not panic"))
+    })
+}
+
 struct Profiler<'a> {
     options: &'a Options,
-    socket: PathBuf,
     symbols: Symbols,
 }
 
 impl Profiler<'_> {
-    fn split(&mut self, name: &str, mut load: Load) -> Result<()> {
-        let (options, mut sampler) = (self.options, Sampler::connect(&self.socket)?);
-        let [mut whole, mut share, mut least] = <[Measure; 3]>::default();
+    fn split(&mut self, testbed: &Testbed, name: &str, mut load: Load) -> Result<()> {
+        let options = self.options;
+        let mut whole = Measure::default();
         let mut parts = BTreeMap::<Layer, Measure>::new();
         let mut functions = BTreeMap::<String, f64>::new();
         load.run(options.seconds / 4)?;
         for _ in 0..options.plan.rounds {
             // Sampling slows the guest, so the time comes from a run with none.
-            let before = cores::time_beside_guest();
-            let outcome = load.run(options.seconds / 4)?;
-            let beside = cores::time_beside_guest().saturating_sub(before);
-            let (micros, beside) =
-                (1e6 / outcome.rate(), 1e6 * beside.as_secs_f64() / outcome.requests());
-            let samples = thread::scope(|scope| {
-                let samples = scope.spawn(|| sampler.run(options.seconds));
-                load.run(options.seconds).and(samples.join().expect("it does not panic"))
-            })?;
+            let micros = 1e6 / load.run(options.seconds / 4)?.rate();
+            let samples = sample(testbed, &mut load, options.seconds)?;
             let (places, each) = (self.symbols.place(&samples)?, micros / samples.len() as f64);
             let time = |layer| places.iter().filter(|it| it.layer == layer).count() as f64 * each;
             whole.add(Arrakis, micros);
             for layer in Layer::ALL {
                 parts.entry(layer).or_default().add(Arrakis, time(layer));
             }
-            share.add(Arrakis, Layer::FLOOR.map(time).iter().sum::<f64>() / micros);
-            least.add(Arrakis, time(Layer::Program) + time(Layer::Driver) + beside);
             for function in places.into_iter().filter_map(|place| place.function) {
                 *functions.entry(function).or_default() += each / f64::from(options.plan.rounds);
             }
         }
         whole.show(&format!("{name}, us a request"));
         parts.iter().for_each(|(layer, time)| time.show(&format!("  {}", layer.title())));
-        share.show_own("  floor: the share of program plus device", Target::NEAR_FLOOR);
-        least.show("  floor: the host's CPU time for program, device and load");
         let mut functions: Vec<_> = functions.into_iter().collect();
         functions.sort_by(|a, b| b.1.total_cmp(&a.1));
         for (function, micros) in functions.into_iter().take(options.functions) {

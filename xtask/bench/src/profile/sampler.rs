@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 /// The loader's code, and then its vDSO.
 pub const LOADER: Range<u64> = 0x6000_0000_0000..0x6000_1000_0000;
-pub const VDSO: Range<u64> = LOADER.end..LOADER.end + 0x10_0000;
+const VDSO: Range<u64> = LOADER.end..LOADER.end + 0x10_0000;
 /// Long enough for the guest to have caught up with the last stop.
 const GAP_MICROS: Range<u64> = 2_000..6_000;
 const MAX_DEPTH: usize = 32;
@@ -25,6 +25,12 @@ pub enum Sample {
         top_of_stack: u64,
         callers: Vec<u64>,
     },
+}
+
+impl Sample {
+    pub fn is_in_program(&self) -> bool {
+        matches!(self, Self::Outside(at) if !VDSO.contains(at))
+    }
 }
 
 pub struct Sampler {

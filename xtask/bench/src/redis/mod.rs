@@ -5,7 +5,7 @@ mod rates;
 pub mod server;
 
 use crate::Plan;
-use crate::floor::Devices;
+use crate::floor::Floor;
 use crate::load::streams::Operation;
 use crate::system::System;
 use crate::testbed::Testbed;
@@ -65,8 +65,8 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     }
     if wants(Case::Ram) {
         let testbed = &testbed.in_memory()?;
-        let (mut servers, mut devices) = (Server::boot_all(testbed)?, Devices::boot(testbed)?);
-        rates::measure(testbed, &mut servers, devices.as_mut(), Operation::Set, 1, options)?.show(
+        let (mut servers, mut floor) = (Server::boot_all(testbed)?, Floor::boot(testbed, 1)?);
+        rates::measure(testbed, &mut servers, floor.as_mut(), Operation::Set, 1, options)?.show(
             "Durable SETs/s, 1 connection, disk in memory",
             1,
             9.0,
@@ -89,7 +89,7 @@ fn on_disk(testbed: &Testbed, options: &Options) -> Result<()> {
     if wants(Case::Tail) {
         rates::tail(testbed, &mut servers, options)?;
     }
-    let mut devices = Devices::boot(testbed)?;
+    let mut floor = Floor::boot(testbed, 1)?;
     for (case, operation, name) in
         [(Case::Get, Operation::Get, "GET"), (Case::Set, Operation::Set, "Durable SET")]
     {
@@ -99,7 +99,7 @@ fn on_disk(testbed: &Testbed, options: &Options) -> Result<()> {
             rates::measure(
                 testbed,
                 &mut servers,
-                devices.as_mut(),
+                floor.as_mut(),
                 operation,
                 connections.into(),
                 options,

@@ -2,10 +2,11 @@
 
 use super::Options;
 use super::server::{Client, Server};
-use crate::floor::Devices;
+use crate::floor::Floor;
 use crate::load::Load;
 use crate::load::streams::{Operation, VALUE_LEN};
 use crate::ours::Counts;
+use crate::profile::program_share;
 use crate::report::{Latencies, Measure, Target};
 use crate::system::System;
 use crate::testbed::Testbed;
@@ -18,10 +19,9 @@ const LOG_LIMIT: f64 = 1e9;
 pub struct Figures {
     rate: Measure,
     latencies: Latencies,
-    /// Seconds in its own code, by the accounts of each Linux.
-    redis_alone: Measure,
-    /// Seconds that the card and the disk take over a request.
-    devices: Measure,
+    /// Microseconds a request in Redis's own code.
+    own: Measure,
+    floor: Measure,
     entries: Measure,
     appends: Measure,
     writes: Measure,
@@ -32,7 +32,7 @@ pub struct Figures {
 pub fn measure(
     testbed: &Testbed,
     servers: &mut [Server],
-    mut devices: Option<&mut Devices>,
+    mut floor: Option<&mut Floor>,
     operation: Operation,
     connections: usize,
     options: &Options,
@@ -41,14 +41,17 @@ pub fn measure(
     in_turns(testbed, servers, operation, connections, options, |server, load| {
         let Server { machine, client } = server;
         let system = machine.system;
-        machine.during(|_| figures.take(testbed, system, client, load, operation, options))?;
-        if let Some(devices) = devices.as_mut().filter(|_| system == System::Arrakis) {
-            let mut time = devices.echo(testbed, connections)?;
+        let rate =
+            machine.during(|_| figures.take(testbed, system, client, load, operation, options))?;
+        if let Some(floor) = floor.as_mut().filter(|_| system == System::Arrakis) {
+            let own = machine.during(|_| program_share(testbed, load, options.seconds))? / rate;
+            let mut time = floor.serve(testbed, connections, own)?;
             if operation == Operation::Set {
                 // At best, one write and one flush serve every connection.
-                time += devices.write(connections * VALUE_LEN)? / connections as f64;
+                time += floor.write(connections * VALUE_LEN)? / connections as f64;
             }
-            figures.devices.add(system, time);
+            figures.own.add(system, 1e6 * own);
+            figures.floor.add(system, 1.0 / time);
         }
         Ok(())
     })?;
@@ -115,6 +118,7 @@ fn in_turns(
 }
 
 impl Figures {
+    /// Returns the rate.
     fn take(
         &mut self,
         testbed: &Testbed,
@@ -123,7 +127,7 @@ impl Figures {
         load: &mut Load,
         operation: Operation,
         options: &Options,
-    ) -> Result<()> {
+    ) -> Result<f64> {
         if client.info("aof_current_size")? > LOG_LIMIT {
             client.call("BGREWRITEAOF")?;
             client.await_info("aof_rewrite_in_progress", 0.0)?;
@@ -131,19 +135,17 @@ impl Figures {
         // What a pause has put off, such as timers and write-back, is done before the clock starts.
         load.run(options.seconds / 20)?;
         let counts = || (system == System::Arrakis).then(|| Counts::read(testbed)).transpose();
-        let (used, before) = (client.info("used_cpu_user")?, counts()?);
+        let before = counts()?;
         let outcome = load.run(options.seconds)?;
         self.rate.add(system, outcome.rate());
         self.latencies.add(system, outcome.percentiles);
         let Some((before, after)) = before.zip(counts()?) else {
-            let used = client.info("used_cpu_user")? - used;
-            self.redis_alone.add(system, used / outcome.requests());
-            return Ok(());
+            return Ok(outcome.rate());
         };
         let entries = after.kernel_entries - before.kernel_entries;
         self.entries.add(system, 100.0 * entries / outcome.requests());
         if operation == Operation::Get {
-            return Ok(());
+            return Ok(outcome.rate());
         }
         for (figure, count) in [
             (&mut self.appends, after.log_appends - before.log_appends),
@@ -153,16 +155,14 @@ impl Figures {
         ] {
             figure.add(system, count / outcome.requests());
         }
-        Ok(())
+        Ok(outcome.rate())
     }
 
     pub fn show(&self, measure: &str, connections: u16, target: f64) {
         self.rate.show_against_linux(measure, Target::AtLeast(target));
         self.latencies.show();
-        let own = self.redis_alone.least_of_linux();
-        let floor = own.with(&self.devices, |own, devices| 1.0 / (own + devices));
-        self.rate.show_floor(&floor, "Redis's own code plus the devices");
-        own.with(&own, |own, _| 1e6 * own).show("  of which Redis's own code, us");
+        self.own.show("  Redis's own code, us");
+        self.rate.show_floor(&self.floor, "that code and the devices alone");
         let show = |figure: &Measure, measure, judged_at, target| match connections == judged_at {
             true => figure.show_own(measure, target),
             false => figure.show(measure),

@@ -81,21 +81,9 @@ impl Measure {
 
     /// Prints each system's figure as a multiple of its own in `base`, with a target for ours.
     pub fn show_over(&self, measure: &str, base: &Self, target: Target) {
-        self.with(base, f64::div).show_own(measure, target);
-    }
-
-    /// Combines each system's figures, round by round.
-    pub fn with(&self, other: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {
-        let both = |(&system, own): (_, &Figure)| {
-            Some((system, own.with(other.0.get(&system)?, &combine)))
-        };
-        Self(self.0.iter().filter_map(both).collect())
-    }
-
-    /// The least of the Linuxes' figures, in our column.
-    pub fn least_of_linux(&self) -> Self {
-        let least = self.0.get(&self.best_linux(Target::AtMost(0.0)));
-        Self(least.map(|figure| (System::Arrakis, figure.clone())).into_iter().collect())
+        let over =
+            |(&system, own): (_, &Figure)| Some((system, own.with(base.0.get(&system)?, f64::div)));
+        Self(self.0.iter().filter_map(over).collect()).show_own(measure, target);
     }
 
     /// Prints a floor under our rate, and how near we come to it.
