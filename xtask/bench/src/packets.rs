@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub const ECHO_PORT: u16 = 7;
 const CACHE_PORT: u16 = 11211;
-pub const IN_FLIGHT: usize = 32;
+const IN_FLIGHT: usize = 32;
 const APIS: [&str; 3] = ["posix", "native", "driver"];
 
 #[derive(Args)]

@@ -45,7 +45,7 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
             Ok(Servers(machine, vec![address; cpus as usize]))
         };
         let machines = testbed.systems.iter().map(start).collect::<Result<_>>()?;
-        let mut floor = Floor::boot(testbed, cpus)?;
+        let mut floor = Floor::boot(testbed, cpus, false)?;
         let threaded = measure(testbed, options, machines, floor.as_mut(), &mut own)?;
         threaded
             .show(&format!("memcached, a thread on each of {cpus} CPUs, requests/s"), &threaded);
@@ -177,7 +177,7 @@ fn measure(
                 work = 1e6 * machine.during(|_| program_share(testbed, load, time))? / rate;
                 own.add(system, work);
             }
-            figures.floor.add(system, 1.0 / floor.serve(testbed, CONNECTIONS, work / 1e6)?);
+            figures.floor.add(system, floor.rate(testbed, CONNECTIONS, work)?);
         }
     }
     Ok(figures)

@@ -3,8 +3,7 @@
 //! It reads one order a line, and answers `=` and its figures. Its argument, `vsa` or `file`, says
 //! what Caladan is to run over. With `reader` or `client` it is one of the isolation benchmark's [`tenants`],
 //! with `link` one of the native benchmark's [ends](link),
-//! with `echo` an [echo server](echo), and with `setup` it times [`setup`]. With `floor` it echoes inside
-//! the driver, and takes orders for a VSA meanwhile.
+//! with `echo` an [echo server](echo), and with `setup` it times [`setup`].
 
 mod echo;
 mod files;
@@ -21,7 +20,7 @@ use dataplane_lib::{
 use rustix::time::{ClockId, clock_gettime};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, io};
 
 const DEVICE_SIZE: u64 = 16 << 20;
 
@@ -34,11 +33,6 @@ fn main() -> Result<()> {
             return link::run(&words.iter().map(String::as_str).collect::<Vec<_>>());
         }
         [role, api, address] if role == "echo" => return echo::run(api, address.parse()?),
-        [role, address] if role == "floor" => {
-            let address = address.parse()?;
-            thread::spawn(|| serve(open_vsa).expect("the orders are sound"));
-            return echo::run("driver", address);
-        }
         [role] if role == "reader" => return tenants::read(open_vsa()?),
         [role, burst, servers @ ..] if role == "client" => {
             return tenants::ask(burst.parse()?, servers);
@@ -72,7 +66,6 @@ fn serve<D: Device>(open: fn() -> Result<D>) -> Result<()> {
                 device = Some(open()?);
                 vec![]
             }
-            ("device", _, Some(_)) => vec![],
             ("overwrite", &[len, millis], Some(device)) => {
                 log::overwrite(device, len, time(millis))?
             }

@@ -65,7 +65,7 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     }
     if wants(Case::Ram) {
         let testbed = &testbed.in_memory()?;
-        let (mut servers, mut floor) = (Server::boot_all(testbed)?, Floor::boot(testbed, 1)?);
+        let (mut servers, mut floor) = (Server::boot_all(testbed)?, Floor::boot(testbed, 1, true)?);
         rates::measure(testbed, &mut servers, floor.as_mut(), Operation::Set, 1, options)?.show(
             "Durable SETs/s, 1 connection, disk in memory",
             1,
@@ -89,11 +89,14 @@ fn on_disk(testbed: &Testbed, options: &Options) -> Result<()> {
     if wants(Case::Tail) {
         rates::tail(testbed, &mut servers, options)?;
     }
-    let mut floor = Floor::boot(testbed, 1)?;
     for (case, operation, name) in
         [(Case::Get, Operation::Get, "GET"), (Case::Set, Operation::Set, "Durable SET")]
     {
-        for &connections in options.connections.iter().filter(|_| wants(case)) {
+        if !wants(case) {
+            continue;
+        }
+        let mut floor = Floor::boot(testbed, 1, operation == Operation::Set)?;
+        for &connections in &options.connections {
             let target = if connections == 1 { 4.0 } else { 3.0 };
             let measure = format!("{name}s/s, {}", crate::connections(connections));
             rates::measure(

@@ -4,7 +4,7 @@ use super::Options;
 use super::server::{Client, Server};
 use crate::floor::Floor;
 use crate::load::Load;
-use crate::load::streams::{Operation, VALUE_LEN};
+use crate::load::streams::Operation;
 use crate::ours::Counts;
 use crate::profile::program_share;
 use crate::report::{Latencies, Measure, Target};
@@ -44,14 +44,10 @@ pub fn measure(
         let rate =
             machine.during(|_| figures.take(testbed, system, client, load, operation, options))?;
         if let Some(floor) = floor.as_mut().filter(|_| system == System::Arrakis) {
-            let own = machine.during(|_| program_share(testbed, load, options.seconds))? / rate;
-            let mut time = floor.serve(testbed, connections, own)?;
-            if operation == Operation::Set {
-                // At best, one write and one flush serve every connection.
-                time += floor.write(connections * VALUE_LEN)? / connections as f64;
-            }
-            figures.own.add(system, 1e6 * own);
-            figures.floor.add(system, 1.0 / time);
+            let own =
+                1e6 * machine.during(|_| program_share(testbed, load, options.seconds))? / rate;
+            figures.own.add(system, own);
+            figures.floor.add(system, floor.rate(testbed, connections, own)?);
         }
         Ok(())
     })?;
