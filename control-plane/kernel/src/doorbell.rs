@@ -67,7 +67,7 @@ impl Kernel {
         id: Id,
         [list, count, word, expected, deadline, watchdog]: [u64; 6],
     ) -> Outcome {
-        // The call is served again when its time comes, and so sees a watchdog that has moved.
+        self.threads[id].call_mut().watchdog = (watchdog != 0).then_some((watchdog, deadline));
         let deadline = deadline.min(self.space(id).read_optional(watchdog)?.unwrap_or(deadline));
         let mut handles = [Handle(0); MAX_DOORBELLS];
         let handles = handles.get_mut(..count as usize).ok_or(Error::Invalid)?;

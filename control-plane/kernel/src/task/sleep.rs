@@ -204,7 +204,7 @@ impl Kernel {
         while let Some(&(deadline, timer)) = self.sleepers.timers.first().filter(|t| t.0 <= now) {
             self.sleepers.timers.pop_first();
             match timer {
-                Timer::Thread(id) => self.wake(id),
+                Timer::Thread(id) => self.wake_unless_put_off(id, now),
                 Timer::Supervisor => self.supervise(),
                 Timer::PowerOff => self.power_off_when_drained(),
                 Timer::Console => self.poll_console(),
@@ -212,6 +212,21 @@ impl Kernel {
                 Timer::DmaFaults => self.io.collect_faults(),
                 Timer::Alarm(process) => self.sound_alarm(process, deadline, now),
             }
+        }
+    }
+
+    /// A watchdog that has moved on needs no switch to its thread, which would stall the one that moves it.
+    fn wake_unless_put_off(&mut self, id: Id, now: u64) {
+        let thread = &mut self.threads[id];
+        if let Some((address, latest)) = thread.call.as_ref().and_then(|call| call.watchdog)
+            && let Ok(due) = thread.space.borrow().read::<u64>(address).map(|due| due.min(latest))
+            && (now + IDLE_ALARM_GAP..FOREVER).contains(&due)
+            && let State::Sleeping(sleep) = &mut thread.state
+        {
+            sleep.deadline = due;
+            self.sleepers.timers.insert((due, Timer::Thread(id)));
+        } else {
+            self.wake(id);
         }
     }
 

@@ -49,6 +49,8 @@ pub struct Call {
     pub is_retried: bool,
     /// Fixed at the first attempt.
     pub deadline: Option<u64>,
+    /// Where a wait's second deadline is, and its first.
+    pub watchdog: Option<(u64, u64)>,
     pub on_signal: OnSignal,
     /// Signals that wake it although they are blocked.
     pub awaited: u64,
