@@ -17,6 +17,8 @@ use std::time::Duration;
 const LEAST_MEMORY: &str = "32MiB";
 /// Where `first.c` begins, in the words of QEMU's trace.
 const PROGRAM: &str = "pc:0x401";
+/// No new code runs for this many milliseconds only while the kernel waits for the card.
+const STANDSTILL: f64 = 8.0;
 
 pub fn run(testbed: &Testbed, plan: &Plan) -> Result<()> {
     start(testbed, plan)?;
@@ -58,23 +60,43 @@ fn start(testbed: &Testbed, plan: &Plan) -> Result<()> {
         anyhow::Ok([entry / 1e6, block / 1e6])
     };
     let log = testbed.scratch.join("translated");
-    run(&["-d", "trace:translate_block", "-D", &log.to_string_lossy()])?;
-    let log = fs::read_to_string(log)?;
-    // The firmware's addresses are short.
-    let is_ours = |line: &&str| line.contains("pc:0xffff") || line.contains("pc:0x6000000");
-    let blocks = log.lines().take_while(|line| !line.contains(PROGRAM)).filter(is_ours).count();
-
-    let [mut time, mut translating, mut counted] = <[Measure; 3]>::default();
+    let tracing =
+        ["-msg", "timestamp=on", "-d", "trace:translate_block", "-D", &log.to_string_lossy()];
+    let [mut time, mut floor, mut translating, mut card, mut counted] = <[Measure; 5]>::default();
+    let mut blocks = 0;
     for _ in 0..plan.rounds {
         let [entry, block] = run(&[])?;
+        run(&tracing)?;
+        let times = first_runs(&fs::read_to_string(&log)?);
+        let gaps = times.windows(2).map(|pair| pair[1] - pair[0]);
+        let standstill: f64 = gaps.filter(|&gap| gap > STANDSTILL).sum();
+        blocks = times.len();
         time.add(Arrakis, entry);
         translating.add(Arrakis, blocks as f64 * block);
+        card.add(Arrakis, standstill);
+        floor.add(Arrakis, blocks as f64 * block + standstill);
         counted.add(Arrakis, run(&crate::isolation::COUNTING)?[0]);
     }
     time.show_own("From the kernel's entry to the program's, ms", Target::Under(100.0));
-    translating.show(&format!("  floor: running {blocks} short blocks of code once"));
+    floor.show("  floor: the emulator and the card");
+    floor.show_over("  as a share of our time", &time, Target::NEAR_FLOOR);
+    translating.show(&format!("  running {blocks} short blocks of code once"));
+    card.show("  resetting the card, and making its virtual functions");
     counted.show("  at an instruction a nanosecond, with the waits for hardware");
     Ok(())
+}
+
+/// The millisecond at which QEMU translated each of our blocks of code, until the program's first.
+fn first_runs(trace: &str) -> Vec<f64> {
+    // The firmware's addresses are short.
+    let is_ours = |line: &&str| line.contains("pc:0xffff") || line.contains("pc:0x6000000");
+    let time = |line: &str| Some(1e3 * line.split(['@', ':']).nth(1)?.parse::<f64>().ok()?);
+    trace
+        .lines()
+        .take_while(|line| !line.contains(PROGRAM))
+        .filter(is_ours)
+        .filter_map(time)
+        .collect()
 }
 
 fn size(testbed: &Testbed, echo: &Path) -> Result<()> {
