@@ -89,3 +89,22 @@ fn swap(pair: &mut [u8]) {
     let (first, second) = pair.split_at_mut(pair.len() / 2);
     first.swap_with_slice(second);
 }
+
+#[test]
+fn a_reply_has_a_full_time_to_live_and_a_sound_header() {
+    let sum = |header: &[u8]| {
+        let words = header.as_chunks().0.iter().map(|&word| u32::from(u16::from_be_bytes(word)));
+        words.sum::<u32>() % 0xffff
+    };
+    for time_to_live in 0..=u8::MAX {
+        for identity in (0..=u16::MAX).step_by(97) {
+            let mut headers = [0; HEADERS];
+            (headers[14], headers[22], headers[23]) = (0x45, time_to_live, 17);
+            headers[18..20].copy_from_slice(&identity.to_be_bytes());
+            let checksum = !(sum(&headers[14..34]) as u16);
+            headers[24..26].copy_from_slice(&checksum.to_be_bytes());
+            renew_time_to_live(&mut headers);
+            assert_eq!((headers[22], sum(&headers[14..34])), (TIME_TO_LIVE, 0));
+        }
+    }
+}

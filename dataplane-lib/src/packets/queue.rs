@@ -143,9 +143,10 @@ impl Packet<'_> {
     }
 
     /// Promises that those checksums will still be right when the packet is sent, as they are after addresses
-    /// or ports change places. Sending it whole then saves reading its headers for the card.
+    /// or ports change places. A direct Intel card then sends it as it is, padding included, which saves reading
+    /// its headers. Other VNICs sum it as usual, and so hide a broken promise.
     ///
-    /// It does nothing to a packet whose checksums were not verified.
+    /// It does nothing to a packet whose checksums were not verified, or whose length then changes.
     #[inline]
     pub fn keep_checksums(&mut self) {
         self.is_summed = self.verified;
@@ -154,6 +155,7 @@ impl Packet<'_> {
     /// Changes the length, to at most [`MAX_PACKET`]. New bytes are whatever the buffer last held.
     pub fn set_len(&mut self, len: usize) -> Result<(), Error> {
         let frame = self.frame.as_mut().filter(|_| len <= MAX_PACKET).ok_or(Error::BadPacket)?;
+        self.is_summed &= len == frame.len();
         frame.set_len(len);
         Ok(())
     }
@@ -219,8 +221,8 @@ pub fn allocate_packet(queue: &Queue, len: usize) -> Result<Packet<'_>, Error> {
 /// Sends one frame, gathered from `parts` without a copy. Received packets can be sent again.
 ///
 /// There are up to 16, none empty, of 17 to [`MAX_PACKET`] bytes in all, and the first holds
-/// every header. The card fills in the checksums of IPv4, TCP and UDP. The buffers return to the queue
-/// by themselves, whether or not the frame was sent.
+/// every header. The card fills in the checksums of IPv4, TCP and UDP, unless they are
+/// [kept](Packet::keep_checksums). The buffers return to the queue by themselves, whether or not the frame was sent.
 ///
 /// ```no_run
 /// # use dataplane_lib::*;

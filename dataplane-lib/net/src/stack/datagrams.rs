@@ -106,7 +106,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<usize>,
     ) -> Result<usize> {
-        self.sockets.get(id)?;
+        let Kind::Udp(_) = self.sockets.get(id)?.kind else { return Err(Error::NotSupported) };
         self.clear_to_send(id.index, to, len)?;
         let mut scratch = core::mem::take(&mut self.host.scratch);
         scratch.resize(scratch.len().max(len), 0);

@@ -44,8 +44,12 @@ impl Socket {
                     |state| state.stack.read_datagram(self.id, consume, take)?.unwrap_or(Ok(0)),
                 )
             },
-        )?;
-        call.file.offer_rest();
+        );
+        // Even a call that fails may have taken a datagram, and with it the event for the others.
+        if own.is_some() {
+            call.file.offer_rest();
+        }
+        let len = len?;
         let wants_own =
             self.notes.is_set((IPV6, IPV6_RECVPKTINFO)) || self.notes.is_set((IP, IP_PKTINFO));
         if let Some(own) = own.filter(|_| wants_own) {
