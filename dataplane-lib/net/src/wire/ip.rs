@@ -144,7 +144,7 @@ impl Envelope {
     }
 
     #[inline(never)]
-    fn write_v6<'a>(self, packet: &'a mut [u8], len: usize, part: Option<Part>) -> &'a mut [u8] {
+    fn write_v6(self, packet: &mut [u8], len: usize, part: Option<Part>) -> &mut [u8] {
         let header = Ipv6Header {
             version_class_and_label: U32::new(6 << 28 | u32::from(self.marks.class) << 20),
             payload_len: U16::new((len + part.map_or(0, |_| FRAGMENT_HEADER)) as u16),
