@@ -11,7 +11,7 @@ fn a_synced_append_is_one_write_and_one_flush() {
     let mut fs = mount(&disk, Options::default());
     let ino = fs.file("log", b"");
     let mut all = Vec::new();
-    for len in [1, 1024, 1024, 4096, 50_000, 2 << 20, 1024] {
+    for len in [1, 1024, 1024, 4096, 50_000, 508 << 10, 1024] {
         let (data, before) = (pattern(len as u64, len), disk.counts());
         assert_eq!(fs.append(ino, &data, NOW), Ok((len, (all.len() + len) as u64)));
         fs.fsync(Some(ino)).unwrap();
@@ -26,6 +26,21 @@ fn a_synced_append_is_one_write_and_one_flush() {
     }
     assert_eq!(fs.counters().log_appends, 7);
     assert!(crash(&disk, fs, Options::default()).contents(ino).unwrap() == all);
+}
+
+#[test]
+fn a_longer_synced_append_is_written_once_and_flushed_twice() {
+    for len in [516 << 10, 2 << 20] {
+        let disk = SimDisk::new(512 * MIB, 1);
+        let mut fs = mount(&disk, Options::default());
+        let (ino, data, before) = (fs.file("log", b""), pattern(1, len), disk.counts());
+        fs.write_all(ino, 0, &data).unwrap();
+        fs.fsync(Some(ino)).unwrap();
+        let after = disk.counts();
+        assert_eq!(after.flushes - before.flushes, 2);
+        assert!(after.bytes_written - before.bytes_written < len as u64 * 102 / 100);
+        assert!(crash(&disk, fs, Options::default()).contents(ino).unwrap() == data);
+    }
 }
 
 #[test]
