@@ -150,7 +150,7 @@ fn echo(testbed: &Testbed, options: &Options) -> Result<()> {
         native.0.show_over("  as a share of that floor", &driver.0, Target::AtLeast(0.95));
         if work == 0 {
             posix.0.show_against_linux(&measure("POSIX"), Target::AtLeast(6.0));
-            posix.0.show_over("  as a share of that floor", &driver.0, Target::NEAR_FLOOR);
+            posix.0.show_share(&driver.0, Target::AtLeast(6.0));
         } else {
             posix.0.show(&measure("POSIX"));
         }

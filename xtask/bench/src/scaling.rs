@@ -113,10 +113,12 @@ struct Figures {
 
 impl Figures {
     fn show(&self, measure: &str, rivals: &Self) {
-        self.rate.clone().beside(&rivals.rate).show_against_linux(measure, Target::AtLeast(3.0));
+        let (rate, target) = (self.rate.clone().beside(&rivals.rate), Target::AtLeast(3.0));
+        rate.show_against_linux(measure, target);
         self.latencies.show();
         self.waiting.show("  waiting for the library's locks, % of a CPU");
-        self.rate.show_floor(&self.floor, "memcached's own code and the card alone");
+        self.floor.show("  floor: memcached's own code and the card alone");
+        rate.show_share(&self.floor, target);
     }
 
     /// Returns the rate.

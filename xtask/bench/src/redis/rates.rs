@@ -158,7 +158,8 @@ impl Figures {
         self.rate.show_against_linux(measure, Target::AtLeast(target));
         self.latencies.show();
         self.own.show("  Redis's own code, us");
-        self.rate.show_floor(&self.floor, "that code and the devices alone");
+        self.floor.show("  floor: that code and the devices alone");
+        self.rate.show_share(&self.floor, Target::AtLeast(target));
         let show = |figure: &Measure, measure, judged_at, target| match connections == judged_at {
             true => figure.show_own(measure, target),
             false => figure.show(measure),

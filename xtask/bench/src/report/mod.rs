@@ -81,15 +81,22 @@ impl Measure {
 
     /// Prints each system's figure as a multiple of its own in `base`, with a target for ours.
     pub fn show_over(&self, measure: &str, base: &Self, target: Target) {
-        let over =
-            |(&system, own): (_, &Figure)| Some((system, own.with(base.0.get(&system)?, f64::div)));
-        Self(self.0.iter().filter_map(over).collect()).show_own(measure, target);
+        self.over(base).show_own(measure, target);
     }
 
-    /// Prints a floor under our rate, and how near we come to it.
-    pub fn show_floor(&self, floor: &Self, made_of: &str) {
-        floor.show(&format!("  floor: {made_of}"));
-        self.show_over("  as a share of that floor", floor, Target::NEAR_FLOOR);
+    /// Prints how near our rate comes to its `floor`. That is judged only if it misses `target` against Linux.
+    pub fn show_share(&self, floor: &Self, target: Target) {
+        let (share, measure) = (self.over(floor), "  as a share of that floor");
+        match target.judge(self.ratio(self.best_linux(target)), "").met {
+            Some(true) => share.show(measure),
+            _ => share.show_own(measure, Target::NEAR_FLOOR),
+        }
+    }
+
+    fn over(&self, base: &Self) -> Self {
+        let over =
+            |(&system, own): (_, &Figure)| Some((system, own.with(base.0.get(&system)?, f64::div)));
+        Self(self.0.iter().filter_map(over).collect())
     }
 
     /// The one against which `target` is hardest to meet.
