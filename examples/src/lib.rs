@@ -1,5 +1,7 @@
 //! What the examples that have no network stack share: turning a frame round in its own buffer.
 
+pub mod balancer;
+
 use std::net::Ipv4Addr;
 
 /// The length of a datagram's Ethernet, IP and UDP headers.

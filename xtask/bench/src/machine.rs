@@ -10,6 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -108,9 +109,20 @@ impl Machine {
         bail!("{} ended ({status})", self.system.name())
     }
 
-    /// Waits until QEMU is there, and so can be paused.
-    pub fn await_emulator(&self) -> Result<()> {
-        wait_for("QEMU", || Ok((!cores::of_guest(self.pid()).is_empty()).then_some(())))
+    /// Pauses it as soon as QEMU is there.
+    pub fn paused(self) -> Result<Self> {
+        wait_for("QEMU", || Ok((!cores::of_guest(self.pid()).is_empty()).then_some(())))?;
+        self.pause().and(Ok(self))
+    }
+
+    /// Lets a paused machine run until all of its TCP `servers` listen.
+    pub fn await_listeners(&mut self, servers: &[SocketAddr]) -> Result<()> {
+        self.during(|machine| {
+            servers.iter().try_for_each(|server| {
+                let connect = || TcpStream::connect_timeout(server, Duration::from_millis(250));
+                wait_for("a listener", || machine.check().map(|()| connect().ok())).map(drop)
+            })
+        })
     }
 
     pub fn pause(&self) -> Result<()> {

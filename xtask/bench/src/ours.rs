@@ -1,11 +1,13 @@
 //! Our side, run through the `arrakis` command as any user would.
 
-use crate::machine::Work;
+use crate::machine::{Machine, Work};
 use crate::system::System;
 use crate::testbed::{DISK_SIZE, MEMORY, Testbed, tethered};
 use anyhow::{Context, Result};
 use std::fs;
 use std::process::Command;
+
+const PORTS: &str = "ports = ['1-32767/tcp', '1-32767/udp']";
 
 /// `arrakis run`, still without its manifest or program.
 pub fn run(testbed: &Testbed) -> Command {
@@ -29,7 +31,7 @@ pub fn command(testbed: &Testbed, Work { program, args, cpus, keys, .. }: Work) 
         command = {command}
         directory = "/"
         address = "{address}/24"
-        ports = ["1-32767/tcp", "1-32767/udp"]
+        {PORTS}
         {keys}
         memory = "{MEMORY}MiB"
         vsa = [{{ name = "data", size = "{DISK_SIZE}MiB", mount = "/data" }}, {{ name = "raw", size = "1GiB" }}]"#
@@ -37,12 +39,43 @@ pub fn command(testbed: &Testbed, Work { program, args, cpus, keys, .. }: Work) 
     manifest(testbed, &text, cpus)
 }
 
-/// Runs any applications on Arrakis's card.
+/// One of several on a machine.
+pub struct Application(String);
+
+impl Application {
+    pub fn new(command: &[impl serde::Serialize]) -> Self {
+        Self(format!("command = {}", serde_json::json!(command)))
+    }
+
+    /// Adds lines to its manifest.
+    pub fn with(self, keys: &str) -> Self {
+        Self(format!("{}\n{keys}", self.0))
+    }
+}
+
+/// A paused machine with new disks, on which each application has the [address](crate::wire::Wire::address_at)
+/// of its place.
+pub fn applications(
+    testbed: &Testbed,
+    system: System,
+    cpus: u32,
+    applications: impl IntoIterator<Item = Application>,
+) -> Result<Machine> {
+    let entry = |(place, Application(keys))| {
+        let address = testbed.wire.address_at(system, place);
+        format!("[[app]]\nname = 'server{place}'\naddress = '{address}/24'\n{PORTS}\n{keys}\n")
+    };
+    testbed.erase(system)?;
+    let text: String = applications.into_iter().enumerate().map(entry).collect();
+    Machine::start(system, manifest_as(testbed, system, &text, cpus)?)?.paused()
+}
+
+/// Runs any manifest on Arrakis's card.
 pub fn manifest(testbed: &Testbed, text: &str, cpus: u32) -> Result<Command> {
     manifest_as(testbed, System::Arrakis, text, cpus)
 }
 
-pub fn manifest_as(testbed: &Testbed, system: System, text: &str, cpus: u32) -> Result<Command> {
+fn manifest_as(testbed: &Testbed, system: System, text: &str, cpus: u32) -> Result<Command> {
     let manifest = testbed.state(system).with_extension("toml");
     fs::write(&manifest, text)?;
     let mut command = run_as(testbed, system);

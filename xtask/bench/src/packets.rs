@@ -4,18 +4,19 @@ use crate::Plan;
 use crate::load::datagrams::{Protocol, Traffic};
 use crate::load::{self, Load};
 use crate::machine::{Machine, Work};
+use crate::ours::{self, Application};
 use crate::report::{Latencies, Measure, Target};
 use crate::system::System::{self, Arrakis, Dpdk};
 use crate::testbed::{Testbed, tool, wait_for};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
-pub const ECHO_PORT: u16 = 7;
+const ECHO_PORT: u16 = 7;
 const CACHE_PORT: u16 = 11211;
 const IN_FLIGHT: usize = 32;
-const APIS: [&str; 3] = ["posix", "native", "driver"];
 
 #[derive(Args)]
 pub struct Options {
@@ -50,16 +51,17 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     })
 }
 
-/// What `servers` make of the same traffic, in turns. A machine may have several servers, up to `N`.
+/// What `servers` make of the same traffic, in turns. Our machine has `N` servers, each at its place.
 fn measure<const N: usize>(
     testbed: &Testbed,
     options: &Options,
     servers: &mut [Machine],
-    traffic: impl Fn(System) -> Vec<Traffic>,
+    traffic: impl Fn(System, usize) -> Traffic,
 ) -> Result<[(Measure, Latencies); N]> {
     let mut loads = Vec::new();
     for (index, machine) in servers.iter_mut().enumerate() {
-        for (place, traffic) in traffic(machine.system).into_iter().enumerate() {
+        for place in 0..if machine.system == Arrakis { N } else { 1 } {
+            let traffic = traffic(machine.system, place);
             loads.push((index, place, connect(testbed, machine, traffic)?));
         }
     }
@@ -78,7 +80,7 @@ fn measure<const N: usize>(
 }
 
 /// Returns once the server answers.
-pub fn connect(testbed: &Testbed, machine: &mut Machine, traffic: Traffic) -> Result<Load> {
+fn connect(testbed: &Testbed, machine: &mut Machine, traffic: Traffic) -> Result<Load> {
     let mut load = Load::start(testbed, &load::Traffic::Datagrams(traffic))?;
     machine.during(|machine| {
         wait_for("a reply", || {
@@ -89,53 +91,50 @@ pub fn connect(testbed: &Testbed, machine: &mut Machine, traffic: Traffic) -> Re
     Ok(load)
 }
 
-/// Boots a server, and pauses it.
-fn boot(testbed: &Testbed, system: System, work: Work) -> Result<Machine> {
-    testbed.erase(system)?;
-    paused(Machine::boot(testbed, system, work)?)
-}
-
-pub fn paused(machine: Machine) -> Result<Machine> {
-    machine.await_emulator()?;
-    machine.pause().and(Ok(machine))
-}
-
-/// Our servers share a machine, so that they take turns too. Each sleeps through the others'.
-fn echo_servers(testbed: &Testbed) -> Result<Machine> {
-    let application = |(place, api)| {
-        let address = echo_address(testbed, Arrakis, place);
-        format!(
-            "[[app]]\nname = '{api}'\ncommand = ['bench-guest', 'echo', '{api}', '{address}']\n\
-             address = '{address}/24'\nports = ['{ECHO_PORT}/udp']\n"
-        )
+/// A paused machine for each system. Linux runs `theirs`. Our servers share a machine, so that they take turns
+/// too: each sleeps through the others'.
+fn boot(
+    testbed: &Testbed,
+    ours: impl Fn() -> Vec<Application>,
+    program: &Path,
+    theirs: impl Fn(System) -> Vec<String>,
+) -> Result<Vec<Machine>> {
+    let start = |&system| {
+        if system == Arrakis {
+            return ours::applications(testbed, system, 1, ours());
+        }
+        let args = theirs(system);
+        let args: Vec<_> = args.iter().map(String::as_str).collect();
+        testbed.erase(system)?;
+        Machine::boot(testbed, system, Work::new(program, &args))?.paused()
     };
-    testbed.erase(Arrakis)?;
-    let manifest: String = APIS.into_iter().enumerate().map(application).collect();
-    paused(Machine::start(Arrakis, crate::ours::manifest(testbed, &manifest, 1)?)?)
-}
-
-fn echo_address(testbed: &Testbed, system: System, place: usize) -> Ipv4Addr {
-    Ipv4Addr::from_bits(testbed.wire.address(system).to_bits() + 100 * place as u32)
+    testbed.systems.iter().map(start).collect()
 }
 
 fn echo(testbed: &Testbed, options: &Options) -> Result<()> {
-    let program = testbed.stage.join("bench-guest");
-    let start = |&system| match system {
-        Arrakis => echo_servers(testbed),
-        _ => boot(testbed, system, Work::new(&program, &["echo", "posix", "0.0.0.0"])),
+    let server =
+        |system, place| SocketAddr::from((testbed.wire.address_at(system, place), ECHO_PORT));
+    let ours = || {
+        vec![
+            Application::new(&["bench-guest", "echo", "posix", "0.0.0.0"]),
+            Application::new(&[
+                "bench-guest",
+                "echo",
+                "native",
+                &server(Arrakis, 1).ip().to_string(),
+            ]),
+            Application::new(&["bench-guest", "floor", "echo", &server(Arrakis, 2).to_string()]),
+        ]
     };
-    let dpdk = testbed.has_dpdk.then(|| crate::linux::dpdk(testbed));
-    let mut servers = testbed.systems.iter().map(start).chain(dpdk).collect::<Result<Vec<_>>>()?;
+    let theirs = |_| ["echo", "posix", "0.0.0.0"].map(String::from).into();
+    let mut servers = boot(testbed, ours, &testbed.stage.join("bench-guest"), theirs)?;
+    servers.extend(testbed.has_dpdk.then(|| crate::linux::dpdk(testbed)).transpose()?);
     let works = options.work.iter().map(|&work| (IN_FLIGHT, work));
     for (in_flight, work) in [(1, 0), (IN_FLIGHT, 0)].into_iter().chain(works) {
         // testpmd cannot be given work.
         servers.retain(|server| server.system != Dpdk || work == 0);
-        let [posix, native, driver] = measure(testbed, options, &mut servers, |system| {
-            let traffic = |place| {
-                let server = (echo_address(testbed, system, place), ECHO_PORT).into();
-                Traffic::new(Protocol::Echo { work }, [server], in_flight)
-            };
-            (0..if system == Arrakis { APIS.len() } else { 1 }).map(traffic).collect()
+        let [posix, native, driver] = measure(testbed, options, &mut servers, |system, place| {
+            Traffic::new(Protocol::Echo { work }, [server(system, place)], in_flight)
         })?;
         let shape =
             if work > 0 { format!("{work} us of work") } else { format!("{in_flight} in flight") };
@@ -160,66 +159,58 @@ fn echo(testbed: &Testbed, options: &Options) -> Result<()> {
 }
 
 fn cache(testbed: &Testbed, options: &Options) -> Result<()> {
-    let traffic = |system| {
-        let server = (testbed.wire.address(system), CACHE_PORT).into();
-        vec![Traffic::new(Protocol::Memcached, [server], IN_FLIGHT)]
-    };
-    let (memcached, port) =
-        (tool("ARRAKIS_SYSROOT")?.join("usr/bin/memcached"), format!("--udp-port={CACHE_PORT}"));
+    let port = format!("--udp-port={CACHE_PORT}");
     let args = ["--user=root", "--threads=1", "--listen=0.0.0.0", &port];
-    let start = |&system| boot(testbed, system, Work::new(&memcached, &args));
-    let mut servers = testbed.systems.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let [(rate, latencies)] = measure(testbed, options, &mut servers, traffic)?;
-    rate.show("memcached over UDP, 90% reads, requests/s");
-    latencies.show();
-    drop(servers);
-    if testbed.systems.contains(&Arrakis) {
-        let server = boot(testbed, Arrakis, Work::new(&testbed.stage.join("udp-cache"), &[]))?;
-        let [(burst, latencies)] = measure(testbed, options, &mut [server], traffic)?;
-        burst.beside(&rate).show("udp-cache, on the burst API, beside that");
-        latencies.show();
-    }
+    let ours = || {
+        let memcached = Application::new(&[&["memcached"][..], &args].concat());
+        vec![memcached, Application::new(&["udp-cache"])]
+    };
+    let memcached = tool("ARRAKIS_SYSROOT")?.join("usr/bin/memcached");
+    let mut servers = boot(testbed, ours, &memcached, |_| args.map(String::from).into())?;
+    let [memcached, burst] = measure(testbed, options, &mut servers, |system, place| {
+        let server = (testbed.wire.address_at(system, place), CACHE_PORT).into();
+        Traffic::new(Protocol::Memcached, [server], IN_FLIGHT)
+    })?;
+    memcached.0.show("memcached over UDP, 90% reads, requests/s");
+    memcached.1.show();
+    burst.0.beside(&memcached.0).show("udp-cache, on the burst API, beside that");
+    burst.1.show();
     Ok(())
 }
 
 /// Each echo passes the middlebox twice, on its way to a back end in the load generator and back.
 fn middlebox(testbed: &Testbed, options: &Options) -> Result<()> {
-    let ports = |system: System| [8000, 8100].map(|first| first + system as u16);
     const FLOWS: usize = 8;
-    // Linux would answer for an address of its own.
-    let front = |system| {
-        let own = testbed.wire.address(system).to_bits();
-        SocketAddr::from((
-            Ipv4Addr::from_bits(own + if system == Arrakis { 0 } else { 100 }),
-            ECHO_PORT,
-        ))
+    let ports = |system, place| [8000, 8100].map(|first| first + 10 * place as u16 + system as u16);
+    let front = |system, place| {
+        // Linux would answer for an address of its own.
+        let place = if system == Arrakis { place } else { 10 + system as usize };
+        SocketAddr::from((testbed.wire.address_at(system, place), ECHO_PORT))
     };
-    let traffic = |system| {
-        vec![Traffic {
-            backends: ports(system).into(),
-            ..Traffic::new(Protocol::Echo { work: 0 }, [front(system); FLOWS], IN_FLIGHT / FLOWS)
-        }]
+    let args = |start: &[&str], system, place| -> Vec<String> {
+        let backends = ports(system, place).map(|port| (testbed.wire.gateway(system), port).into());
+        let ends = [front(system, place)].into_iter().chain(backends).map(|end| end.to_string());
+        start.iter().copied().map(String::from).chain(ends).collect()
     };
-    let start = |system, is_raw: bool| {
-        let interface = if system == Arrakis { "eth0" } else { testbed.wire.linux_interface() };
-        let backends =
-            ports(system).map(|port| SocketAddr::from((testbed.wire.gateway(system), port)));
-        let ends = [front(system), backends[0], backends[1]].map(|end| end.to_string());
-        let raw = ["--raw", interface].into_iter().filter(|_| is_raw);
-        let args: Vec<_> = raw.chain(ends.iter().map(String::as_str)).collect();
-        boot(testbed, system, Work::new(&testbed.stage.join("middlebox"), &args))
+    let starts: [&[&str]; 3] =
+        [&["middlebox", "--raw", "eth0"], &["middlebox"], &["bench-guest", "floor", "middlebox"]];
+    let ours = || {
+        Vec::from_iter(
+            (0..).zip(starts).map(|(place, start)| Application::new(&args(start, Arrakis, place))),
+        )
     };
-    let mut servers =
-        testbed.systems.iter().map(|&system| start(system, true)).collect::<Result<Vec<_>>>()?;
-    let [(raw, latencies)] = measure(testbed, options, &mut servers, traffic)?;
-    raw.show("Echoes/s through a middlebox on a packet socket");
-    latencies.show();
-    drop(servers);
-    if testbed.systems.contains(&Arrakis) {
-        let [(native, latencies)] =
-            measure(testbed, options, &mut [start(Arrakis, false)?], traffic)?;
-        native.beside(&raw).show_against_linux("The same on the native API", Target::AtLeast(5.0));
-        latencies.show();
-    }
+    let theirs = |system| args(&["--raw", testbed.wire.linux_interface()], system, 0);
+    let mut servers = boot(testbed, ours, &testbed.stage.join("middlebox"), theirs)?;
+    let [raw, native, driver] = measure(testbed, options, &mut servers, |system, place| Traffic {
+        backends: ports(system, place).into(),
+        ..Traffic::new(Protocol::Echo { work: 0 }, [front(system, place); FLOWS], IN_FLIGHT / FLOWS)
+    })?;
+    raw.0.show("Echoes/s through a middlebox on a packet socket");
+    raw.1.show();
+    let (rate, target) = (native.0.beside(&raw.0), Target::AtLeast(5.0));
+    rate.show_against_linux("The same on the native API", target);
+    native.1.show();
+    driver.0.show("  floor: the same inside the driver");
+    rate.show_share(&driver.0, target);
     Ok(())
 }

@@ -4,20 +4,20 @@ use crate::Plan;
 use crate::floor::Floor;
 use crate::load::{Load, Outcome, Traffic, at_once, streams::Operation};
 use crate::machine::{Machine, Work};
+use crate::ours::{self, Application};
 use crate::profile::program_share;
 use crate::report::{Latencies, Measure, Target};
 use crate::system::System::{self, Arrakis};
-use crate::testbed::{Testbed, tool, wait_for};
+use crate::testbed::{Testbed, tool};
 use anyhow::Result;
 use arrakis::remote::Remote;
 use clap::Args;
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::thread;
 use std::time::Duration;
 
 const PORT: u16 = 11211;
 const ARGS: [&str; 2] = ["--user=root", "--memory-limit=512"];
-const FIRST_HOST: u32 = 100;
 /// For each CPU.
 const CONNECTIONS: usize = 32;
 
@@ -45,7 +45,7 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
             Ok(Servers(machine, vec![address; cpus as usize]))
         };
         let machines = testbed.systems.iter().map(start).collect::<Result<_>>()?;
-        let mut floor = Floor::boot(testbed, cpus, false)?;
+        let mut floor = Floor::boot(testbed, cpus, Operation::Cache)?;
         let threaded = measure(testbed, options, machines, floor.as_mut(), &mut own)?;
         threaded
             .show(&format!("memcached, a thread on each of {cpus} CPUs, requests/s"), &threaded);
@@ -65,41 +65,21 @@ pub fn memcached(testbed: &Testbed, system: System, cpus: u32) -> Result<(Machin
     let program = tool("ARRAKIS_SYSROOT")?.join("usr/bin/memcached");
     let args = [ARGS[0], ARGS[1], &format!("--threads={cpus}")];
     testbed.erase(system)?;
-    let machine = Machine::boot(testbed, system, Work { cpus, ..Work::new(&program, &args) })?;
+    let work = Work { cpus, ..Work::new(&program, &args) };
+    let mut machine = Machine::boot(testbed, system, work)?.paused()?;
     let address = (testbed.wire.address(system), PORT).into();
-    Ok((Servers::ready(machine, vec![address])?.0, address))
+    machine.await_listeners(&[address]).and(Ok((machine, address)))
 }
 
 fn applications(testbed: &Testbed, cpus: u32) -> Result<Servers> {
-    let network = testbed.wire.address(Arrakis).to_bits() & !0xff;
-    let address = |cpu| Ipv4Addr::from_bits(network + FIRST_HOST + cpu);
     let application = |cpu| {
-        format!(
-            "[[app]]\nname = 'cache{cpu}'\ncommand = ['memcached', '{}', '{}', '--threads=1']\n\
-             address = '{}/24'\nports = [{PORT}]\ncpus = [{cpu}]\nmemory = '640MiB'\n",
-            ARGS[0],
-            ARGS[1],
-            address(cpu)
-        )
+        Application::new(&["memcached", ARGS[0], ARGS[1], "--threads=1"])
+            .with(&format!("cpus = [{cpu}]\nmemory = '640MiB'"))
     };
-    testbed.erase(Arrakis)?;
-    let command =
-        crate::ours::manifest(testbed, &(0..cpus).map(application).collect::<String>(), cpus)?;
-    Servers::ready(
-        Machine::start(Arrakis, command)?,
-        (0..cpus).map(|cpu| (address(cpu), PORT).into()).collect(),
-    )
-}
-
-impl Servers {
-    /// Pauses the machine once they all listen.
-    fn ready(mut machine: Machine, addresses: Vec<SocketAddr>) -> Result<Self> {
-        for address in &addresses {
-            let connect = || TcpStream::connect_timeout(address, Duration::from_millis(250)).ok();
-            wait_for("memcached", || machine.check().map(|()| connect()))?;
-        }
-        machine.pause().and(Ok(Self(machine, addresses)))
-    }
+    let mut machine = ours::applications(testbed, Arrakis, cpus, (0..cpus).map(application))?;
+    let address = |cpu| (testbed.wire.address_at(Arrakis, cpu), PORT).into();
+    let addresses: Vec<_> = (0..cpus as usize).map(address).collect();
+    machine.await_listeners(&addresses).and(Ok(Servers(machine, addresses)))
 }
 
 #[derive(Default)]
@@ -179,7 +159,7 @@ fn measure(
                 work = 1e6 * machine.during(|_| program_share(testbed, load, time))? / rate;
                 own.add(system, work);
             }
-            figures.floor.add(system, floor.rate(testbed, CONNECTIONS, work)?);
+            figures.floor.add(system, floor.rate(testbed, CONNECTIONS, work, time / 2)?);
         }
     }
     Ok(figures)

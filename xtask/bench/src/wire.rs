@@ -12,6 +12,7 @@ use std::fs;
 use std::net::Ipv4Addr;
 
 const FIRST_HOST: u8 = 15;
+const FURTHER_HOSTS: u8 = 100;
 
 #[derive(Clone)]
 pub enum Wire {
@@ -62,6 +63,12 @@ impl Wire {
     pub fn address(&self, system: System) -> Ipv4Addr {
         let [a, b, c, _] = self.gateway(system).octets();
         Ipv4Addr::new(a, b, c, FIRST_HOST + system as u8)
+    }
+
+    /// For a machine with several servers. The first has the system's own address.
+    pub fn address_at(&self, system: System, place: usize) -> Ipv4Addr {
+        let [a, b, c, own] = self.address(system).octets();
+        Ipv4Addr::new(a, b, c, if place == 0 { own } else { FURTHER_HOSTS + place as u8 })
     }
 
     pub fn arrakis_options(&self, system: System) -> [&str; 2] {

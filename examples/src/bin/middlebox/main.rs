@@ -4,10 +4,9 @@
 //!
 //! It uses the native API, or with `--raw` a packet socket, which also runs on Linux.
 
-mod balancer;
 mod raw;
 
-use balancer::Balancer;
+use arrakis_examples::balancer::{self, Balancer};
 use dataplane_lib::*;
 use std::convert::Infallible;
 use std::net::SocketAddrV4;
@@ -55,8 +54,9 @@ fn serve(start: impl FnOnce([u8; 6]) -> Balancer) -> Outcome {
     loop {
         doorbell.wait(None);
         let forwarded = receive_packets(&queue).filter_map(|mut packet| {
-            // The card sums what leaves afresh, which would hide damage.
+            // Some cards sum what leaves afresh, which would hide damage.
             let is_sound = packet.checksums_verified() || balancer::has_no_checksum(&packet);
+            packet.keep_checksums();
             (is_sound && balancer.forward(&mut packet)).then_some([packet])
         });
         send_packets(&queue, forwarded);

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use crate::Outcome;
-use crate::balancer::Balancer;
+use arrakis_examples::balancer::Balancer;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Read, Write};

@@ -3,10 +3,11 @@
 //! It reads one order a line, and answers `=` and its figures. Its argument, `vsa` or `file`, says
 //! what Caladan is to run over. With `reader` or `client` it is one of the isolation benchmark's [`tenants`],
 //! with `link` one of the native benchmark's [ends](link),
-//! with `echo` an [echo server](echo), and with `setup` it times [`setup`].
+//! with `echo` an [echo server](echo), with `floor` a [`floor`], and with `setup` it times [`setup`].
 
 mod echo;
 mod files;
+mod floor;
 mod link;
 mod log;
 mod setup;
@@ -33,6 +34,7 @@ fn main() -> Result<()> {
             return link::run(&words.iter().map(String::as_str).collect::<Vec<_>>());
         }
         [role, api, address] if role == "echo" => return echo::run(api, address.parse()?),
+        [role, kind, ends @ ..] if role == "floor" => return floor::run(kind, ends),
         [role] if role == "reader" => return tenants::read(open_vsa()?),
         [role, burst, servers @ ..] if role == "client" => {
             return tenants::ask(burst.parse()?, servers);

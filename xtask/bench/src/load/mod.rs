@@ -16,7 +16,18 @@ use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
 pub enum Traffic {
-    Streams { server: SocketAddr, connections: usize, operation: streams::Operation },
+    Streams {
+        server: SocketAddr,
+        connections: usize,
+        operation: streams::Operation,
+    },
+    /// The same requests to a floor, which takes `nanos` over each.
+    Floor {
+        server: SocketAddr,
+        connections: usize,
+        operation: streams::Operation,
+        nanos: u32,
+    },
     Datagrams(datagrams::Traffic),
 }
 
@@ -107,7 +118,12 @@ pub fn generate() -> Result<()> {
     let traffic = io::stdin().lines().next().context("no traffic was described")??;
     match serde_json::from_str(&traffic)? {
         Traffic::Streams { server, connections, operation } => {
-            let mut clients = streams::Clients::connect(server, connections, operation)?;
+            let mut clients = streams::Clients::connect(server, connections, operation, None)?;
+            serve(|round| clients.run(round))
+        }
+        Traffic::Floor { server, connections, operation, nanos } => {
+            let mut clients =
+                streams::Clients::connect(server, connections, operation, Some(nanos))?;
             serve(|round| clients.run(round))
         }
         Traffic::Datagrams(traffic) => {

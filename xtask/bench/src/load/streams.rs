@@ -27,6 +27,8 @@ pub enum Operation {
 
 pub(super) struct Clients {
     operation: Operation,
+    /// The work on each request, if the server is a floor.
+    floor_nanos: Option<u32>,
     poll: Poll,
     connections: Vec<Connection>,
     keys: fastrand::Rng,
@@ -45,7 +47,12 @@ struct Connection {
 }
 
 impl Clients {
-    pub fn connect(address: SocketAddr, count: usize, operation: Operation) -> Result<Self> {
+    pub fn connect(
+        address: SocketAddr,
+        count: usize,
+        operation: Operation,
+        floor_nanos: Option<u32>,
+    ) -> Result<Self> {
         let (poll, mut connections) = (Poll::new()?, Vec::new());
         for token in 0..count {
             let stream = std::net::TcpStream::connect_timeout(&address, PATIENCE)?;
@@ -58,6 +65,7 @@ impl Clients {
         }
         Ok(Self {
             operation,
+            floor_nanos,
             poll,
             connections,
             keys: fastrand::Rng::with_seed(0),
@@ -133,6 +141,12 @@ impl Clients {
             write!(request, "set key:{key} 0 0 {VALUE_LEN}\r\n")?;
             put_value(request, key)?;
             expected.extend(b"STORED\r\n");
+        }
+        if let Some(nanos) = self.floor_nanos {
+            // A floor parses nothing: it is told how many zeros to reply with.
+            request[..2].copy_from_slice(&(expected.len() as u16).to_be_bytes());
+            request[2..6].copy_from_slice(&nanos.to_be_bytes());
+            expected.fill(0);
         }
         stream.write_all(request).context("cannot send a request")
     }

@@ -65,7 +65,8 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     }
     if wants(Case::Ram) {
         let testbed = &testbed.in_memory()?;
-        let (mut servers, mut floor) = (Server::boot_all(testbed)?, Floor::boot(testbed, 1, true)?);
+        let (mut servers, mut floor) =
+            (Server::boot_all(testbed)?, Floor::boot(testbed, 1, Operation::Set)?);
         rates::measure(testbed, &mut servers, floor.as_mut(), Operation::Set, 1, options)?.show(
             "Durable SETs/s, 1 connection, disk in memory",
             1,
@@ -95,7 +96,7 @@ fn on_disk(testbed: &Testbed, options: &Options) -> Result<()> {
         if !wants(case) {
             continue;
         }
-        let mut floor = Floor::boot(testbed, 1, operation == Operation::Set)?;
+        let mut floor = Floor::boot(testbed, 1, operation)?;
         for &connections in &options.connections {
             let target = if connections == 1 { 4.0 } else { 3.0 };
             let measure = format!("{name}s/s, {}", crate::connections(connections));

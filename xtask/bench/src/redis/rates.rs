@@ -47,7 +47,7 @@ pub fn measure(
             let own =
                 1e6 * machine.during(|_| program_share(testbed, load, options.seconds))? / rate;
             figures.own.add(system, own);
-            figures.floor.add(system, floor.rate(testbed, connections, own)?);
+            figures.floor.add(system, floor.rate(testbed, connections, own, options.seconds / 2)?);
         }
         Ok(())
     })?;

@@ -1,9 +1,9 @@
-//! Which flow goes where, and the rewriting of its frames.
+//! The middlebox's work: which flow goes where, and the rewriting of its frames.
 //!
 //! Each flow gets a port of ours, from which its back end hears it. Back ends take new flows in turn, and
 //! must be on our link. When the ports run out, a new flow takes that of one which has been quiet.
 
-use arrakis_examples::{HEADERS, Reply, Station};
+use crate::{HEADERS, Reply, Station};
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
