@@ -163,6 +163,18 @@ impl Stream {
         self.region.bytes(INBOX..SEND_RING)
     }
 
+    /// The first bytes of the send ring, which must be empty and open. They stay as they are until it is used.
+    #[inline]
+    pub fn outbox(&mut self, len: usize) -> &mut [u8] {
+        assert!(len <= PAGE - SEND_RING);
+        self.socket_mut().send(|room| (0, &mut room[..len])).expect("the socket can send")
+    }
+
+    /// Queues what has been written there.
+    pub fn enqueue_outbox(&mut self, len: usize) {
+        _ = self.socket_mut().send(|_| (len, ()));
+    }
+
     /// Has `fill` write up to `len` bytes at the end of the send ring. Returns how many it was offered,
     /// which is none if there is no room or no memory, and how many it wrote.
     #[inline]

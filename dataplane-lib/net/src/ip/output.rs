@@ -99,6 +99,11 @@ impl<L: Link> Output<L> {
         )
     }
 
+    /// Room for a packet that is not sent.
+    pub fn nowhere(&mut self, len: usize) -> &mut [u8] {
+        &mut self.lost[..len]
+    }
+
     /// As [`send_datagram`](Self::send_datagram), but one that fits a frame is put together there.
     #[inline(always)]
     pub fn send_udp(&mut self, flow: Flow, marks: Marks, payload: &[u8], is_narrow: bool) {

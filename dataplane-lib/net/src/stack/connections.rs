@@ -4,13 +4,10 @@ use arrakis_queue::link::Link;
 
 use super::Stack;
 use crate::socket::{Index, Kind, Socket};
-use crate::tcp::{self, Admission, Connection, Owner, Request};
-use crate::types::{MILLISECOND, NEVER};
+use crate::tcp::{self, ACK_TICK, AckDelay, Admission, Connection, Owner, Request};
+use crate::types::NEVER;
 use crate::wire::{ACK, Flow, PSH, RST, SYN, Segment};
-use crate::{Error, Memory, Nanos, Protocol, Readiness};
-
-/// How long an ACK waits for a reply to ride on.
-const ACK_DELAY: Nanos = 40 * MILLISECOND;
+use crate::{Error, Memory, Protocol, Readiness};
 
 impl<L: Link, M: Memory> Stack<L, M> {
     #[inline]
@@ -29,7 +26,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
         }
         if connection.owes_ack() && connection.owing_since == NEVER && !connection.must_ack {
             connection.owing_since = self.host.output.now;
-            self.delayed_acks.push(index, connection.owing_since + ACK_DELAY);
+            self.delayed_acks.push(index, connection.owing_since + ACK_TICK);
         }
         let wants_service = connection.wants_service();
         if let Owner::Handshake(listener) = connection.owner
@@ -74,7 +71,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
         let host = &mut self.host;
         match self.sockets.listener(listener)?.admit(host.output.now) {
             Admission::Place => {
-                match Connection::new(flow, owner, &options, host.random.next(), host) {
+                match Connection::new(flow, owner, &options, host.first_seq(flow), host) {
                     Some(connection) => return self.start_passively(listener, connection),
                     None => host.output.counters.no_room += 1,
                 }
@@ -174,12 +171,13 @@ impl<L: Link, M: Memory> Stack<L, M> {
             let Some(connection) = self.sockets.connection(index) else { continue };
             if !connection.owes_ack() {
                 connection.owing_since = NEVER;
-            } else if connection.owing_since.saturating_add(ACK_DELAY / 2) <= now {
+            } else if connection.owing_since.saturating_add(connection.ack_delay.least()) <= now {
+                connection.ack_delay = AckDelay::Expired;
                 connection.acks_on_read = connection.unread() == 0;
                 self.acknowledge(index);
             } else if connection.owing_since != NEVER {
-                // The entry was for an earlier request, which has had its reply.
-                self.delayed_acks.push(index, now + ACK_DELAY);
+                // It may wait longer, or the entry was for an earlier request.
+                self.delayed_acks.push(index, now + ACK_TICK);
             }
         }
     }

@@ -123,7 +123,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
                     connection.close_read();
                 }
                 if write {
-                    connection.close_write();
+                    connection.close_write(&mut self.host);
                     self.mark_dirty(id.index);
                 }
             }
@@ -162,7 +162,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
             }
             Some(connection) => {
                 connection.owner = Owner::Nobody;
-                connection.close_write();
+                connection.close_write(&mut self.host);
                 self.mark_dirty(index);
             }
         }
@@ -183,8 +183,8 @@ impl<L: Link, M: Memory> Stack<L, M> {
         let to = socket.admit(socket.end(to)?, Error::NetworkUnreachable)?;
         let flow = self.choose_flow(socket.address(), to)?;
         let (socket, host) = (&mut self.sockets[index], &mut self.host);
-        let seed = host.random.next();
-        let connection = Connection::new(flow, Owner::Connector, &socket.options, seed, host);
+        let first = host.first_seq(flow);
+        let connection = Connection::new(flow, Owner::Connector, &socket.options, first, host);
         socket.kind = Kind::Connection(connection.ok_or(Error::NoBuffers)?);
         self.list(flow, index);
         self.mark_dirty(index);

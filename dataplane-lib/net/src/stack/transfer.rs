@@ -24,7 +24,7 @@ impl<L: Link, M: Memory> Stack<L, M> {
     ) -> Result<usize> {
         match &mut self.sockets.get_mut(id)?.kind {
             Kind::Connection(connection) => {
-                let written = connection.write(len, &mut self.host.pool, fill)?;
+                let written = connection.write(len, &mut self.host, fill)?;
                 if connection.is_loopback {
                     self.dirty_local.push(id.index, ());
                     self.run_loopback();

@@ -7,8 +7,10 @@ use arrakis_queue::link::Link;
 use smoltcp::socket::tcp::{CongestionControl, State};
 use smoltcp::wire::TcpSeqNumber;
 
+use super::AckDelay;
 use super::engine::{FOREVER, Gauge, Host, INNER_LOCAL, INNER_REMOTE};
 use super::sequence::Sequence;
+use super::shortcut::Shortcut;
 use crate::buffers::{Region, SEND_BUFFER, Stream};
 use crate::socket::Index;
 use crate::types::NEVER;
@@ -41,11 +43,13 @@ pub struct Connection {
     pub must_ack: bool,
     /// Since when we have owed an ACK, if we do.
     pub owing_since: Nanos,
+    pub ack_delay: AckDelay,
     /// The program lets data go unanswered, so there is no reply worth waiting for.
     pub acks_on_read: bool,
 
     pub(super) stream: Stream,
     pub(super) sequence: Sequence,
+    pub(super) shortcut: Shortcut,
     pub(super) gauge: Gauge,
     pub(super) marks: Marks,
     pub(super) no_delay: bool,
@@ -75,12 +79,12 @@ pub struct Connection {
 
 impl Connection {
     /// A connection whose SYN is yet to be sent, or, if a listener owns it, to be received at
-    /// once. `seed` decides its first sequence number.
+    /// once. Ours will have the number `first`.
     pub fn new(
         flow: Flow,
         owner: Owner,
         options: &Options,
-        seed: u64,
+        first: TcpSeqNumber,
         host: &mut Host<impl Link, impl Memory>,
     ) -> Option<Self> {
         let is_loopback = host.output.routes.is_local(flow.remote.ip);
@@ -92,10 +96,9 @@ impl Connection {
         socket.set_ack_delay(Some(FOREVER));
         let control = if is_loopback { CongestionControl::None } else { CongestionControl::Reno };
         socket.set_congestion_control(control);
-        let context = host.reseed(gauge, seed);
         let opened = match owner {
             Owner::Handshake(_) => socket.listen(INNER_LOCAL).is_ok(),
-            _ => socket.connect(context, INNER_REMOTE, INNER_LOCAL).is_ok(),
+            _ => socket.connect(host.context(gauge), INNER_REMOTE, INNER_LOCAL).is_ok(),
         };
         debug_assert!(opened);
         let mut connection = Self {
@@ -107,9 +110,11 @@ impl Connection {
             is_finished: false,
             must_ack: false,
             owing_since: NEVER,
+            ack_delay: AckDelay::default(),
             acks_on_read: false,
             stream,
-            sequence: Sequence::default(),
+            sequence: Sequence::starting_at(first),
+            shortcut: Shortcut::default(),
             gauge,
             marks: Marks::USUAL,
             no_delay: false,
@@ -196,13 +201,14 @@ impl Connection {
 
     #[inline]
     pub fn unread(&self) -> usize {
-        self.inbox.len() + self.stream.socket().recv_queue()
+        self.inbox.len() + if self.shortcut.is_open { 0 } else { self.stream.socket().recv_queue() }
     }
 
     /// The bytes that the peer has yet to acknowledge. Our FIN counts as one.
     pub fn unacknowledged(&self) -> usize {
         let has_fin = matches!(self.state(), State::FinWait1 | State::Closing | State::LastAck);
-        if self.is_finished { 0 } else { self.stream.socket().send_queue() + usize::from(has_fin) }
+        let queued = self.shortcut.held + self.stream.socket().send_queue();
+        if self.is_finished { 0 } else { queued + usize::from(has_fin) }
     }
 
     /// The numbers for a last ACK, if the connection ended in TIME-WAIT.
@@ -218,7 +224,11 @@ impl Connection {
 
     #[inline]
     pub fn readiness(&self) -> Readiness {
-        if self.is_handshaking() {
+        if self.shortcut.is_open && !self.read_closed {
+            let readable =
+                if self.inbox.is_empty() { Readiness::empty() } else { Readiness::READABLE };
+            return readable | Readiness::WRITABLE;
+        } else if self.is_handshaking() {
             return Readiness::empty();
         }
         let read_closed = self.read_closed || self.peer_closed || self.is_finished;
@@ -236,13 +246,15 @@ impl Connection {
         self.read_closed = true;
     }
 
-    pub fn close_write(&mut self) {
+    pub fn close_write(&mut self, host: &mut Host<impl Link, impl Memory>) {
+        self.close_shortcut(host);
         self.write_closed = true;
         self.stream.socket_mut().close();
     }
 
     /// Ends the connection without a word to the peer.
     pub fn fail(&mut self, error: Error) {
+        self.shortcut = Shortcut::default();
         self.stream.socket_mut().abort();
         self.error = Some(error);
         self.is_finished = true;

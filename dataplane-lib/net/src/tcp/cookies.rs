@@ -1,8 +1,7 @@
 //! Handshakes that hold no memory, for a listener under a flood (RFC 4987, 3.6).
 //!
-//! smoltcp draws its sequence number from a seed that we choose. With a seed that is a keyed hash of
-//! the SYN, the handshake can be forgotten, and played again when the peer's ACK comes. Only a rough
-//! segment size survives that, so such a connection has no window scaling.
+//! Our first sequence number is a keyed hash of the SYN, so the handshake can be forgotten, and played again when
+//! the peer's ACK comes. Only a rough segment size survives that, so such a connection has no window scaling.
 
 use arrakis_queue::link::Link;
 use smoltcp::wire::TcpSeqNumber as Seq;
@@ -29,7 +28,8 @@ impl Request<'_> {
     pub fn answer_with_cookie(&self, syn: &Segment, host: &mut Host<impl Link, impl Memory>) {
         let offered = Offer::of(syn).segment_size;
         let size = SEGMENT_SIZES.into_iter().find(|&size| size <= offered).unwrap_or(536);
-        if let Some(mut connection) = self.play(syn.seq, size, host.output.now / PERIOD, host) {
+        let cookie = self.cookie(syn.seq, size, host.output.now / PERIOD, host);
+        if let Some(mut connection) = self.play(syn.seq, size, cookie, host) {
             host.dispatch(&mut connection);
             host.pool.give(connection.into_region(), host.output.now);
         }
@@ -41,20 +41,19 @@ impl Request<'_> {
         ack: &Segment,
         host: &mut Host<impl Link, impl Memory>,
     ) -> Option<Connection> {
-        let latest = host.output.now / PERIOD;
-        for period in (latest.saturating_sub(1)..=latest).rev() {
-            for size in SEGMENT_SIZES {
-                let mut connection = self.play(ack.seq - 1, size, period, host)?;
-                connection.is_muted = true;
-                host.dispatch(&mut connection);
-                connection.is_muted = false;
-                if connection.sequence.sent == ack.ack {
-                    return Some(connection);
-                }
-                host.pool.give(connection.into_region(), host.output.now);
-            }
-        }
-        None
+        let (seq, cookie, latest) = (ack.seq - 1, ack.ack - 1, host.output.now / PERIOD);
+        let periods = [latest, latest.saturating_sub(1)];
+        let fits = |&size: &u16| {
+            periods.iter().any(|&period| self.cookie(seq, size, period, host) == cookie)
+        };
+        let size = SEGMENT_SIZES.into_iter().find(fits)?;
+        let mut connection = self.play(seq, size, cookie, host)?;
+        host.dispatch_to_nowhere(&mut connection);
+        Some(connection)
+    }
+
+    fn cookie(&self, seq: Seq, size: u16, period: u64, host: &Host<impl Link, impl Memory>) -> Seq {
+        Seq(host.random.digest((self.flow, seq.0, size, period)) as i32)
     }
 
     /// A connection that has just had its SYN.
@@ -62,11 +61,10 @@ impl Request<'_> {
         &self,
         seq: Seq,
         size: u16,
-        period: u64,
+        cookie: Seq,
         host: &mut Host<impl Link, impl Memory>,
     ) -> Option<Connection> {
-        let seed = host.random.digest((self.flow, seq.0, size, period));
-        let mut connection = Connection::new(self.flow, self.owner, self.options, seed, host)?;
+        let mut connection = Connection::new(self.flow, self.owner, self.options, cookie, host)?;
         let [high, low] = size.to_be_bytes();
         let options = &[2, 4, high, low];
         connection.receive(Segment { options, ..Segment::bare(SYN, seq, Seq(0), u16::MAX) }, host);

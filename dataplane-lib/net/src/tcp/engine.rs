@@ -10,7 +10,7 @@ use arrakis_queue::link::Link;
 use smoltcp::iface::{Config, Context, Interface, PollResult, SocketSet};
 use smoltcp::phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
-use smoltcp::wire::HardwareAddress;
+use smoltcp::wire::{HardwareAddress, TcpSeqNumber};
 
 use super::Connection;
 use super::sequence::Sequence;
@@ -24,6 +24,8 @@ use crate::wire::{End, Flow, IPV4_HEADER, Ip, Marks, Segment, TCP, TCP_HEADER, h
 /// The least retransmission timeout. smoltcp's is fixed at a million ticks, so its clock runs fast.
 pub const LEAST_TIMEOUT: Nanos = 200 * MILLISECOND;
 const NANOS_PER_TICK: Nanos = LEAST_TIMEOUT / 1_000_000;
+/// As on Linux.
+const NANOS_PER_SEQ: Nanos = 64;
 /// A delay that never ends, for smoltcp's ACK timer: we keep our own.
 pub const FOREVER: smoltcp::time::Duration = smoltcp::time::Duration::from_micros(1 << 60);
 
@@ -72,7 +74,7 @@ pub struct Host<L, M: Memory> {
     pub output: Output<L>,
     pub pool: Pool<M>,
     pub random: Random,
-    /// By gauge. They hold only an MTU and a random number generator.
+    /// By gauge. They hold only an MTU.
     interfaces: Vec<Interface>,
     /// Room to put a packet or a datagram together.
     pub scratch: Vec<u8>,
@@ -83,22 +85,25 @@ impl<L: Link, M: Memory> Host<L, M> {
         let mut random = Random::new(seed);
         let mut output = Output::new(routes, &mut random);
         let interfaces = (0..SEGMENT_SIZES.len() as u8)
-            .map(|gauge| interface(&mut output, Gauge(gauge), 0))
+            .map(|gauge| interface(&mut output, Gauge(gauge)))
             .collect();
         Self { output, pool: Pool::new(memory), random, interfaces, scratch: Vec::new() }
     }
 
-    /// Makes the next initial sequence number as unpredictable as `seed`. smoltcp's own are not.
-    pub(super) fn reseed(&mut self, gauge: Gauge, seed: u64) -> &mut Context {
-        let slot = &mut self.interfaces[gauge.index()];
-        *slot = interface(&mut self.output, gauge, seed);
-        slot.context()
+    /// A flow's first sequence number. It is a secret, and grows with time, so that a peer in TIME-WAIT knows a new
+    /// connection from the last (RFC 6528).
+    pub fn first_seq(&self, flow: Flow) -> TcpSeqNumber {
+        TcpSeqNumber(self.random.digest(flow).wrapping_add(self.output.now / NANOS_PER_SEQ) as i32)
+    }
+
+    pub(super) fn context(&mut self, gauge: Gauge) -> &mut Context {
+        self.interfaces[gauge.index()].context()
     }
 
     /// Hands smoltcp a segment, and sends its answer if it has one.
     #[inline]
-    pub(super) fn feed(&mut self, connection: &mut Connection, mut segment: Segment) {
-        segment.seq = connection.sequence.to_inner(segment.seq);
+    pub(super) fn feed(&mut self, connection: &mut Connection, segment: Segment) {
+        let segment = connection.sequence.to_inner(segment);
         let len = IPV4_HEADER + segment.wire_len();
         if self.scratch.len() < len {
             self.scratch.resize(len, 0);
@@ -118,6 +123,13 @@ impl<L: Link, M: Memory> Host<L, M> {
         self.interfaces[interface].poll_egress(now, &mut port, set) != PollResult::None
     }
 
+    /// The same, for a segment that the peer has had already. It is noted, and goes nowhere.
+    pub(super) fn dispatch_to_nowhere(&mut self, connection: &mut Connection) {
+        connection.is_muted = true;
+        self.dispatch(connection);
+        connection.is_muted = false;
+    }
+
     /// When smoltcp next wants to be dispatched.
     #[inline]
     pub(super) fn dispatch_at(&mut self, connection: &mut Connection) -> Nanos {
@@ -132,9 +144,8 @@ impl<L: Link, M: Memory> Host<L, M> {
     }
 }
 
-fn interface(output: &mut Output<impl Link>, gauge: Gauge, seed: u64) -> Interface {
-    let mut config = Config::new(HardwareAddress::Ip);
-    config.random_seed = seed;
+fn interface(output: &mut Output<impl Link>, gauge: Gauge) -> Interface {
+    let config = Config::new(HardwareAddress::Ip);
     let sequence = &mut Sequence::default();
     let sender = Sender { output, sequence, flow: &INWARD, marks: Marks::USUAL, is_muted: true };
     let mut port = Port { incoming: &[], gauge, sender };
@@ -224,8 +235,7 @@ impl<L: Link> phy::TxToken for &mut Sender<'_, L> {
         };
         let (result, is_repeat) = match self.is_muted {
             false => self.output.send_segment(&ip, len, fill),
-            // Only a SYN is ever muted.
-            true => fill(&mut [0; 128][..header_len(ip.to) + len]),
+            true => fill(self.output.nowhere(header_len(ip.to) + len)),
         };
         self.output.counters.retransmissions += u64::from(is_repeat);
         result

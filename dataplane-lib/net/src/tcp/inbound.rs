@@ -28,14 +28,26 @@ impl Connection {
         segment: Segment,
         host: &mut Host<impl Link, impl Memory>,
     ) -> Readiness {
+        if self.shortcut.is_open
+            && let Some(happened) = self.receive_directly(&segment, host)
+        {
+            return happened;
+        }
+        self.receive_through_smoltcp(segment, host)
+    }
+
+    #[inline(never)]
+    fn receive_through_smoltcp(
+        &mut self,
+        segment: Segment,
+        host: &mut Host<impl Link, impl Memory>,
+    ) -> Readiness {
         let (had_room, unacknowledged) = (self.has_send_room(), self.sequence.unacknowledged);
         let mut happened = if self.fits_inbox(&segment) {
             self.receive_in_inbox(segment, host)
         } else if self.is_plain_ack(&segment) {
             self.feed(segment, host);
-            self.sequence.peer_window = segment.window;
-            self.note_answer(host);
-            Readiness::empty()
+            self.accept(&segment, host)
         } else {
             self.receive_in_ring(segment, host)
         };
@@ -60,16 +72,18 @@ impl Connection {
                 happened |= Readiness::WRITABLE;
             }
         }
+        if self.sequence.unacknowledged != unacknowledged {
+            self.consider_shortcut();
+        }
         happened
     }
 
     /// Whether a flush could find anything to do.
     #[inline]
     pub fn wants_service(&self) -> bool {
-        self.must_ack
-            || self.stream.socket().send_queue() > 0
-            || self.state() != State::Established
-            || self.stream.can_shrink(false)
+        let is_busy =
+            || self.stream.socket().send_queue() > 0 || self.state() != State::Established;
+        self.must_ack || !self.shortcut.is_open && is_busy() || self.stream.can_shrink(false)
     }
 
     #[inline]
@@ -106,13 +120,26 @@ impl Connection {
         if is_news || sequence.unacknowledged == sequence.sent {
             self.feed(Segment::bare(ACK, segment.seq, segment.ack, segment.window), host);
         }
+        self.accept(&segment, host)
+    }
+
+    /// Takes the window of a segment that is in order, and puts its data in the inbox.
+    #[inline(always)]
+    pub(super) fn accept(
+        &mut self,
+        segment: &Segment,
+        host: &Host<impl Link, impl Memory>,
+    ) -> Readiness {
+        self.sequence.peer_window = segment.window;
+        self.note_answer(host);
         let (start, len) = (self.inbox.end, segment.payload.len());
+        if len == 0 {
+            return Readiness::empty();
+        }
         self.stream.inbox()[start..start + len].copy_from_slice(segment.payload);
         self.inbox.end += len;
         self.sequence.bypass(len);
-        self.sequence.peer_window = segment.window;
-        self.note_answer(host);
-        self.note_data(&segment);
+        self.note_data(segment);
         Readiness::READABLE
     }
 
@@ -263,6 +290,7 @@ impl Connection {
     /// The ACK waits for a reply to ride on, unless the peer plainly has more to send.
     #[inline]
     fn note_data(&mut self, segment: &Segment) {
+        self.ack_delay.on_data();
         let sequence = &self.sequence;
         let is_bulk = !segment.has(PSH) || sequence.acknowledged + FULL_SEGMENT < sequence.expected;
         self.must_ack |=

@@ -1,5 +1,6 @@
 //! TCP. smoltcp runs the protocol, one socket to a set; we choose the socket, and edit what it sees.
 
+mod ack_delay;
 mod connection;
 mod cookies;
 mod engine;
@@ -8,9 +9,11 @@ mod listener;
 mod outbound;
 mod recovery;
 mod sequence;
+mod shortcut;
 mod stream;
 mod time_wait;
 
+pub use ack_delay::{ACK_TICK, AckDelay};
 pub use connection::{Connection, Owner};
 pub use cookies::Request;
 pub use engine::Host;
@@ -27,7 +30,12 @@ const FULL_SEGMENT: usize = MTU - IPV4_HEADER - TCP_HEADER;
 
 /// Sends a segment that does not come from smoltcp.
 fn send(output: &mut Output<impl Link>, flow: Flow, segment: Segment) {
-    let (ip, len) = (flow.envelope(TCP, Marks::USUAL), segment.wire_len());
+    send_marked(output, flow, Marks::USUAL, segment);
+}
+
+#[inline(always)]
+fn send_marked(output: &mut Output<impl Link>, flow: Flow, marks: Marks, segment: Segment) {
+    let (ip, len) = (flow.envelope(TCP, marks), segment.wire_len());
     output.send_segment(&ip, len, |packet| segment.emit(flow, ip.write(packet, len, None)));
 }
 

@@ -29,7 +29,14 @@ impl Connection {
     ) -> Option<Nanos> {
         let mut next = NEVER;
         if !self.is_finished {
-            next = self.transmit(host)?;
+            if self.shortcut.is_open && self.outgrows_shortcut(host.output.now) {
+                self.close_shortcut(host);
+            }
+            next = if self.shortcut.is_open {
+                self.transmit_directly(host)?
+            } else {
+                self.transmit(host)?
+            };
             let is_watched = options.keep_alive || self.owner == Owner::Nobody;
             if is_watched || self.silent_since != NEVER {
                 next = next.min(self.watch_peer(options, host));
@@ -46,7 +53,7 @@ impl Connection {
         Some(next)
     }
 
-    #[inline]
+    #[inline(never)]
     fn transmit(&mut self, host: &mut Host<impl Link, impl Memory>) -> Option<Nanos> {
         let now = host.output.now;
         let before = (self.sequence.sent, self.sequence.acknowledged);
@@ -111,6 +118,7 @@ impl Connection {
         let gauge = Gauge::of_path(self.flow.remote.ip, mtu);
         let in_flight = self.sequence.unacknowledged..self.sequence.sent;
         if gauge > self.gauge && in_flight.contains(&TcpSeqNumber(seq)) {
+            self.close_shortcut(host);
             self.gauge = gauge;
             if self.stream.socket().send_queue() > 0 {
                 self.sequence.recovery.on_total_loss(in_flight.end);
@@ -199,7 +207,8 @@ impl Connection {
     }
 
     fn probe_at(&self, options: &Options) -> Nanos {
-        if !options.keep_alive || self.unacknowledged() > 0 || self.is_handshaking() {
+        let is_busy = || self.unacknowledged() > 0 || self.is_handshaking();
+        if !options.keep_alive || self.shortcut.held > 0 || is_busy() {
             NEVER
         } else if self.probes == 0 {
             self.heard_at + Nanos::from(options.keep_idle) * SECOND

@@ -11,22 +11,24 @@ use crate::wire::{ACK, FIN, RST, SYN, Segment, TCP_HEADER, TcpHeader};
 
 /// The window scale that smoltcp offers for a ring of our size.
 const WINDOW_SHIFT: u8 = (RECEIVE_BUFFER.ilog2() - 15) as u8;
+/// RFC 7323, 2.3.
+const MAX_SHIFT: u8 = 14;
 
 /// What a peer offers in its SYN.
 pub struct Offer {
     pub segment_size: u16,
-    pub scales_windows: bool,
+    pub window_shift: Option<u8>,
 }
 
 impl Offer {
     pub fn of(syn: &Segment) -> Self {
-        let mut offer = Self { segment_size: 536, scales_windows: false };
+        let mut offer = Self { segment_size: 536, window_shift: None };
         let mut options = syn.options;
         while let Ok((rest, option)) = TcpOption::parse(options) {
             match option {
                 TcpOption::EndOfList => break,
                 TcpOption::MaxSegmentSize(size @ 1..) => offer.segment_size = size,
-                TcpOption::WindowScale(_) => offer.scales_windows = true,
+                TcpOption::WindowScale(shift) => offer.window_shift = Some(shift.min(MAX_SHIFT)),
                 _ => {}
             }
             options = rest;
@@ -47,8 +49,12 @@ pub struct Sequence {
     pub sent: Seq,
     /// The peer's latest window, unscaled.
     pub peer_window: u16,
+    peer_shift: u8,
     /// The longest segment that the peer takes.
     pub peer_segment_size: u16,
+    /// How far the wire's numbers for our bytes are ahead of smoltcp's. Its first is not ours, and it never
+    /// counts what takes the shortcut.
+    skipped: i32,
 
     /// The next byte that we expect.
     pub expected: Seq,
@@ -72,6 +78,11 @@ pub struct Sequence {
 }
 
 impl Sequence {
+    /// One whose SYN will have this number.
+    pub fn starting_at(first: Seq) -> Self {
+        Self { sent: first, unacknowledged: first + 1, ..Self::default() }
+    }
+
     /// Starts the receiving side from the peer's SYN.
     pub fn synchronize(&mut self, syn: &Segment) {
         self.expected = syn.seq + 1;
@@ -81,7 +92,8 @@ impl Sequence {
         self.peer_window = syn.window;
         let offer = Offer::of(syn);
         self.peer_segment_size = offer.segment_size;
-        self.window_shift = if offer.scales_windows { WINDOW_SHIFT } else { 0 };
+        self.window_shift = offer.window_shift.map_or(0, |_| WINDOW_SHIFT);
+        self.peer_shift = offer.window_shift.unwrap_or(0);
     }
 
     #[inline]
@@ -108,10 +120,30 @@ impl Sequence {
         self.bypassed = self.bypassed.wrapping_add(len as i32);
     }
 
-    /// One of the peer's sequence numbers, as smoltcp counts.
+    /// Accounts for an ACK of bytes that smoltcp never had.
     #[inline]
-    pub fn to_inner(&self, seq: Seq) -> Seq {
-        Seq(seq.0.wrapping_sub(self.bypassed))
+    pub fn skip(&mut self, len: usize) {
+        self.unacknowledged += len;
+        self.skipped = self.skipped.wrapping_add(len as i32);
+    }
+
+    /// What is left of the window that we offer, as a header says it.
+    #[inline]
+    pub fn room(&self) -> u16 {
+        (self.window_end.0.wrapping_sub(self.expected.0) >> self.window_shift) as u16
+    }
+
+    /// The peer's window, in bytes.
+    #[inline]
+    pub fn peer_room(&self) -> usize {
+        usize::from(self.peer_window) << self.peer_shift
+    }
+
+    /// One of the peer's segments, as smoltcp counts.
+    #[inline]
+    pub fn to_inner<'a>(&self, segment: Segment<'a>) -> Segment<'a> {
+        let seq = Seq(segment.seq.0.wrapping_sub(self.bypassed));
+        Segment { seq, ack: Seq(segment.ack.0.wrapping_sub(self.skipped)), ..segment }
     }
 
     /// The number for a segment without data. After a timeout smoltcp would use an old one, which
@@ -128,13 +160,15 @@ impl Sequence {
             return false;
         };
         let (options, payload) = rest.split_at_mut(header.len() - TCP_HEADER);
-        let (seq, flags) = (Seq(header.seq.get()), header.flags);
+        let flags = header.flags;
+        if flags & SYN != 0 && !core::mem::replace(&mut self.has_spoken, true) {
+            self.skipped = self.sent.0.wrapping_sub(header.seq.get());
+        }
+        let seq = Seq(header.seq.get().wrapping_add(self.skipped));
+        header.seq.set(seq.0);
         let len = payload.len() + usize::from(flags & (SYN | FIN) != 0);
         if flags & RST != 0 {
             return false;
-        }
-        if !self.has_spoken {
-            (self.has_spoken, self.sent, self.unacknowledged) = (true, seq, seq + 1);
         }
 
         self.window = header.window.get();

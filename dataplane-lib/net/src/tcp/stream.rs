@@ -2,7 +2,9 @@
 
 use alloc::vec::Vec;
 
-use super::Connection;
+use arrakis_queue::link::Link;
+
+use super::{Connection, Host};
 use crate::buffers::{Pool, SEND_BUFFER};
 use crate::{Error, Memory, Result};
 
@@ -11,8 +13,25 @@ impl Connection {
     pub fn write(
         &mut self,
         len: usize,
-        pool: &mut Pool<impl Memory>,
+        host: &mut Host<impl Link, impl Memory>,
         mut fill: impl FnMut(&mut [u8]) -> Result<usize>,
+    ) -> Result<usize> {
+        self.ack_delay.on_reply();
+        self.acks_on_read = false;
+        if self.shortcut.is_open
+            && let Some(written) = self.write_directly(len, host, &mut fill)
+        {
+            return written;
+        }
+        self.enqueue(len, &mut host.pool, &mut fill)
+    }
+
+    #[inline(never)]
+    fn enqueue(
+        &mut self,
+        len: usize,
+        pool: &mut Pool<impl Memory>,
+        fill: &mut impl FnMut(&mut [u8]) -> Result<usize>,
     ) -> Result<usize> {
         if let Some(error) = self.error.take() {
             return Err(error);
@@ -21,13 +40,12 @@ impl Connection {
         } else if !self.sequence.is_established {
             return Err(Error::WouldBlock);
         }
-        self.acks_on_read = false;
         // As on Linux, the end of a reply does not wait for the ACK of its own full segments.
         let may_delay = !self.no_delay && self.in_flight() > 0;
         self.stream.socket_mut().set_nagle_enabled(may_delay);
         let mut total = 0;
         while total < len {
-            match self.stream.enqueue(len - total, pool, &mut fill) {
+            match self.stream.enqueue(len - total, pool, fill) {
                 Ok((0, _)) => {
                     self.is_starved = self.stream.socket().send_queue() < SEND_BUFFER;
                     return if total == 0 { Err(Error::WouldBlock) } else { Ok(total) };
@@ -48,7 +66,7 @@ impl Connection {
 
     #[inline]
     pub(super) fn has_data_in_ring(&self) -> bool {
-        self.stream.socket().recv_queue() > 0
+        !self.shortcut.is_open && self.stream.socket().recv_queue() > 0
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 mod addressing;
 mod calls;
+mod conversations;
 mod datagrams;
 mod fuzz;
 mod hardship;
