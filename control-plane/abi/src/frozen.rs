@@ -170,7 +170,7 @@ fn calls_and_shared_pages_stay_where_they_are() {
     assert_eq!([mediator::TRANSMIT_RING, linux::LINK_LEN], [0x2_1000, 0x20_1000]);
     assert_eq!((size_of::<linux::Switch>(), linux::RING_DEPTH), (98, 256));
     assert_eq!(offset_of!(MachinePage, tsc_scale), 8);
-    assert_eq!(offset_of!(MachinePage, threads_waiting), 24);
+    assert_eq!(offset_of!(MachinePage, wanted_cpus), 24);
 
     assert_eq!(offset_of!(report::Header, counters), 24);
     assert_eq!(offset_of!(Counters, lock_wait_nanos), 80);

@@ -33,14 +33,20 @@ pub struct MachinePage {
     pub tsc_scale: u64,
     /// Unix time in nanoseconds, less monotonic time.
     pub realtime_offset: AtomicU64,
-    /// Threads that could run but have no CPU. Spinning while there are any only delays them.
-    pub threads_waiting: AtomicU32,
+    /// The CPUs that threads are waiting for, as [`cpu_bits`](Self::cpu_bits). Spinning on one only delays them.
+    pub wanted_cpus: AtomicU32,
     pub cpus: u32,
 }
 
 impl MachinePage {
-    /// For `threads_waiting`, on a host that cannot tell.
+    /// For `wanted_cpus`, on a host that cannot tell.
     pub const UNKNOWN: u32 = u32::MAX;
+
+    /// Folds a set of CPUs into 16 bits.
+    #[inline]
+    pub fn cpu_bits(cpus: u64) -> u32 {
+        u32::from((cpus | cpus >> 16 | cpus >> 32 | cpus >> 48) as u16)
+    }
 
     /// The monotonic nanoseconds for a reading of the time-stamp counter.
     #[inline]

@@ -25,8 +25,10 @@ pub struct Debt {
 }
 
 impl Debt {
-    fn add(&mut self, began: u64, now: u64) {
-        self.until = self.until.max(began) + DUTY * now.saturating_sub(began);
+    /// No work on a GiB of `memory` takes a second. For the rest of such a hold, the machine was paused.
+    fn add(&mut self, began: u64, now: u64, memory: u64) {
+        let held = now.saturating_sub(began).min(memory.div_ceil(1 << 30) * clock::SECOND);
+        self.until = self.until.max(now - held) + DUTY * held;
     }
 }
 
@@ -45,7 +47,7 @@ impl Kernel {
             crate::log!("{} held the kernel for {} ms", app.grant.name, (now - began) / 1_000_000);
             // The mediator's calls are short, and putting one off would hold up all of its clients.
             if app.grant.name != arrakis_abi::mediator::NAME {
-                app.debt.add(began, now);
+                app.debt.add(began, now, app.grant.memory);
             }
         }
     }
@@ -55,7 +57,8 @@ impl Kernel {
         let began = self.hold_begins();
         self.serve_operator();
         if let Some((began, app)) = began.zip(self.last_writer) {
-            self.applications[usize::from(app)].debt.add(began, clock::now());
+            let app = &mut self.applications[usize::from(app)];
+            app.debt.add(began, clock::now(), app.grant.memory);
             self.last_writer.take_if(|_| console::backlog() == 0);
         }
     }

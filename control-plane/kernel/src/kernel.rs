@@ -56,7 +56,7 @@ impl Kernel {
             tsc_base,
             tsc_scale,
             realtime_offset: 0.into(),
-            threads_waiting: 0.into(),
+            wanted_cpus: 0.into(),
             cpus: cpus as u32,
         };
         let page: &PaddedPage = Box::leak(Box::new(PaddedPage(machine, [0; _])));
@@ -76,7 +76,7 @@ impl Kernel {
             scheduler,
             held_since: None,
             last_writer: None,
-            sleepers: Sleepers::default(),
+            sleepers: Sleepers::new(cpus),
             plane: Box::leak(Box::new(RefCell::new(plane))),
             io,
             machine: &page.0,

@@ -64,7 +64,7 @@ impl Clock {
         let page = Mapped::new(Piece::new("arrakis-machine", PAGE_SIZE as u64)?)?;
         page.u64(offset_of!(MachinePage, tsc_base)).store(first_ticks, Relaxed);
         page.u64(offset_of!(MachinePage, tsc_scale)).store(scale as u64, Relaxed);
-        page.u32(offset_of!(MachinePage, threads_waiting)).store(MachinePage::UNKNOWN, Relaxed);
+        page.u32(offset_of!(MachinePage, wanted_cpus)).store(MachinePage::UNKNOWN, Relaxed);
         page.u32(offset_of!(MachinePage, cpus)).store(cpus, Relaxed);
         let clock = Self { read_only: page.piece.read_only()?, page };
         clock.follow_linux();

@@ -8,6 +8,8 @@ use alloc::{collections::BTreeSet, vec::Vec};
 
 /// What an application has used counts half after this many nanoseconds.
 const HALF_LIFE: u64 = 1 << 24;
+/// The most contenders that are looked through on every entry into the kernel.
+const FEW: usize = 4;
 /// The most that a sleeper falls behind its siblings.
 pub const SLEEPERS_CREDIT: u64 = 6_000_000;
 
@@ -60,6 +62,14 @@ impl<Id: Copy + Ord> Shares<Id> {
     /// The strongest claim comes first.
     pub fn contenders(&self) -> impl Iterator<Item = &Share<Id>> {
         self.contenders.iter().map(|&(_, _, app)| self.of(app))
+    }
+
+    /// A bit for each CPU that a waiting thread may use. Past a few contenders, it is every bit.
+    pub fn wanted_cpus(&self) -> u64 {
+        if self.contenders.len() > FEW {
+            return u64::MAX;
+        }
+        self.contenders().fold(0, |cpus, share| cpus | share.cpus)
     }
 
     /// The thread that a CPU should take, and its virtual time.
@@ -137,6 +147,7 @@ mod tests {
             turns[usize::from(app)] += 1;
         }
         assert!(turns[0].abs_diff(turns[1]) < 50, "{turns:?}");
+        assert_eq!(shares.wanted_cpus(), 1);
         assert_eq!(shares.first_for(1), None, "neither is granted that CPU");
     }
 }

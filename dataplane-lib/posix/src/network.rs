@@ -11,10 +11,10 @@ use crate::edge::arena::{SparseMemory, application};
 use crate::edge::devices::{Clock, Mapped, Mapper};
 use crate::edge::{host, lock::Guard, machine, start::log};
 use crate::errno::{EADDRINUSE, ENETDOWN, Errno, Result};
-use crate::signal;
 use crate::socket::packet::Frames;
 use crate::time::{MILLISECOND, SECOND};
 use crate::wait::{self, Waiter, Watchers};
+use crate::{process, signal};
 use alloc::{sync::Arc, vec::Vec};
 use arrakis_abi::call::FOREVER;
 use arrakis_abi::grant::{Address, Grant};
@@ -28,7 +28,8 @@ pub type Stack = arrakis_net::Stack<Nic, SparseMemory>;
 
 /// The longest that a packet waits, coming or going, for a program that has stopped calling.
 const TICK: u64 = 10 * MILLISECOND;
-/// How long such a thread sleeps before it checks that the others still poll.
+/// How long such a thread sleeps at first, before it checks that the others still poll. The longer it has had no
+/// packet of its own, the longer it leaves that to the keeper.
 const NAP: u64 = 2 * MILLISECOND;
 const ARMING_TRIES: u32 = 4;
 
@@ -218,17 +219,19 @@ impl Network {
     #[inline(always)]
     pub fn transmit(&self, state: &mut State, now: bool) {
         self.deferred.store(!now, Relaxed);
+        process::thread().has_deferred.set(!now);
         if now && state.stack.has_unsent() {
             state.stack.flush(machine::now());
         }
         state.frames.iter_mut().filter(|_| now).for_each(Frames::flush);
     }
 
-    /// Sends what was deferred, and sees that the sleepers hear of frames. Every call that may sleep starts
-    /// with this.
+    /// Sends what this thread has deferred, and sees that the sleepers hear of frames. Every call that may sleep
+    /// starts with this.
     #[inline]
     pub fn flush(&self) {
-        if self.deferred.load(Relaxed) || self.deaf.load(Relaxed) {
+        let has_deferred = process::thread().has_deferred.get() && self.deferred.load(Relaxed);
+        if has_deferred || self.deaf.load(Relaxed) {
             self.with_flush(|state| self.arm_for_sleepers(state));
         }
     }
@@ -334,7 +337,7 @@ impl Network {
                 let visits = self.visits.load(Relaxed);
                 if is_bystander {
                     self.flush();
-                    waiter.sleep(&[], deadline.min(now + NAP).into());
+                    waiter.sleep(&[], deadline.min(now + NAP.max(now - start)).into());
                 } else {
                     self.sleep(waiter, deadline);
                 }

@@ -9,7 +9,7 @@ use crate::calls::Outcome;
 use crate::clock;
 use crate::kernel::Kernel;
 use alloc::{vec, vec::Vec};
-use arrakis_abi::call::FOREVER;
+use arrakis_abi::{call::FOREVER, start::MachinePage};
 use arrakis_policy::shares::{SLEEPERS_CREDIT, Shares};
 use core::mem::take;
 use core::sync::atomic::Ordering::Relaxed;
@@ -271,11 +271,14 @@ impl Kernel {
         let idle = if queued > 0 { scheduler.idle_and_wanted() } else { 0 };
         scheduler.summon(idle);
         let unserved = queued - idle.count_ones() as usize;
-        self.machine.threads_waiting.store(unserved as u32, Relaxed);
         if unserved == 0 {
+            self.machine.wanted_cpus.store(0, Relaxed);
             scheduler.slice_end = FOREVER;
             return false;
         }
+        self.machine
+            .wanted_cpus
+            .store(MachinePage::cpu_bits(scheduler.shares.wanted_cpus()), Relaxed);
         let now = clock::now();
         scheduler.slice_end = scheduler.slice_end.min(now + SLICE);
         if contested {
@@ -298,13 +301,17 @@ impl Kernel {
         Ok(0)
     }
 
-    /// Makes sure that some CPU is interrupted when the next thing is due. A timer that is already
-    /// set early enough is left alone: a needless interrupt costs less than setting it each time.
+    /// Makes sure that this CPU is interrupted when its next sleeper is due, and some CPU when anything else is.
+    /// A timer that is already set early enough is left alone: a needless interrupt costs less than setting it
+    /// each time.
     pub fn set_timer(&mut self) {
+        let (cpus, index) = (&mut self.scheduler.cpus, cpu::index());
         let timers = self.sleepers.timers.first().map_or(FOREVER, |&(deadline, _)| deadline);
-        let due = timers.min(self.scheduler.slice_end);
-        if self.scheduler.cpus.iter().all(|cpu| cpu.alarm > due) {
-            self.scheduler.cpus[cpu::index()].alarm = due;
+        let common = timers.min(self.scheduler.slice_end);
+        let is_covered = cpus.iter().any(|cpu| cpu.alarm <= common);
+        let due = self.sleepers.next_deadline(index).min(if is_covered { FOREVER } else { common });
+        if due < cpus[index].alarm {
+            cpus[index].alarm = due;
             clock::interrupt_at(due);
         }
     }

@@ -1,13 +1,14 @@
 //! Sleeping until an event or a deadline.
 
 use super::{Alarm, Id, State};
+use crate::arch::cpu;
 use crate::calls::Stop;
 use crate::clock;
 use crate::kernel::Kernel;
 use crate::memory::OutOfMemory;
 use crate::signal::{Info, Signal, Target};
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 use arrakis_abi::call::FOREVER;
 
 /// The least time between two rings of a repeating alarm, which could otherwise fill a CPU.
@@ -34,7 +35,6 @@ pub enum Key {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
-    Thread(Id),
     Alarm(Id),
     Supervisor,
     PowerOff,
@@ -64,6 +64,8 @@ pub struct Sleep {
     keys: Vec<Key>,
     ticket: u64,
     deadline: u64,
+    /// The CPU that it left, whose timer is to wake it.
+    cpu: usize,
 }
 
 impl Sleep {
@@ -72,29 +74,46 @@ impl Sleep {
     pub const FREE_KEYS: usize = 4;
 }
 
-#[derive(Default)]
 pub struct Sleepers {
     /// Each event's sleepers in order of arrival, with bits that mean something to the waker.
     queues: BTreeMap<(Key, u64), (Id, u32)>,
+    /// By CPU, so that a thread's sleep costs no other CPU an interrupt.
+    deadlines: Vec<BTreeSet<(u64, Id)>>,
+    /// Any CPU serves these.
     pub timers: BTreeSet<(u64, Timer)>,
     last_ticket: u64,
 }
 
 impl Sleepers {
+    pub fn new(cpus: usize) -> Self {
+        let (queues, timers) = Default::default();
+        Self { queues, deadlines: vec![BTreeSet::new(); cpus], timers, last_ticket: 0 }
+    }
+
+    pub(super) fn next_deadline(&self, cpu: usize) -> u64 {
+        self.deadlines[cpu].first().map_or(FOREVER, |&(deadline, _)| deadline)
+    }
+
     pub fn on(&self, key: Key) -> impl Iterator<Item = (Id, u32)> {
         self.queues.range((key, 0)..=(key, u64::MAX)).map(|(_, &sleeper)| sleeper)
     }
 
-    fn add(&mut self, id: Id, keys: impl Iterator<Item = (Key, u32)>, deadline: u64) -> Sleep {
+    fn add(
+        &mut self,
+        id: Id,
+        keys: impl Iterator<Item = (Key, u32)>,
+        deadline: u64,
+        cpu: usize,
+    ) -> Sleep {
         self.last_ticket += 1;
         let ticket = self.last_ticket;
         let list = |(key, bits)| {
             self.queues.insert((key, ticket), (id, bits));
             key
         };
-        let sleep = Sleep { keys: keys.map(list).collect(), ticket, deadline };
+        let sleep = Sleep { keys: keys.map(list).collect(), ticket, deadline, cpu };
         if deadline != FOREVER {
-            self.timers.insert((deadline, Timer::Thread(id)));
+            self.deadlines[cpu].insert((deadline, id));
         }
         sleep
     }
@@ -103,7 +122,7 @@ impl Sleepers {
         for &key in &sleep.keys {
             self.queues.remove(&(key, sleep.ticket));
         }
-        self.timers.remove(&(sleep.deadline, Timer::Thread(id)));
+        self.deadlines[sleep.cpu].remove(&(sleep.deadline, id));
     }
 }
 
@@ -129,7 +148,7 @@ impl Kernel {
         let thread = &mut self.threads[id];
         thread.usage.sleeps += 1;
         self.scheduler.suspend(thread);
-        thread.state = State::Sleeping(self.sleepers.add(id, keys, deadline));
+        thread.state = State::Sleeping(self.sleepers.add(id, keys, deadline, cpu::index()));
     }
 
     /// The deadline of a thread's call, which `first` gives at the first attempt.
@@ -187,7 +206,7 @@ impl Kernel {
             };
             let keys: Vec<_> = sleep.keys.iter().map(listing).collect();
             self.sleepers.remove(id, sleep);
-            *sleep = self.sleepers.add(id, keys.into_iter(), sleep.deadline);
+            *sleep = self.sleepers.add(id, keys.into_iter(), sleep.deadline, sleep.cpu);
         }
     }
 
@@ -201,10 +220,14 @@ impl Kernel {
     pub fn expire_timers(&mut self) {
         let now = clock::now();
         self.scheduler.tick(now);
+        while self.sleepers.next_deadline(cpu::index()) <= now
+            && let Some((_, id)) = self.sleepers.deadlines[cpu::index()].pop_first()
+        {
+            self.wake_unless_put_off(id, now);
+        }
         while let Some(&(deadline, timer)) = self.sleepers.timers.first().filter(|t| t.0 <= now) {
             self.sleepers.timers.pop_first();
             match timer {
-                Timer::Thread(id) => self.wake_unless_put_off(id, now),
                 Timer::Supervisor => self.supervise(),
                 Timer::PowerOff => self.power_off_when_drained(),
                 Timer::Console => self.poll_console(),
@@ -224,7 +247,7 @@ impl Kernel {
             && let State::Sleeping(sleep) = &mut thread.state
         {
             sleep.deadline = due;
-            self.sleepers.timers.insert((due, Timer::Thread(id)));
+            self.sleepers.deadlines[sleep.cpu].insert((due, id));
         } else {
             self.wake(id);
         }

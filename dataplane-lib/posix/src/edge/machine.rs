@@ -40,7 +40,7 @@ pub fn cpus() -> u32 {
     page().cpus
 }
 
-/// Whether some thread could run but has no CPU.
+/// Whether some thread is waiting for this CPU.
 #[inline]
 pub fn cpu_is_wanted(waited: u64) -> bool {
     arrakis_queue::host::cpu_is_wanted(page(), waited)

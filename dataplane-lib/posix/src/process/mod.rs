@@ -86,6 +86,8 @@ pub struct Thread {
     pub name: Cell<[u8; 16]>,
     /// Events from the last `epoll_wait` that the thread has not yet answered with a send.
     pub replies_due: Cell<u32>,
+    /// Its last send was left for the rest of a burst.
+    pub has_deferred: Cell<bool>,
     /// The file that its call uses without a reference, or null.
     pub lent: Cell<*const File>,
     /// The program to load before the thread next leaves the library.
@@ -190,6 +192,7 @@ impl Process {
             signals: signal::State::default(),
             name: Cell::new(start.name),
             replies_due: Cell::new(0),
+            has_deferred: Cell::new(false),
             lent: Cell::new(core::ptr::null()),
             plan: Cell::new(start.plan),
             task: start.task,

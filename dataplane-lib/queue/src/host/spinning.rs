@@ -38,13 +38,22 @@ impl Patience {
     }
 }
 
-/// Whether some thread could run but has no CPU. The caller has polled in vain for `waited` nanoseconds.
+/// Whether some thread is waiting for the caller's CPU. The caller has polled in vain for `waited` nanoseconds.
 #[inline]
 pub fn cpu_is_wanted(machine: &MachinePage, waited: u64) -> bool {
-    match machine.threads_waiting.load(Relaxed) {
+    match machine.wanted_cpus.load(Relaxed) {
         MachinePage::UNKNOWN => waited > MOMENT && offer_cpu(machine),
-        threads => threads != 0,
+        0 => false,
+        wanted => wanted & MachinePage::cpu_bits(1 << (own_cpu() % 64)) != 0,
     }
+}
+
+#[allow(unsafe_code)]
+fn own_cpu() -> u32 {
+    let mut cpu = 0;
+    // SAFETY: our kernel requires the instruction, and has it give the CPU's number.
+    unsafe { core::arch::x86_64::__rdtscp(&mut cpu) };
+    cpu
 }
 
 /// Linux does not say who waits, so the only way to learn is to step aside.
