@@ -28,9 +28,10 @@ pub type Stack = arrakis_net::Stack<Nic, SparseMemory>;
 
 /// The longest that a packet waits, coming or going, for a program that has stopped calling.
 const TICK: u64 = 10 * MILLISECOND;
-/// How long such a thread sleeps at first, before it checks that the others still poll. The longer it has had no
-/// packet of its own, the longer it leaves that to the keeper.
-const NAP: u64 = 2 * MILLISECOND;
+/// How long such a thread sleeps before it checks that the others still poll: as long as it has had no packet of
+/// its own, within these bounds.
+const SHORTEST_NAP: u64 = 2 * MILLISECOND;
+const LONGEST_NAP: u64 = 100 * MILLISECOND;
 const ARMING_TRIES: u32 = 4;
 
 pub struct Network {
@@ -337,7 +338,8 @@ impl Network {
                 let visits = self.visits.load(Relaxed);
                 if is_bystander {
                     self.flush();
-                    waiter.sleep(&[], deadline.min(now + NAP.max(now - start)).into());
+                    let nap = (now - start).clamp(SHORTEST_NAP, LONGEST_NAP);
+                    waiter.sleep(&[], deadline.min(now + nap).into());
                 } else {
                     self.sleep(waiter, deadline);
                 }

@@ -97,6 +97,7 @@ impl Connection {
         }
         if core::mem::take(&mut self.sequence.has_repeated) {
             self.silent_since = self.silent_since.min(now);
+            self.shortcut.warm_up_again();
         }
         let next = next.min(self.tail_probe_at());
         Some(if self.cramped_until == 0 { next } else { next.min(self.cramped_until) })

@@ -33,6 +33,13 @@ pub struct Shortcut {
     acks: u8,
 }
 
+impl Shortcut {
+    /// A repeat doubles smoltcp's timeout and narrows its window, and only ACKs that it sees undo that.
+    pub fn warm_up_again(&mut self) {
+        self.acks = 0;
+    }
+}
+
 impl Connection {
     /// Follows an ACK of new data that smoltcp has seen.
     #[inline]

@@ -95,6 +95,20 @@ fn a_lost_reply_is_repeated_on_time_and_then_less_often() {
 }
 
 #[test]
+fn one_loss_does_not_slow_the_recovery_from_the_next() {
+    let mut world = World::pair();
+    let (mut talk, ..) = Conversation::warm(&mut world);
+    for loss in 0..5 {
+        talk.say(&mut world, CLIENT, 10);
+        let mut is_first = true;
+        world.set_tap(move |host, _| host == CLIENT || !std::mem::take(&mut is_first));
+        let took = talk.say(&mut world, SERVER, 10) / MS;
+        assert!((200..300).contains(&took), "loss {loss} took {took} ms");
+        (0..100).for_each(|turn| _ = talk.say(&mut world, turn % 2, 100));
+    }
+}
+
+#[test]
 fn a_reply_keeps_within_the_window_of_a_peer_that_does_not_read() {
     let mut world = World::pair();
     let (mut talk, near, _) = Conversation::warm(&mut world);
