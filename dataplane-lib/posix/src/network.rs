@@ -15,13 +15,13 @@ use crate::socket::packet::Frames;
 use crate::time::{MILLISECOND, SECOND};
 use crate::wait::{self, Waiter, Watchers};
 use crate::{process, signal};
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use arrakis_abi::call::FOREVER;
 use arrakis_abi::grant::{Address, Grant};
 use arrakis_abi::report::Counters;
 use arrakis_abi::{Error, Handle};
 use arrakis_net::{Config, Ip, SocketId};
-use arrakis_queue::{Nic, host::Patience};
+use arrakis_queue::{Nic, host::Patience, nic::Tails};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::*};
 
 pub type Stack = arrakis_net::Stack<Nic, SparseMemory>;
@@ -64,6 +64,8 @@ pub struct State {
     pub frames: Option<Frames>,
     /// The VNIC of one that has closed. It is kept, since its last frames may still be leaving.
     pub spare: Option<Nic>,
+    /// Those of the stack's VNIC, if another CPU could work while they are written.
+    tails: Option<&'static Tails>,
     /// By token.
     watchers: Vec<Option<Arc<Watchers>>>,
     free_tokens: Vec<usize>,
@@ -132,6 +134,14 @@ impl State {
 
 struct FrameWaiting;
 
+/// Unlocks the stack, and only then tells the card of what was flushed.
+#[inline(always)]
+fn release(state: Guard<State>) {
+    let tails = state.tails;
+    drop(state);
+    tails.inspect(|tails| tails.write());
+}
+
 impl Network {
     pub fn new(grant: &Grant) -> Self {
         let address = grant.addresses.first().copied();
@@ -141,6 +151,7 @@ impl Network {
                 stack,
                 frames: None,
                 spare: None,
+                tails: None,
                 watchers: Vec::new(),
                 free_tokens: Vec::new(),
                 sleepers: 0,
@@ -190,7 +201,7 @@ impl Network {
         state.dispatch();
         self.driven.store(true, Relaxed);
         let unpark = self.parked.load(Relaxed) && self.parked.swap(false, Relaxed);
-        drop(state);
+        release(state);
         wait::wake_notified();
         if unpark {
             core::hint::cold_path();
@@ -297,7 +308,10 @@ impl Network {
         }
         self.with(|state| {
             if state.stack.link_mut().is_none() {
-                let nic = self.open_nic(state)?;
+                let mut nic = self.open_nic(state)?;
+                if machine::cpus() > 1 {
+                    state.tails = nic.put_off_tails().map(|tails| &**Box::leak(Box::new(tails)));
+                }
                 state.stack.attach(nic);
                 self.is_attached.store(true, Relaxed);
             }
@@ -386,10 +400,22 @@ impl Network {
         let ticking = (now + SECOND / 2, None);
         self.watchdog.store(now + TICK, Relaxed);
         let Some(mut state) = self.state.try_lock() else { return ticking };
+        let next = self.step_in(&mut state, now, counters);
+        release(state);
+        next.unwrap_or(ticking)
+    }
+
+    /// Returns `None` while the program drives the queue.
+    fn step_in(
+        &self,
+        state: &mut State,
+        now: u64,
+        counters: &mut Counters,
+    ) -> Option<(u64, Option<Handle>)> {
         let was_driven = self.driven.swap(false, Relaxed);
         self.are_late.store(self.returning.load(SeqCst) > 0, Relaxed);
         state.poll(now);
-        self.transmit(&mut state, true);
+        self.transmit(state, true);
         state.dispatch();
         state.stack.counters().report(counters);
 
@@ -400,13 +426,13 @@ impl Network {
             {
                 nic.disarm();
             }
-            return ticking;
+            return None;
         }
         self.watchdog.store(FOREVER, Relaxed);
         let timers = state.next_deadline();
-        let Ok(doorbell) = state.arm() else { return (now, None) };
+        let Ok(doorbell) = state.arm() else { return Some((now, None)) };
         self.deaf.store(false, Relaxed);
-        (timers, doorbell.filter(|_| state.sleepers == 0))
+        Some((timers, doorbell.filter(|_| state.sleepers == 0)))
     }
 
     /// Looks at the stack, unless it is busy just now.

@@ -124,10 +124,20 @@ impl<R: Mmio, D: Dma, B, const N: usize> ReceiveRing<R, D, B, N> {
 
     /// Hands over the posted buffers, with one register write if there are any.
     pub fn announce(&mut self) {
-        if core::mem::replace(&mut self.announced, self.tail) != self.tail {
+        self.seal().inspect(|&tail| self.block.write(TAIL, tail));
+    }
+
+    /// The same but for the write: returns what the caller must put in the [register](Self::tail_register).
+    #[inline]
+    pub fn seal(&mut self) -> Option<u32> {
+        (core::mem::replace(&mut self.announced, self.tail) != self.tail).then(|| {
             fence(Ordering::Release);
-            self.block.write(TAIL, (self.tail % N) as u32);
-        }
+            (self.tail % N) as u32
+        })
+    }
+
+    pub fn tail_register(&self) -> usize {
+        self.block.tail_register()
     }
 
     #[inline]

@@ -225,6 +225,10 @@ impl<R: Mmio> Block<R> {
         self.registers.write(self.start + register, value);
     }
 
+    pub fn tail_register(&self) -> usize {
+        self.start + TAIL
+    }
+
     pub fn write_address(&self, low: usize, address: u64) {
         self.write(low + BASE_HIGH, (address >> 32) as u32);
         self.write(low, address as u32);

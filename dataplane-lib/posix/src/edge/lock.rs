@@ -21,14 +21,15 @@ pub struct Futex {
 
 /// How late an overlooked thread can be, if nobody else takes the lock meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+/// In nanoseconds. An emulated card sends a whole burst within the write to its tail.
+const LONGEST_SPIN: u64 = 300_000;
 
 impl Futex {
     #[cold]
     #[inline(never)]
     fn lock_contended(&self) {
         let start = machine::now();
-        // Critical sections are short, so a holder on another CPU is about to leave.
-        if !self.spin(1000) {
+        if !self.outwait(start) {
             loop {
                 self.is_wanted.swap(1, SeqCst);
                 // By the end of this, the store of a releaser that has overlooked us is all but sure to show.
@@ -39,6 +40,14 @@ impl Futex {
             }
         }
         application().lock_wait_nanos.fetch_add(machine::now().saturating_sub(start), Relaxed);
+    }
+
+    /// A holder that is running on another CPU leaves sooner than a sleep and a wake would take. One that is
+    /// waiting for this CPU does not.
+    fn outwait(&self, start: u64) -> bool {
+        let waits = core::iter::repeat_with(|| machine::now().saturating_sub(start));
+        let may_spin = |&waited: &u64| waited < LONGEST_SPIN && !machine::cpu_is_wanted(waited);
+        machine::cpus() > 1 && waits.take_while(may_spin).any(|_| self.spin(200))
     }
 
     fn spin(&self, looks: u32) -> bool {

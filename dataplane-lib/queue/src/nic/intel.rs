@@ -1,6 +1,7 @@
 //! A queue pair of an Intel virtual function.
 
 use super::card::{Arrival, Card};
+use super::tails::Tails;
 use crate::buffers::{Frame, Pool};
 use crate::host;
 use crate::link::Checksums;
@@ -101,6 +102,8 @@ pub(super) struct Intel {
     /// What the operator was last told.
     health: Cell<Result<(), Fault>>,
     has_been_wild: bool,
+    /// If writes to them are put off.
+    tails: Option<Arc<Tails>>,
     // In the order of teardown: the function stops before its memory goes.
     pub function: Function,
     _rings: Pinned,
@@ -132,9 +135,16 @@ impl Intel {
             idle_looks: Cell::new(0),
             health: Cell::new(Ok(())),
             has_been_wild: false,
+            tails: None,
             function,
             _rings: rings,
         })
+    }
+
+    pub fn put_off_tails(&mut self) -> Arc<Tails> {
+        let offsets = [self.transmit.tail_register(), self.receive.tail_register()];
+        let new = || Arc::new(Tails::new(self.function.mapping.clone(), offsets));
+        self.tails.get_or_insert_with(new).clone()
     }
 
     /// Notes a look at an empty ring, and returns whether the rings must be started again.
@@ -166,6 +176,10 @@ impl Intel {
     /// Frames that had not left are lost, as on a wire.
     #[cold]
     fn restart(&mut self, pool: &mut Pool) {
+        if self.tails.as_ref().is_some_and(|tails| !tails.cancel()) {
+            // The next look tries again.
+            return;
+        }
         let Function { model, ref clock, ref watch, .. } = self.function;
         let epoch = watch.epoch();
         self.interrupt.restore(model);
@@ -241,7 +255,10 @@ impl Card for Intel {
     }
 
     fn drain(&mut self, pool: &mut Pool) {
-        self.transmit.announce();
+        match &self.tails {
+            None => self.transmit.announce(),
+            Some(tails) => tails.transmit.put_off(self.transmit.seal()),
+        }
         if let Err(fault) = self.transmit.reclaim(|frame| pool.give(frame))
             && self.started.take_if(|(_, outcome)| outcome.is_ok()).is_some()
         {
@@ -260,7 +277,10 @@ impl Card for Intel {
             self.receive.post(pool.device_address(&frame), frame);
             self.idle_looks.set(0);
         }
-        self.receive.announce();
+        match &self.tails {
+            None => self.receive.announce(),
+            Some(tails) => tails.receive.put_off(self.receive.seal()),
+        }
     }
 
     fn arm(&mut self) {

@@ -6,12 +6,14 @@ mod intel;
 mod linked;
 mod queues;
 mod ring;
+mod tails;
 mod virtio;
 
 pub use crate::buffers::Frame;
 pub use arrakis_drivers::intel::transmit::MAX_PARTS;
 pub use diagnosis::Decoy;
 pub use queues::MoreQueues;
+pub use tails::Tails;
 
 use crate::buffers::Pool;
 use crate::host::{self, OwnedHandle};

@@ -1,11 +1,12 @@
-//! What only a virtual function has: queue pairs after the first, and a list of multicast groups.
+//! What only a virtual function has: queue pairs after the first, tail registers and a list of multicast groups.
 
-use super::Nic;
 use super::card::Backend;
 use super::intel::{Function, Intel};
+use super::{Nic, Tails};
 use crate::host;
 use crate::memory::Mapper;
 use crate::throttle::Throttle;
+use alloc::sync::Arc;
 use arrakis_abi::control::Source;
 use arrakis_abi::grant::Grant;
 use arrakis_abi::{Error, Handle, meter};
@@ -25,6 +26,12 @@ impl Nic {
         if let Backend::Intel(card) = &mut self.card {
             card.function.listen(grants);
         }
+    }
+
+    /// From now on the card hears of frames and buffers only at [`Tails::write`], which needs no lock on this.
+    pub fn put_off_tails(&mut self) -> Option<Arc<Tails>> {
+        let Backend::Intel(card) = &mut self.card else { return None };
+        Some(card.put_off_tails())
     }
 
     /// `None` if the VNIC has only this pair. Ask once.
