@@ -7,6 +7,7 @@ use anyhow::Result;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use std::fs;
+use std::time::Duration;
 
 /// Makes QEMU name its threads.
 pub const NAME_THREADS: [&str; 2] = ["-name", "debug-threads=on"];
@@ -39,12 +40,26 @@ pub fn of_guest(guest: Pid) -> Vec<Pid> {
     family(guest).into_iter().flat_map(threads).filter(is_cpu).collect()
 }
 
+/// The time for which they have had a core.
+pub fn time_of_guest(guest: Pid) -> Result<Duration> {
+    let time = |cpu| {
+        let text = fs::read_to_string(format!("/proc/{cpu}/schedstat"))?;
+        Ok(Duration::from_nanos(text.split(' ').next().unwrap_or_default().parse()?))
+    };
+    of_guest(guest).into_iter().map(time).sum()
+}
+
+/// Whether so many CPUs leave a core for the devices and the load.
+pub fn has_spare(cpus: usize) -> Result<bool> {
+    Ok(cpus < allowed()?.len())
+}
+
 /// Runs `work` with the cores so divided, if there is one to spare.
 pub fn apart<T>(guest: Pid, work: impl FnOnce() -> T) -> Result<T> {
     let cpus = of_guest(guest);
     let everyone = || family(Pid::this()).into_iter().flat_map(threads);
     let all = allowed()?;
-    if cpus.len() >= all.len() {
+    if !has_spare(cpus.len())? {
         return Ok(work());
     }
     let (shared, own) = all.split_at(all.len() - cpus.len());

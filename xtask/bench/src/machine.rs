@@ -15,7 +15,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// What a guest runs.
 #[derive(Clone, Copy)]
@@ -137,6 +137,16 @@ impl Machine {
         self.check()?;
         self.pause()?;
         result.context(self.system.name())
+    }
+
+    /// The same, and also returns how many of the host's cores the guest's CPUs kept busy.
+    pub fn busy_during<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+        self.during(|machine| {
+            let (before, start) = (cores::time_of_guest(machine.pid())?, Instant::now());
+            let outcome = work()?;
+            let used = cores::time_of_guest(machine.pid())? - before;
+            Ok((outcome, used.div_duration_f64(start.elapsed())))
+        })
     }
 
     /// The host CPU time of the command and its QEMU.

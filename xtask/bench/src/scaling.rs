@@ -1,6 +1,5 @@
 //! `cargo xtask bench scaling`: memcached on more and more CPUs.
 
-use crate::Plan;
 use crate::floor::Floor;
 use crate::load::{Load, Outcome, Traffic, at_once, streams::Operation};
 use crate::machine::{Machine, Work};
@@ -9,6 +8,7 @@ use crate::profile::program_share;
 use crate::report::{Latencies, Measure, Target};
 use crate::system::System::{self, Arrakis};
 use crate::testbed::{Testbed, tool};
+use crate::{Plan, cores};
 use anyhow::Result;
 use arrakis::remote::Remote;
 use clap::Args;
@@ -18,8 +18,6 @@ use std::time::Duration;
 
 const PORT: u16 = 11211;
 const ARGS: [&str; 2] = ["--user=root", "--memory-limit=512"];
-/// For each CPU.
-const CONNECTIONS: usize = 32;
 
 #[derive(Args)]
 #[command(mut_arg("rounds", |rounds| rounds.default_value("3")))]
@@ -27,6 +25,9 @@ pub struct Options {
     /// The most CPUs to give a guest [default: as many as this machine has]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=64))]
     cpus: Option<u32>,
+    /// How many connections each CPU has
+    #[arg(short, long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=500))]
+    connections: u16,
     /// How many seconds a round lasts
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
@@ -38,7 +39,6 @@ pub struct Options {
 struct Servers(Machine, Vec<SocketAddr>);
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
-    let mut own = Measure::default();
     for cpus in 1..=options.cpus.unwrap_or(thread::available_parallelism()?.get() as u32) {
         let start = |&system| {
             let (machine, address) = memcached(testbed, system, cpus)?;
@@ -46,14 +46,12 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
         };
         let machines = testbed.systems.iter().map(start).collect::<Result<_>>()?;
         let mut floor = Floor::boot(testbed, cpus, Operation::Cache)?;
-        let threaded = measure(testbed, options, machines, floor.as_mut(), &mut own)?;
+        let threaded = measure(testbed, options, machines, floor.as_mut())?;
         threaded
             .show(&format!("memcached, a thread on each of {cpus} CPUs, requests/s"), &threaded);
-        if cpus == 1 {
-            own.show("  memcached's own code, us");
-        } else if testbed.systems.contains(&Arrakis) {
+        if cpus > 1 && testbed.systems.contains(&Arrakis) {
             let machines = vec![applications(testbed, cpus)?];
-            let apart = measure(testbed, options, machines, floor.as_mut(), &mut own)?;
+            let apart = measure(testbed, options, machines, floor.as_mut())?;
             apart.show("The same, as an application on each", &threaded);
         }
     }
@@ -65,16 +63,22 @@ pub fn memcached(testbed: &Testbed, system: System, cpus: u32) -> Result<(Machin
     let program = tool("ARRAKIS_SYSROOT")?.join("usr/bin/memcached");
     let args = [ARGS[0], ARGS[1], &format!("--threads={cpus}")];
     testbed.erase(system)?;
-    let work = Work { cpus, ..Work::new(&program, &args) };
+    let work = Work { cpus, keys: waiting(cpus)?, ..Work::new(&program, &args) };
     let mut machine = Machine::boot(testbed, system, work)?.paused()?;
     let address = (testbed.wire.address(system), PORT).into();
     machine.await_listeners(&[address]).and(Ok((machine, address)))
 }
 
+/// A CPU that polls keeps the load from its core, so with none to spare it must sleep.
+fn waiting(cpus: u32) -> Result<&'static str> {
+    Ok(if cores::has_spare(cpus as usize)? { "" } else { "waiting = 'interrupt'" })
+}
+
 fn applications(testbed: &Testbed, cpus: u32) -> Result<Servers> {
+    let waiting = waiting(cpus)?;
     let application = |cpu| {
         Application::new(&["memcached", ARGS[0], ARGS[1], "--threads=1"])
-            .with(&format!("cpus = [{cpu}]\nmemory = '640MiB'"))
+            .with(&format!("cpus = [{cpu}]\nmemory = '640MiB'\n{waiting}"))
     };
     let mut machine = ours::applications(testbed, Arrakis, cpus, (0..cpus).map(application))?;
     let address = |cpu| (testbed.wire.address_at(Arrakis, cpu), PORT).into();
@@ -88,6 +92,8 @@ struct Figures {
     /// Of the first client.
     latencies: Latencies,
     waiting: Measure,
+    /// The microseconds that memcached's own code takes over a request.
+    own: Measure,
     floor: Measure,
 }
 
@@ -97,6 +103,7 @@ impl Figures {
         rate.show_against_linux(measure, target);
         self.latencies.show();
         self.waiting.show("  waiting for the library's locks, % of a CPU");
+        self.own.show("  memcached's own code, us");
         self.floor.show("  floor: memcached's own code and the card alone");
         rate.show_share(&self.floor, target);
     }
@@ -129,20 +136,18 @@ fn lock_wait(testbed: &Testbed) -> Result<f64> {
     Ok(reports.map(|reported| reported.counters.lock_wait_nanos).sum::<u64>() as f64 / 1e9)
 }
 
-/// With one CPU it adds to `own`, the microseconds that memcached's own code takes over a request.
 fn measure(
     testbed: &Testbed,
     options: &Options,
     mut machines: Vec<Servers>,
     mut floor: Option<&mut Floor>,
-    own: &mut Measure,
 ) -> Result<Figures> {
     let (time, mut figures) = (Duration::from_secs(options.seconds), Figures::default());
     let mut loads = Vec::new();
     for Servers(machine, addresses) in &mut machines {
         let connect = |&server| {
-            let operation = Operation::Cache;
-            Load::start(testbed, &Traffic::Streams { server, connections: CONNECTIONS, operation })
+            let (connections, operation) = (options.connections.into(), Operation::Cache);
+            Load::start(testbed, &Traffic::Streams { server, connections, operation })
         };
         loads.push(machine.during(|_| {
             let mut loads = addresses.iter().map(connect).collect::<Result<Vec<_>>>()?;
@@ -152,14 +157,14 @@ fn measure(
     for _ in 0..options.plan.rounds {
         for (Servers(machine, _), loads) in machines.iter_mut().zip(&mut loads) {
             let system = machine.system;
-            let rate = machine.during(|_| figures.take(testbed, system, loads, time))?;
+            let (rate, busy) =
+                machine.busy_during(|| figures.take(testbed, system, loads, time))?;
             let Some(floor) = floor.as_mut().filter(|_| system == Arrakis) else { continue };
-            let mut work = own.median(system).unwrap_or_default();
-            if let [load] = &mut loads[..] {
-                work = 1e6 * machine.during(|_| program_share(testbed, load, time))? / rate;
-                own.add(system, work);
-            }
-            figures.floor.add(system, floor.rate(testbed, CONNECTIONS, work, time / 2)?);
+            let own = 1e6 * busy * machine.during(|_| program_share(testbed, loads, time))? / rate;
+            figures.own.add(system, own);
+            figures
+                .floor
+                .add(system, floor.rate(testbed, options.connections.into(), own, time / 2)?);
         }
     }
     Ok(figures)

@@ -7,7 +7,7 @@ mod layers;
 mod sampler;
 
 use crate::Plan;
-use crate::load::{Load, Traffic, streams::Operation};
+use crate::load::{Load, Traffic, at_once, streams::Operation};
 use crate::redis::server::Server;
 use crate::report::Measure;
 use crate::system::System::Arrakis;
@@ -18,7 +18,7 @@ use layers::{Layer, Symbols};
 use sampler::{Sample, Sampler};
 use std::collections::BTreeMap;
 use std::time::Duration;
-use std::{fs, thread};
+use std::{fs, slice, thread};
 
 const LOADER: &str = "arrakis-loader";
 
@@ -101,17 +101,18 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The share of our running machine's time that goes to the program's own code, under `load`.
-pub fn program_share(testbed: &Testbed, load: &mut Load, time: Duration) -> Result<f64> {
-    let samples = sample(testbed, load, time)?;
+/// Of the time that our running machine's CPUs are awake, the share that goes to the program's own code.
+pub fn program_share(testbed: &Testbed, loads: &mut [Load], time: Duration) -> Result<f64> {
+    let mut samples = sample(testbed, loads, time)?;
+    samples.retain(|sample| !matches!(sample, Sample::Halted));
     Ok(samples.iter().filter(|sample| sample.is_in_program()).count() as f64 / samples.len() as f64)
 }
 
-fn sample(testbed: &Testbed, load: &mut Load, time: Duration) -> Result<Vec<Sample>> {
+fn sample(testbed: &Testbed, loads: &mut [Load], time: Duration) -> Result<Vec<Sample>> {
     let mut sampler = Sampler::connect(&testbed.monitor(Arrakis))?;
     thread::scope(|scope| {
         let samples = scope.spawn(|| sampler.run(time));
-        load.run(time).and(samples.join().expect("it does not panic"))
+        at_once(loads, time).and(samples.join().expect("it does not panic"))
     })
 }
 
@@ -130,7 +131,7 @@ impl Profiler<'_> {
         for _ in 0..options.plan.rounds {
             // Sampling slows the guest, so the time comes from a run with none.
             let micros = 1e6 / load.run(options.seconds / 4)?.rate();
-            let samples = sample(testbed, &mut load, options.seconds)?;
+            let samples = sample(testbed, slice::from_mut(&mut load), options.seconds)?;
             let (places, each) = (self.symbols.place(&samples)?, micros / samples.len() as f64);
             let time = |layer| places.iter().filter(|it| it.layer == layer).count() as f64 * each;
             whole.add(Arrakis, micros);

@@ -1,4 +1,4 @@
-//! Where the guest's CPU is, by QEMU's monitor.
+//! Where the guest's CPUs are, by QEMU's monitor.
 
 use anyhow::{Context, Result};
 use arrakis::qmp::Qmp;
@@ -35,13 +35,18 @@ impl Sample {
 
 pub struct Sampler {
     qmp: Qmp,
+    cpus: usize,
+    /// The one that is being sampled.
+    cpu: usize,
     random: fastrand::Rng,
 }
 
 impl Sampler {
     pub fn connect(path: &Path) -> Result<Self> {
         let socket = UnixStream::connect(path).context("cannot reach QEMU's monitor")?;
-        Ok(Self { qmp: Qmp::new(socket)?, random: fastrand::Rng::with_seed(0) })
+        let mut qmp = Qmp::new(socket)?;
+        let cpus = qmp.execute("query-cpus-fast", json!({}))?.as_array().map_or(1, Vec::len);
+        Ok(Self { qmp, cpus, cpu: 0, random: fastrand::Rng::with_seed(0) })
     }
 
     pub fn run(&mut self, duration: Duration) -> Result<Vec<Sample>> {
@@ -51,6 +56,7 @@ impl Sampler {
             if start.elapsed() > duration {
                 return Ok(samples);
             }
+            self.cpu = samples.len() % self.cpus;
             self.qmp.execute("stop", json!({}))?;
             let sample = self.sample();
             self.qmp.execute("cont", json!({}))?;
@@ -98,8 +104,7 @@ impl Sampler {
     }
 
     fn human(&mut self, line: &str) -> Result<String> {
-        Ok(serde_json::from_value(
-            self.qmp.execute("human-monitor-command", json!({ "command-line": line }))?,
-        )?)
+        let arguments = json!({ "command-line": line, "cpu-index": self.cpu });
+        Ok(serde_json::from_value(self.qmp.execute("human-monitor-command", arguments)?)?)
     }
 }

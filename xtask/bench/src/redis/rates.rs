@@ -41,11 +41,12 @@ pub fn measure(
     in_turns(testbed, servers, operation, connections, options, |server, load| {
         let Server { machine, client } = server;
         let system = machine.system;
-        let rate =
-            machine.during(|_| figures.take(testbed, system, client, load, operation, options))?;
+        let (rate, busy) = machine
+            .busy_during(|| figures.take(testbed, system, client, load, operation, options))?;
         if let Some(floor) = floor.as_mut().filter(|_| system == System::Arrakis) {
-            let own =
-                1e6 * machine.during(|_| program_share(testbed, load, options.seconds))? / rate;
+            let loads = std::slice::from_mut(load);
+            let share = machine.during(|_| program_share(testbed, loads, options.seconds))?;
+            let own = 1e6 * busy * share / rate;
             figures.own.add(system, own);
             figures.floor.add(system, floor.rate(testbed, connections, own, options.seconds / 2)?);
         }
