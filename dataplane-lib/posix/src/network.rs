@@ -288,6 +288,15 @@ impl Network {
         }
     }
 
+    /// Polls for a program that is working through a long list of sockets, which is cheaper than the keeper's turn.
+    #[inline(never)]
+    pub fn forestall_keeper(&self) {
+        let now = machine::now();
+        if now + TICK / 2 > self.watchdog.load(Relaxed) {
+            self.look(now);
+        }
+    }
+
     /// Takes in a burst on behalf of a thread that is waiting for something else.
     pub fn overlap(&self, now: u64) {
         if !self.parked.load(Relaxed) {

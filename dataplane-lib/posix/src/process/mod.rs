@@ -86,6 +86,8 @@ pub struct Thread {
     pub name: Cell<[u8; 16]>,
     /// Events from the last `epoll_wait` that the thread has not yet answered with a send.
     pub replies_due: Cell<u32>,
+    /// Its reads and writes of TCP sockets. It wraps.
+    pub transfers: Cell<u8>,
     /// Its last send was left for the rest of a burst.
     pub has_deferred: Cell<bool>,
     /// The file that its call uses without a reference, or null.
@@ -192,6 +194,7 @@ impl Process {
             signals: signal::State::default(),
             name: Cell::new(start.name),
             replies_due: Cell::new(0),
+            transfers: Cell::new(0),
             has_deferred: Cell::new(false),
             lent: Cell::new(core::ptr::null()),
             plan: Cell::new(start.plan),

@@ -6,6 +6,18 @@ use crate::process;
 /// Replies leave together in bursts of up to this many, so that the peer works while the rest are made.
 const BURST: u32 = 16;
 
+/// The clock is read once in this many transfers.
+const UNTIMED: u8 = 32;
+
+#[inline]
+pub fn count_transfer() {
+    let transfers = &process::thread().transfers;
+    transfers.set(transfers.get().wrapping_add(1));
+    if transfers.get().is_multiple_of(UNTIMED) {
+        network().forestall_keeper();
+    }
+}
+
 /// A program may spin on a call that gives EAGAIN, and never wait. What this takes in, the next call finds.
 pub fn keep_moving() {
     if process::thread().replies_due.get() <= 1 {

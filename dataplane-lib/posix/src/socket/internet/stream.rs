@@ -1,6 +1,6 @@
 //! Sending and receiving on a TCP socket.
 
-use super::bursts::count_reply;
+use super::bursts::{count_reply, count_transfer};
 use super::options::TCP;
 use super::{Socket, network};
 use crate::errno::*;
@@ -26,6 +26,7 @@ impl Socket {
         if call.has(MSG_OOB | MSG_WAITALL | MSG_PEEK | MSG_TRUNC) {
             return self.read_with_flags(call, to);
         }
+        count_transfer();
         call.persist(
             READABLE,
             #[inline(always)]
@@ -93,6 +94,7 @@ impl Socket {
         if message.has_controls() {
             self.check_controls(message, None)?;
         }
+        count_transfer();
         let has_more = call.has(MSG_MORE) || self.notes.is_set((TCP, TCP_CORK));
         let ends_burst = !has_more && count_reply();
         from.drain(|from| {
