@@ -134,14 +134,6 @@ impl State {
 
 struct FrameWaiting;
 
-/// Unlocks the stack, and only then tells the card of what was flushed.
-#[inline(always)]
-fn release(state: Guard<State>) {
-    let tails = state.tails;
-    drop(state);
-    tails.inspect(|tails| tails.write());
-}
-
 impl Network {
     pub fn new(grant: &Grant) -> Self {
         let address = grant.addresses.first().copied();
@@ -201,11 +193,27 @@ impl Network {
         state.dispatch();
         self.driven.store(true, Relaxed);
         let unpark = self.parked.load(Relaxed) && self.parked.swap(false, Relaxed);
-        release(state);
+        self.release(state);
         wait::wake_notified();
         if unpark {
             core::hint::cold_path();
             application().keeper.wake();
+        }
+    }
+
+    /// Unlocks the stack, and only then tells the card of what was flushed.
+    #[inline(always)]
+    fn release(&self, state: Guard<State>) {
+        #[cold]
+        #[inline(never)]
+        fn write_alone(network: &Network, tails: &Tails) {
+            let _others_wait = network.state.lock();
+            _ = tails.write();
+        }
+        let tails = state.tails;
+        drop(state);
+        if let Some(tails) = tails.filter(|tails| !tails.write()) {
+            write_alone(self, tails);
         }
     }
 
@@ -410,7 +418,7 @@ impl Network {
         self.watchdog.store(now + TICK, Relaxed);
         let Some(mut state) = self.state.try_lock() else { return ticking };
         let next = self.step_in(&mut state, now, counters);
-        release(state);
+        self.release(state);
         next.unwrap_or(ticking)
     }
 

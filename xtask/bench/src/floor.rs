@@ -1,6 +1,7 @@
 //! The floor under a server: one inside the driver, which gets the same load and works for as long as the
 //! program's own code does. It has a machine of its own, which takes turns with the servers.
 
+use crate::cores;
 use crate::load::streams::Operation;
 use crate::load::{self, Load, Outcome, Traffic};
 use crate::machine::Machine;
@@ -32,7 +33,8 @@ impl Floor {
         let servers: Vec<SocketAddr> = (0..cpus as usize).map(server).collect();
         let (kind, storage) = match operation {
             Operation::Set => ("durable", "vsa = [{ name = 'raw', size = '16MiB' }]"),
-            _ => ("streams", ""),
+            _ if cores::has_spare(cpus as usize)? => ("streams", ""),
+            _ => ("sleeping", ""),
         };
         let applications = servers.iter().enumerate().map(|(cpu, server)| {
             Application::new(&["bench-guest", "floor", kind, &server.to_string()])

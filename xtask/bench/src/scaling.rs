@@ -20,7 +20,7 @@ const PORT: u16 = 11211;
 const ARGS: [&str; 2] = ["--user=root", "--memory-limit=512"];
 
 #[derive(Args)]
-#[command(mut_arg("rounds", |rounds| rounds.default_value("3")))]
+#[command(mut_arg("rounds", |rounds| rounds.default_value("11")))]
 pub struct Options {
     /// The most CPUs to give a guest [default: as many as this machine has]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=64))]
@@ -29,7 +29,7 @@ pub struct Options {
     #[arg(short, long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=500))]
     connections: u16,
     /// How many seconds a round lasts
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
     #[command(flatten)]
     pub plan: Plan,

@@ -13,7 +13,7 @@ use arrakis_abi::{Error, PAGE_SIZE};
 use arrakis_drivers::hal::{Clock, Window};
 use arrakis_drivers::intel::offload::Offload;
 use arrakis_drivers::intel::receive::{BUFFER_SIZE, ReceiveRing, Received};
-use arrakis_drivers::intel::transmit::{Part, TransmitRing};
+use arrakis_drivers::intel::transmit::{MAX_PARTS, Part, TransmitRing};
 use arrakis_drivers::intel::vf::{Fault, Interrupt, Model};
 use arrakis_drivers::intel::watch::{Epoch, Watch};
 use core::{cell::Cell, time::Duration};
@@ -257,7 +257,13 @@ impl Card for Intel {
     fn drain(&mut self, pool: &mut Pool) {
         match &self.tails {
             None => self.transmit.announce(),
-            Some(tails) => tails.transmit.put_off(self.transmit.seal()),
+            Some(tails) => {
+                tails.transmit.put_off(self.transmit.seal());
+                if !self.transmit.has_room(MAX_PARTS) {
+                    // Nobody else can flush meanwhile.
+                    _ = tails.write();
+                }
+            }
         }
         if let Err(fault) = self.transmit.reclaim(|frame| pool.give(frame))
             && self.started.take_if(|(_, outcome)| outcome.is_ok()).is_some()

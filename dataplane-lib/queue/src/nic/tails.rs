@@ -9,6 +9,8 @@ use arrakis_drivers::hal::Mmio;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 
 const NOT_DUE: u32 = u32::MAX;
+/// A thread that writes for others has work of its own to get back to.
+const MOST_PASSES: u32 = 4;
 
 /// See [`Nic::put_off_tails`](super::Nic::put_off_tails).
 #[derive(Debug)]
@@ -40,19 +42,26 @@ impl Tails {
     }
 
     /// Tells the card of all that has been flushed, or leaves that to a thread which is doing so.
+    ///
+    /// Returns false if others have kept flushing. The caller must then stop them, and call again.
     #[inline]
-    pub fn write(&self) {
-        while self.transmit.due.load(SeqCst) & self.receive.due.load(SeqCst) != NOT_DUE
-            && self.write_once()
-        {}
+    #[must_use]
+    pub fn write(&self) -> bool {
+        !self.is_due() || self.write_due()
+    }
+
+    #[inline]
+    fn is_due(&self) -> bool {
+        self.transmit.due.load(SeqCst) & self.receive.due.load(SeqCst) != NOT_DUE
     }
 
     #[inline(never)]
     #[allow(unsafe_code)]
-    fn write_once(&self) -> bool {
+    fn write_due(&self) -> bool {
         // SAFETY: the window does not outlive this call.
         let registers = unsafe { self.registers.window(0, self.registers.len()) };
-        self.take_due(|register, value| registers.write(register, value))
+        let write = |register, value| registers.write(register, value);
+        (0..MOST_PASSES).any(|_| !self.take_due(write) || !self.is_due())
     }
 
     /// Forgets what is due, before the rings start again. Returns false if a write may still be on its way.

@@ -118,6 +118,74 @@ fn a_wild_head_restarts_the_rings_and_loses_no_buffer() {
 }
 
 #[test]
+fn tails_that_are_put_off_reach_the_card_only_when_written() {
+    let (mut nic, mut card) = connect();
+    let tails = nic.put_off_tails().unwrap();
+    while card.deliver([0; 60]).is_some() {
+        let (frame, _) = nic.receive().unwrap();
+        nic.recycle(frame);
+    }
+    for len in [60, 61] {
+        nic.transmit(len, |frame| frame.fill(0));
+        nic.flush();
+    }
+    assert_eq!((card.transmit(), card.deliver([0; 60])), (vec![], None));
+    assert!(tails.write());
+    assert_eq!(Vec::from_iter(card.transmit().iter().map(|sent| sent.1)), [60, 61]);
+    assert!(card.deliver([0; 60]).is_some());
+}
+
+#[test]
+fn the_tail_of_a_full_ring_is_not_put_off() {
+    let (mut nic, mut card) = connect();
+    nic.put_off_tails().unwrap();
+    while nic.can_transmit() {
+        nic.transmit(60, |frame| frame.fill(0));
+    }
+    assert_eq!(card.transmit().len() as u64, nic.counters().sent);
+}
+
+#[test]
+fn a_tail_from_before_a_restart_is_never_written() {
+    let (mut nic, mut card) = connect();
+    let tails = nic.put_off_tails().unwrap();
+    nic.transmit(60, |frame| frame.fill(0));
+    card.rings.write(HEAD_WORD, 77u32);
+    nic.flush();
+    assert!(nic.receive().is_none());
+    assert!(tails.write());
+    assert_eq!(card.transmit(), []);
+    assert!(card.deliver([0; 60]).is_some());
+}
+
+#[test]
+fn threads_that_write_tails_at_once_leave_the_newest() {
+    extern crate std;
+    const ROUNDS: usize = 2000;
+    const THREADS: usize = 3;
+    let (mut nic, card) = connect();
+    let tails = nic.put_off_tails().unwrap();
+    let (shared, barrier) = (std::sync::Mutex::new((nic, card)), std::sync::Barrier::new(THREADS));
+    let whole_rounds = std::sync::atomic::AtomicUsize::new(0);
+    let send = || {
+        for _ in 0..ROUNDS {
+            let mut guard = shared.lock().unwrap();
+            guard.0.transmit(60, |frame| frame.fill(0));
+            guard.0.flush();
+            drop(guard);
+            assert!(tails.write());
+            if barrier.wait().is_leader() {
+                let whole = shared.lock().unwrap().1.transmit().len() == THREADS;
+                whole_rounds.fetch_add(whole.into(), std::sync::atomic::Ordering::Relaxed);
+            }
+            barrier.wait();
+        }
+    };
+    std::thread::scope(|scope| (0..THREADS).for_each(|_| _ = scope.spawn(send)));
+    assert_eq!(whole_rounds.into_inner(), ROUNDS);
+}
+
+#[test]
 fn impossible_frames_are_dropped_and_their_buffers_kept() {
     let (mut nic, mut card) = connect();
     let idle = nic.pool.idle();

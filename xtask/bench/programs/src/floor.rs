@@ -34,12 +34,17 @@ pub fn run(kind: &str, ends: &[String]) -> Result<()> {
     let (&front, backends) = ends.split_first().context("the floor needs an address")?;
     let (nic, station) = open(*front.ip())?;
     match kind {
-        "echo" => serve(nic, true, |frame, verified| echo::answer(station, frame, verified)),
-        "streams" => serve(nic, false, |frame, _| answer_segment(station, frame).is_some()),
+        "echo" => serve(nic, LOOKS_BEFORE_SLEEP, true, |frame, verified| {
+            echo::answer(station, frame, verified)
+        }),
+        "streams" | "sleeping" => {
+            let looks = if kind == "sleeping" { 1 } else { LOOKS_BEFORE_SLEEP };
+            serve(nic, looks, false, |frame, _| answer_segment(station, frame).is_some())
+        }
         "durable" => serve_durably(nic, station, crate::open_vsa()?),
         "middlebox" => {
             let mut balancer = Balancer::new(station.mac, front, backends);
-            serve(nic, true, |frame, _| balancer.forward(frame))
+            serve(nic, LOOKS_BEFORE_SLEEP, true, |frame, _| balancer.forward(frame))
         }
         _ => bail!("there is no floor `{kind}`"),
     }
@@ -62,8 +67,8 @@ fn open(address: Ipv4Addr) -> Result<(Nic, Station)> {
 }
 
 #[inline]
-fn await_frames(nic: &mut Nic) -> Result<()> {
-    if !(0..LOOKS_BEFORE_SLEEP).any(|_| nic.has_frames()) {
+fn await_frames(nic: &mut Nic, looks: u32) -> Result<()> {
+    if !(0..looks).any(|_| nic.has_frames()) {
         nic.arm();
         if !nic.has_frames() {
             arrakis_queue::host::wait(&[nic.doorbell()], None, None)?;
@@ -77,11 +82,12 @@ fn await_frames(nic: &mut Nic) -> Result<()> {
 #[inline]
 fn serve(
     mut nic: Nic,
+    looks: u32,
     keeps_checksums: bool,
     mut answer: impl FnMut(&mut Frame, bool) -> bool,
 ) -> Result<()> {
     loop {
-        await_frames(&mut nic)?;
+        await_frames(&mut nic, looks)?;
         for _ in 0..BURST {
             let Some((mut frame, checksums)) = nic.receive() else { break };
             let verified = checksums == Checksums::Good;
@@ -101,7 +107,7 @@ fn serve_durably(mut nic: Nic, station: Station, mut disk: Volume) -> Result<()>
     let (bytes, mut offset, mut replies) = (vec![1; disk.size() as usize], 0, Vec::new());
     blocking::write(&mut disk, 0, &bytes)?;
     loop {
-        await_frames(&mut nic)?;
+        await_frames(&mut nic, LOOKS_BEFORE_SLEEP)?;
         let mut len = 0;
         while let Some((mut frame, _)) = nic.receive() {
             match answer_segment(station, &mut frame) {
