@@ -15,6 +15,7 @@ use server::Server;
 use std::time::Duration;
 
 #[derive(Args)]
+#[command(mut_arg("rounds", |rounds| rounds.default_value("11")))]
 pub struct Options {
     /// What to measure
     #[arg(default_values = ["start", "publish", "idle", "memory", "get", "tail", "set", "ram"])]
@@ -24,7 +25,7 @@ pub struct Options {
     #[arg(value_parser = clap::value_parser!(u16).range(1..=10_000))]
     connections: Vec<u16>,
     /// How long a round lasts
-    #[arg(long, default_value = "2", value_parser = crate::seconds)]
+    #[arg(long, default_value = "1", value_parser = crate::seconds)]
     seconds: Duration,
     #[command(flatten)]
     pub plan: Plan,
