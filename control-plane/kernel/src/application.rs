@@ -1,7 +1,6 @@
 //! An application: its grant, its objects, and its life from start to teardown.
 
 use crate::errno::Errno;
-use crate::holds::Debt;
 use crate::kernel::Kernel;
 use crate::loader::Loader;
 use crate::memory::{Account, AddressSpace, MemoryObject};
@@ -12,6 +11,7 @@ use arrakis_abi::console::Exit;
 use arrakis_abi::report::Report;
 use arrakis_abi::start::StartInfo;
 use arrakis_abi::{Error, grant::Grant};
+use arrakis_policy::debt::Debt;
 use arrakis_policy::{input::Input, supervisor::CANNOT_RUN};
 use core::cell::RefCell;
 use zerocopy::FromZeros;

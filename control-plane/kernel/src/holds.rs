@@ -1,7 +1,7 @@
 //! Keeping any one application from holding the kernel's lock against the others.
 //!
 //! Work that can be done in steps pauses after [`STEP`]. A longer hold, such as a large fork's, leaves a
-//! debt, and an application with too much of it sleeps before its next call.
+//! [debt](arrakis_policy::debt), and an application with too much of it sleeps before its next call.
 
 use crate::calls::Stop;
 use crate::kernel::Kernel;
@@ -13,24 +13,6 @@ const STEP: u64 = 1_000_000;
 const BREATH: u64 = 50_000;
 /// Holds up to this long leave no debt.
 const SHORT: u64 = 2 * STEP;
-/// An application's long holds may take one part in this many of the time...
-const DUTY: u64 = 4;
-/// ...after this much of them at once.
-const BURST: u64 = 100_000_000;
-
-#[derive(Default)]
-pub struct Debt {
-    /// When it will have been paid off.
-    until: u64,
-}
-
-impl Debt {
-    /// No work on a GiB of `memory` takes a second. For the rest of such a hold, the machine was paused.
-    fn add(&mut self, began: u64, now: u64, memory: u64) {
-        let held = now.saturating_sub(began).min(memory.div_ceil(1 << 30) * clock::SECOND);
-        self.until = self.until.max(now - held) + DUTY * held;
-    }
-}
 
 impl Kernel {
     /// The time, if anyone could be held up. Reading the clock is not free.
@@ -74,7 +56,7 @@ impl Kernel {
 
     /// Puts a call off if its application is too deep in debt, and returns whether it did.
     pub fn put_off(&mut self, id: Id) -> bool {
-        let due = self.application(id).debt.until.saturating_sub(DUTY * BURST);
+        let due = self.application(id).debt.next_call();
         let is_early = self.held_since.is_some_and(|now| now < due);
         // A call that was woken has news for its thread, and a signal must still be able to interrupt it.
         let call = self.threads[id].call_mut();

@@ -8,6 +8,7 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
+pub mod debt;
 pub mod filter;
 pub mod grant;
 mod handles;

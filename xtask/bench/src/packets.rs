@@ -19,6 +19,7 @@ const CACHE_PORT: u16 = 11211;
 const IN_FLIGHT: usize = 32;
 
 #[derive(Args)]
+#[command(mut_arg("rounds", |rounds| rounds.default_value("15")))]
 pub struct Options {
     /// What to measure
     #[arg(default_values = ["echo", "cache", "middlebox"])]
@@ -27,7 +28,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "4,16,64")]
     work: Vec<u8>,
     /// How long a round lasts
-    #[arg(long, default_value = "1", value_parser = crate::seconds)]
+    #[arg(long, default_value = "0.3", value_parser = crate::seconds)]
     seconds: Duration,
     #[command(flatten)]
     pub plan: Plan,
