@@ -21,7 +21,7 @@ pub struct Futex {
 
 /// How late an overlooked thread can be, if nobody else takes the lock meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
-/// In nanoseconds. Under emulation, a burst of frames takes the stack most of this.
+/// In nanoseconds. It covers a whole burst of frames, even under emulation.
 const LONGEST_SPIN: u64 = 300_000;
 
 impl Futex {
