@@ -50,7 +50,7 @@ static void a_mapping_over_a_stub(void) {
 
 // The first of the library's stacks is the keeper's, whose address space this process shares.
 static void a_guard_page(void) {
-    char *guard = (char *)0x611000000000;
+    char *guard = (char *)0x611000570000;
     int status[2];
     for (int page = 0; page < 2; page++) {
         if (fork() == 0) _exit(*(volatile char *)(guard + 4096 * page));
