@@ -309,6 +309,15 @@ impl<R: Mmio> Interrupt<R> {
         self.registers.write(self.mask_set + if self.armed { 0 } else { MASK_CLEAR }, self.vector);
     }
 
+    /// A twin, for another to arm and disarm. This one counts as armed from now on, so that
+    /// [`restore`](Self::restore) leaves no sleeper deaf.
+    pub fn lend(&mut self) -> Self
+    where
+        R: Copy,
+    {
+        Self { armed: core::mem::replace(&mut self.armed, true), ..*self }
+    }
+
     pub fn disarm(&mut self) {
         if core::mem::take(&mut self.armed) {
             self.registers.write(self.mask_set + MASK_CLEAR, self.vector);

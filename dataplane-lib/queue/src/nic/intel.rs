@@ -89,6 +89,11 @@ impl Function {
     pub fn queues(&self) -> u16 {
         self.watch.queues()
     }
+
+    /// Reads a register, and waits for the physical function if there has been a reset.
+    pub fn check(&self) -> Result<(), Fault> {
+        self.watch.check(&self.clock)
+    }
 }
 
 #[derive(Debug)]
@@ -102,7 +107,7 @@ pub(super) struct Intel {
     /// What the operator was last told.
     health: Cell<Result<(), Fault>>,
     has_been_wild: bool,
-    /// If writes to them are put off.
+    /// If the registers have been given out.
     tails: Option<Arc<Tails>>,
     // In the order of teardown: the function stops before its memory goes.
     pub function: Function,
@@ -141,10 +146,14 @@ impl Intel {
         })
     }
 
-    pub fn put_off_tails(&mut self) -> Arc<Tails> {
+    pub fn share(&mut self) -> Option<(Arc<Tails>, super::Interrupt)> {
+        if self.tails.is_some() {
+            return None;
+        }
         let offsets = [self.transmit.tail_register(), self.receive.tail_register()];
-        let new = || Arc::new(Tails::new(self.function.mapping.clone(), offsets));
-        self.tails.get_or_insert_with(new).clone()
+        let tails = self.tails.insert(Arc::new(Tails::new(self.function.mapping.clone(), offsets)));
+        let (registers, function) = (self.interrupt.lend(), self.function.clone());
+        Some((tails.clone(), super::Interrupt { registers, function }))
     }
 
     /// Notes a look at an empty ring, and returns whether the rings must be started again.
@@ -157,10 +166,13 @@ impl Intel {
         self.started.is_none_or(|(epoch, _)| epoch != self.function.watch.epoch())
     }
 
-    /// Reads a register, and waits for the physical function if there has been a reset.
     pub fn check(&self) -> Result<(), Fault> {
+        self.note_checked(self.function.check())
+    }
+
+    /// Returns whether both the function and these rings are in service.
+    pub fn note_checked(&self, health: Result<(), Fault>) -> Result<(), Fault> {
         self.idle_looks.set(0);
-        let health = self.function.watch.check(&self.function.clock);
         self.note(health.and(self.started.map_or(Ok(()), |(_, outcome)| outcome)));
         self.health.get()
     }
@@ -295,7 +307,9 @@ impl Card for Intel {
     }
 
     fn disarm(&mut self) {
-        self.interrupt.disarm();
+        if self.tails.is_none() {
+            self.interrupt.disarm();
+        }
     }
 
     fn held(&self) -> usize {

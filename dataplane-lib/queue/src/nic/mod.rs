@@ -3,6 +3,7 @@
 mod card;
 mod diagnosis;
 mod intel;
+mod interrupt;
 mod linked;
 mod queues;
 mod ring;
@@ -12,6 +13,7 @@ mod virtio;
 pub use crate::buffers::Frame;
 pub use arrakis_drivers::intel::transmit::MAX_PARTS;
 pub use diagnosis::Decoy;
+pub use interrupt::{Armed, Interrupt};
 pub use queues::MoreQueues;
 pub use tails::Tails;
 

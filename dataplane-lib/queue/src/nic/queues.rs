@@ -1,8 +1,8 @@
-//! What only a virtual function has: queue pairs after the first, tail registers and a list of multicast groups.
+//! What only a virtual function has: queue pairs after the first, registers and a list of multicast groups.
 
 use super::card::Backend;
 use super::intel::{Function, Intel};
-use super::{Nic, Tails};
+use super::{Armed, Interrupt, Nic, Tails};
 use crate::host;
 use crate::memory::Mapper;
 use crate::throttle::Throttle;
@@ -28,10 +28,20 @@ impl Nic {
         }
     }
 
-    /// From now on the card hears of frames and buffers only at [`Tails::write`], which needs no lock on this.
-    pub fn put_off_tails(&mut self) -> Option<Arc<Tails>> {
+    /// Gives out the card's registers, once, so that they can be used with no lock on this.
+    ///
+    /// From now on the card hears of frames and buffers at [`Tails::write`], or when the transmit ring is full.
+    /// The [`Interrupt`] takes the place of [`arm`](Self::arm) and [`disarm`](Self::disarm).
+    pub fn share(&mut self) -> Option<(Arc<Tails>, Interrupt)> {
         let Backend::Intel(card) = &mut self.card else { return None };
-        Some(card.put_off_tails())
+        card.share()
+    }
+
+    /// Follows [`Interrupt::arm`], before the look at [`has_frames`](Self::has_frames).
+    pub fn note_armed(&self, armed: Armed) {
+        if let Backend::Intel(card) = &self.card {
+            _ = card.note_checked(armed.0);
+        }
     }
 
     /// `None` if the VNIC has only this pair. Ask once.

@@ -12,7 +12,7 @@ const NOT_DUE: u32 = u32::MAX;
 /// A thread that writes for others has work of its own to get back to.
 const MOST_PASSES: u32 = 4;
 
-/// See [`Nic::put_off_tails`](super::Nic::put_off_tails).
+/// See [`Nic::share`](super::Nic::share).
 #[derive(Debug)]
 pub struct Tails {
     pub(super) transmit: Tail,

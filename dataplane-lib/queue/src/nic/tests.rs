@@ -10,6 +10,8 @@ const RDT: usize = 0x2818;
 const RECEIVE_RING: usize = RECEIVE_ENTRIES * 16;
 const HEAD_WORD: usize = RECEIVE_RING + TRANSMIT_ENTRIES * 16;
 const TDT: usize = 0x3818;
+/// The registers that clear the cause, arm and disarm.
+const INTERRUPT: [usize; 3] = [0x1580, 0x1524, 0x1528];
 
 struct Card {
     registers: Window,
@@ -120,7 +122,7 @@ fn a_wild_head_restarts_the_rings_and_loses_no_buffer() {
 #[test]
 fn tails_that_are_put_off_reach_the_card_only_when_written() {
     let (mut nic, mut card) = connect();
-    let tails = nic.put_off_tails().unwrap();
+    let (tails, _) = nic.share().unwrap();
     while card.deliver([0; 60]).is_some() {
         let (frame, _) = nic.receive().unwrap();
         nic.recycle(frame);
@@ -138,7 +140,7 @@ fn tails_that_are_put_off_reach_the_card_only_when_written() {
 #[test]
 fn the_tail_of_a_full_ring_is_not_put_off() {
     let (mut nic, mut card) = connect();
-    nic.put_off_tails().unwrap();
+    nic.share().unwrap();
     while nic.can_transmit() {
         nic.transmit(60, |frame| frame.fill(0));
     }
@@ -148,7 +150,7 @@ fn the_tail_of_a_full_ring_is_not_put_off() {
 #[test]
 fn a_tail_from_before_a_restart_is_never_written() {
     let (mut nic, mut card) = connect();
-    let tails = nic.put_off_tails().unwrap();
+    let (tails, _) = nic.share().unwrap();
     nic.transmit(60, |frame| frame.fill(0));
     card.rings.write(HEAD_WORD, 77u32);
     nic.flush();
@@ -159,12 +161,39 @@ fn a_tail_from_before_a_restart_is_never_written() {
 }
 
 #[test]
+fn a_shared_interrupt_is_its_holders_alone_and_outlasts_a_restart() {
+    let (mut nic, card) = connect();
+    let (_tails, mut interrupt) = nic.share().unwrap();
+    assert!(nic.share().is_none());
+    let take_writes = || {
+        INTERRUPT.map(|at| {
+            let written = card.registers.read::<u32>(at);
+            card.registers.write(at, 0u32);
+            written
+        })
+    };
+    take_writes();
+    nic.note_armed(interrupt.arm());
+    assert_eq!(take_writes(), [1, 1, 0]);
+    nic.disarm();
+    assert_eq!(take_writes(), [0, 0, 0]);
+
+    nic.transmit(60, |frame| frame.fill(0));
+    card.rings.write(HEAD_WORD, 77u32);
+    nic.flush();
+    assert!(nic.receive().is_none());
+    assert_eq!(take_writes(), [0, 1, 0], "a thread may be asleep on it");
+    interrupt.disarm();
+    assert_eq!(take_writes(), [0, 0, 1]);
+}
+
+#[test]
 fn threads_that_write_tails_at_once_leave_the_newest() {
     extern crate std;
     const ROUNDS: usize = 2000;
     const THREADS: usize = 3;
     let (mut nic, card) = connect();
-    let tails = nic.put_off_tails().unwrap();
+    let (tails, _) = nic.share().unwrap();
     let (shared, barrier) = (std::sync::Mutex::new((nic, card)), std::sync::Barrier::new(THREADS));
     let whole_rounds = std::sync::atomic::AtomicUsize::new(0);
     let send = || {

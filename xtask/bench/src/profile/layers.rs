@@ -47,7 +47,7 @@ const FOLDERS: [(&str, Layer); 7] = [
     ("drivers/src/", Driver),
 ];
 /// The files whose `wait` polls a device, and what such a poll calls only when it has found work.
-const WAITS: [&str; 2] = ["posix/src/network.rs", "posix/src/vfs/store.rs"];
+const WAITS: [&str; 2] = ["posix/src/network/waiting.rs", "posix/src/vfs/store.rs"];
 const WORK: [&str; 5] = ["receive_frame", "service", "tell_card", "notify", "submit"];
 
 pub struct Place {
@@ -157,7 +157,7 @@ fn a_poll_is_waiting_until_it_finds_work() {
     let copy = frame("library/core/src/ptr/mod.rs", "copy");
     let look = frame("drivers/src/intel/receive.rs", "next");
     let work = frame("dataplane-lib/net/src/stack/input.rs", "receive_frame");
-    let wait = frame("dataplane-lib/posix/src/network.rs", "wait");
+    let wait = frame("dataplane-lib/posix/src/network/waiting.rs", "wait");
     assert_eq!(classify(&[&look, &wait]).layer, Wait);
     assert_eq!(classify(&[&copy, &work, &wait]).layer, Stack);
     assert_eq!(classify(&[&copy, &look]).layer, Driver);
