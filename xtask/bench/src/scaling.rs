@@ -4,7 +4,7 @@ use crate::floor::Floor;
 use crate::load::{Load, Outcome, Traffic, at_once, streams::Operation};
 use crate::machine::{Machine, Work};
 use crate::ours::{self, Application};
-use crate::profile::program_share;
+use crate::profile::program_micros;
 use crate::report::{Latencies, Measure, Target};
 use crate::system::System::{self, Arrakis};
 use crate::testbed::{Testbed, tool};
@@ -157,10 +157,9 @@ fn measure(
     for _ in 0..options.plan.rounds {
         for (Servers(machine, _), loads) in machines.iter_mut().zip(&mut loads) {
             let system = machine.system;
-            let (rate, busy) =
-                machine.busy_during(|| figures.take(testbed, system, loads, time))?;
+            let served = machine.busy_during(|| figures.take(testbed, system, loads, time))?;
             let Some(floor) = floor.as_mut().filter(|_| system == Arrakis) else { continue };
-            let own = 1e6 * busy * machine.during(|_| program_share(testbed, loads, time))? / rate;
+            let own = program_micros(testbed, machine, loads, served, time)?;
             figures.own.add(system, own);
             figures
                 .floor

@@ -8,6 +8,7 @@ mod sampler;
 
 use crate::Plan;
 use crate::load::{Load, Traffic, at_once, streams::Operation};
+use crate::machine::Machine;
 use crate::redis::server::Server;
 use crate::report::Measure;
 use crate::system::System::Arrakis;
@@ -101,11 +102,19 @@ pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Of the time that our running machine's CPUs are awake, the share that goes to the program's own code.
-pub fn program_share(testbed: &Testbed, loads: &mut [Load], time: Duration) -> Result<f64> {
-    let mut samples = sample(testbed, loads, time)?;
+/// The microseconds that the program's own code takes over a request, if our `machine` has just served `rate`
+/// of them a second with `busy` cores.
+pub fn program_micros(
+    testbed: &Testbed,
+    machine: &mut Machine,
+    loads: &mut [Load],
+    (rate, busy): (f64, f64),
+    time: Duration,
+) -> Result<f64> {
+    let mut samples = machine.during(|_| sample(testbed, loads, time))?;
     samples.retain(|sample| !matches!(sample, Sample::Halted));
-    Ok(samples.iter().filter(|sample| sample.is_in_program()).count() as f64 / samples.len() as f64)
+    let in_program = samples.iter().filter(|sample| sample.is_in_program()).count();
+    Ok(1e6 * busy / rate * in_program as f64 / samples.len() as f64)
 }
 
 fn sample(testbed: &Testbed, loads: &mut [Load], time: Duration) -> Result<Vec<Sample>> {

@@ -8,9 +8,10 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-/// The loader's code, and then its vDSO.
+/// The loader's code.
 pub const LOADER: Range<u64> = 0x6000_0000_0000..0x6000_1000_0000;
-const VDSO: Range<u64> = LOADER.end..LOADER.end + 0x10_0000;
+/// Its vDSO is the only code in this range.
+const VDSO: Range<u64> = LOADER.end..0x6300_0000_0000;
 /// Long enough for the guest to have caught up with the last stop.
 const GAP_MICROS: Range<u64> = 2_000..6_000;
 const MAX_DEPTH: usize = 32;

@@ -6,7 +6,7 @@ use crate::floor::Floor;
 use crate::load::Load;
 use crate::load::streams::Operation;
 use crate::ours::Counts;
-use crate::profile::program_share;
+use crate::profile::program_micros;
 use crate::report::{Latencies, Measure, Target};
 use crate::system::System;
 use crate::testbed::Testbed;
@@ -41,12 +41,11 @@ pub fn measure(
     in_turns(testbed, servers, operation, connections, options, |server, load| {
         let Server { machine, client } = server;
         let system = machine.system;
-        let (rate, busy) = machine
+        let served = machine
             .busy_during(|| figures.take(testbed, system, client, load, operation, options))?;
         if let Some(floor) = floor.as_mut().filter(|_| system == System::Arrakis) {
             let loads = std::slice::from_mut(load);
-            let share = machine.during(|_| program_share(testbed, loads, options.seconds))?;
-            let own = 1e6 * busy * share / rate;
+            let own = program_micros(testbed, machine, loads, served, options.seconds)?;
             figures.own.add(system, own);
             figures.floor.add(system, floor.rate(testbed, connections, own, options.seconds / 2)?);
         }
