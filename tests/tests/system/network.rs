@@ -53,7 +53,7 @@ fn ip_address([a, b, c, d]: [u8; 4]) -> IpAddress {
     IpAddress::v4(a, b, c, d)
 }
 
-/// The only other host on the link of a machine that runs `network/repeat`.
+/// The only other host on the link of a machine.
 struct Neighbour {
     wire: UnixStream,
     guest_mac: [u8; 6],
@@ -61,10 +61,10 @@ struct Neighbour {
 }
 
 impl Neighbour {
-    fn new(sandbox: &Sandbox) -> Self {
-        let (path, program) = (sandbox.path("wire"), sandbox.compile("network/repeat", &[]));
+    fn new(sandbox: &Sandbox, program: &str, options: &[&str]) -> Self {
+        let (path, program) = (sandbox.path("wire"), sandbox.compile(program, &[]));
         let listener = UnixListener::bind(&path).unwrap();
-        let machine = sandbox.run(&["--wire", &path, "--", &program]).start();
+        let machine = sandbox.run(&[options, &["--wire", &path, "--", &program]].concat()).start();
         machine.wait_for("ready");
         let (wire, _) = listener.accept().unwrap();
         wire.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -118,7 +118,7 @@ impl Neighbour {
 #[test]
 fn malformed_frames_are_counted_and_dropped() {
     let sandbox = Sandbox::new();
-    let mut neighbour = Neighbour::new(&sandbox);
+    let mut neighbour = Neighbour::new(&sandbox, "network/repeat", &[]);
     let spoilers: [fn(&mut [u8]); 8] = [
         |frame| frame[IP] = 0x75,        // IP version
         |frame| frame[IP] = 0x44,        // IP header length
@@ -148,12 +148,26 @@ fn malformed_frames_are_counted_and_dropped() {
 #[test]
 fn a_burst_longer_than_the_ring_arrives_whole() {
     let sandbox = Sandbox::new();
-    let mut neighbour = Neighbour::new(&sandbox);
+    let mut neighbour = Neighbour::new(&sandbox, "network/repeat", &[]);
     let payloads: Vec<_> = (0..8).map(|round| [&[255][..], &[round; 1400]].concat()).collect();
     for payload in &payloads {
         neighbour.send(&neighbour.datagram(payload, |_| {}));
     }
     for payload in &payloads {
         (0..255).for_each(|_| neighbour.expect(payload));
+    }
+}
+
+#[test]
+fn a_thread_that_fell_asleep_before_there_was_a_vnic_hears_of_its_frames() {
+    for options in [&[], TWO_CPUS] {
+        let sandbox = Sandbox::new();
+        let mut neighbour = Neighbour::new(&sandbox, "network/latecomer", options);
+        for payload in
+            [b"wakes a thread that has no doorbell", b"and then the same one, which has it"]
+        {
+            neighbour.send(&neighbour.datagram(payload, |_| {}));
+            neighbour.expect(payload);
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! Each poll pushes the keeper's watchdog a tick on, so the keeper steps in only when the program has turned to
 //! something else. If the program stays away, the keeper takes the doorbell over.
 
-use super::{Interrupt, Network, State, TICK};
+use super::{Network, State, TICK};
 use crate::time::SECOND;
 use arrakis_abi::report::Counters;
 use arrakis_abi::{Handle, call::FOREVER};
@@ -27,7 +27,7 @@ impl Network {
         now: u64,
         counters: &mut Counters,
     ) -> Option<(u64, Option<Handle>)> {
-        let was_driven = self.driven.swap(false, Relaxed) || state.interrupt.is_none();
+        let was_driven = self.driven.swap(false, Relaxed) || state.interrupt_is_out();
         self.are_late.store(self.returning.load(SeqCst) > 0, Relaxed);
         state.poll(now);
         self.transmit(state, true);
@@ -37,14 +37,14 @@ impl Network {
         self.parked.store(!was_driven, Relaxed);
         if was_driven {
             if state.sleepers == 0 {
-                state.interrupt.iter_mut().for_each(Interrupt::disarm);
+                state.interrupt.iter_mut().for_each(|interrupt| interrupt.disarm());
                 state.disarm();
             }
             return None;
         }
         self.watchdog.store(FOREVER, Relaxed);
         let timers = state.next_deadline();
-        let armed = state.interrupt.as_mut()?.arm();
+        let armed = state.interrupt.as_mut().map(|interrupt| interrupt.arm());
         let Ok(doorbell) = state.arm(armed) else {
             return Some((now, None));
         };

@@ -21,7 +21,6 @@ use arrakis_net::{Config, Ip};
 use arrakis_queue::nic::Tails;
 use arrakis_queue::{Nic, host::Patience};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::*};
-use state::Interrupt;
 
 pub type Stack = arrakis_net::Stack<Nic, SparseMemory>;
 
@@ -44,7 +43,7 @@ pub struct Network {
     parked: AtomicBool,
     /// Some send is waiting for the rest of its burst.
     deferred: AtomicBool,
-    /// Threads are asleep on the doorbell, and it is not armed.
+    /// Threads are asleep on the doorbell, and nobody has armed it or begun to.
     deaf: AtomicBool,
     /// The sleepers that have been woken, and will poll as soon as they run.
     pub returning: AtomicI32,
@@ -212,7 +211,7 @@ impl Network {
                     && let Some((tails, interrupt)) = nic.share()
                 {
                     state.tails = Some(Box::leak(Box::new(tails)));
-                    state.interrupt = Some(Interrupt(Some(Box::new(interrupt))));
+                    state.interrupt = Some(Box::new(interrupt));
                 }
                 state.stack.attach(nic);
                 self.is_attached.store(true, Relaxed);

@@ -8,7 +8,7 @@ use crate::wait::Watchers;
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use arrakis_abi::{Handle, call::FOREVER};
 use arrakis_net::SocketId;
-use arrakis_queue::nic::{self, Armed, Nic, Tails};
+use arrakis_queue::nic::{Armed, Interrupt, Nic, Tails};
 
 pub struct State {
     pub stack: Stack,
@@ -18,27 +18,13 @@ pub struct State {
     pub spare: Option<Nic>,
     /// Those of the stack's VNIC, if another CPU could work while they are written.
     pub(super) tails: Option<&'static Tails>,
-    /// `None` while a thread has it, and the stack is unlocked. That thread then sees to the sleepers.
-    pub(super) interrupt: Option<Interrupt>,
+    /// It comes with those. A thread takes it out to use it with the stack unlocked, and then looks at `deaf`.
+    pub(super) interrupt: Option<Box<Interrupt>>,
     /// By token.
     watchers: Vec<Option<Arc<Watchers>>>,
     free_tokens: Vec<usize>,
     /// The program's threads that are asleep on the doorbell.
     pub(super) sleepers: u32,
-}
-
-/// The turn to arm and disarm the VNIC, with its registers if another CPU could work meanwhile. Without them,
-/// [`State`] does it all.
-pub(super) struct Interrupt(pub Option<Box<nic::Interrupt>>);
-
-impl Interrupt {
-    pub fn arm(&mut self) -> Option<Armed> {
-        self.0.as_mut().map(|registers| registers.arm())
-    }
-
-    pub fn disarm(&mut self) {
-        self.0.iter_mut().for_each(|registers| registers.disarm());
-    }
 }
 
 impl State {
@@ -49,7 +35,7 @@ impl State {
             frames: None,
             spare: None,
             tails: None,
-            interrupt: Some(Interrupt(None)),
+            interrupt: None,
             watchers,
             free_tokens,
             sleepers: 0,
@@ -104,6 +90,10 @@ impl State {
         let retry =
             self.frames.as_ref().is_some_and(Frames::is_full).then(|| machine::now() + MILLISECOND);
         self.stack.next_deadline().into_iter().chain(retry).min().unwrap_or(FOREVER)
+    }
+
+    pub(super) fn interrupt_is_out(&self) -> bool {
+        self.tails.is_some() && self.interrupt.is_none()
     }
 
     /// Arms the interrupt, if the caller has not. Returns its doorbell unless a frame is there already.

@@ -3,8 +3,8 @@
 //! A thread that waits for a socket polls the queue itself, and after a bounded spin arms the doorbell and
 //! sleeps on it.
 //!
-//! Threads that take turns on a CPU need no interrupt: each polls for all when its turn comes, and the last
-//! to sleep arms the doorbell. One that is woken only for the others' packets leaves the doorbell to them.
+//! Threads that take turns on a CPU need no interrupt: each polls for all when its turn comes, and the doorbell
+//! is armed only when none is left to. One that is woken only for the others' packets leaves the doorbell to them.
 
 use super::{Network, State, TICK};
 use crate::edge::machine;
@@ -12,6 +12,8 @@ use crate::socket::packet::Frames;
 use crate::time::MILLISECOND;
 use crate::wait::{self, Waiter};
 use crate::{process, signal};
+use arrakis_queue::nic::Armed;
+use core::ops::ControlFlow::{Break, Continue};
 use core::sync::atomic::Ordering::*;
 
 /// How long such a thread sleeps before it checks that the others still poll: as long as it has had no packet of
@@ -50,17 +52,20 @@ impl Network {
     }
 
     fn sleep(&self, waiter: &Waiter, deadline: u64) {
-        self.with_flush(|state| {
-            self.deaf.fetch_or(state.sleepers == 0, Relaxed);
+        // One that has no doorbell yet does not count, so a VNIC that is made meanwhile is left to the others.
+        let doorbell = self.with_flush(|state| {
+            let (doorbell, has_frames) =
+                state.nic().map(|nic| (nic.doorbell(), nic.has_frames()))?;
+            self.deaf.fetch_or(state.sleepers == 0 || has_frames, Relaxed);
             state.sleepers += 1;
+            Some(doorbell)
         });
         let may_sleep = self.arm_for_sleepers();
-        let (doorbell, timers) =
-            self.with(|state| (state.nic().map(|nic| nic.doorbell()), state.next_deadline()));
+        let timers = self.with(|state| state.next_deadline());
         let was_counted = may_sleep && waiter.listen(doorbell, deadline.min(timers));
         let unneeded = self.with(|state| {
             state.disarm();
-            state.sleepers -= 1;
+            state.sleepers -= u32::from(doorbell.is_some());
             self.deaf.store(state.sleepers > 0, Relaxed);
             if was_counted && self.returning.fetch_sub(1, SeqCst) == 1 {
                 self.are_late.store(false, Relaxed);
@@ -69,7 +74,7 @@ impl Network {
             state.poll(now);
             self.watchdog.store(now + TICK, Relaxed);
             state.stack.flush(now);
-            state.interrupt.take_if(|interrupt| interrupt.0.is_some() && state.sleepers == 0)
+            state.interrupt.take_if(|_| state.sleepers == 0)
         });
         if let Some(mut interrupt) = unneeded {
             interrupt.disarm();
@@ -92,8 +97,8 @@ impl Network {
         }
     }
 
-    /// Arms the doorbell if it is needed, and no thread is on its way to do so. Returns false if frames keep
-    /// coming meanwhile; the keeper then steps in, unless some thread polls first.
+    /// Arms the doorbell if it is needed, and no thread is on its way to do so. Returns false if frames or
+    /// sleepers keep coming; the keeper then steps in, unless some thread polls first.
     fn arm_for_sleepers(&self) -> bool {
         let is_coming = || self.returning.load(SeqCst) > 0 && !self.are_late.load(Relaxed);
         (0..ARMING_TRIES).any(|_| !self.deaf.load(Relaxed) || is_coming() || self.try_to_arm())
@@ -101,17 +106,30 @@ impl Network {
 
     /// Returns false if a frame was there already, or a sleeper woke meanwhile.
     fn try_to_arm(&self) -> bool {
-        let take =
-            |state: &mut State| state.interrupt.take().inspect(|_| self.deaf.store(false, Relaxed));
-        let Some(mut interrupt) = self.with(take) else { return true };
-        let armed = interrupt.arm();
-        self.with_flush(|state| {
-            state.interrupt = Some(interrupt);
-            if state.arm(armed).is_err() {
-                self.deaf.store(state.sleepers > 0, Relaxed);
-                state.poll(machine::now());
+        let begun = self.with(|state| {
+            if state.interrupt_is_out() {
+                return Break(true);
             }
-            !self.deaf.load(Relaxed)
+            self.deaf.store(false, Relaxed);
+            state.interrupt.take().map_or_else(|| Break(self.finish_arming(state, None)), Continue)
+        });
+        let mut interrupt = match begun {
+            Break(is_done) => return is_done,
+            Continue(interrupt) => interrupt,
+        };
+        let armed = interrupt.arm();
+        self.with(|state| {
+            state.interrupt = Some(interrupt);
+            self.finish_arming(state, Some(armed))
         })
+    }
+
+    fn finish_arming(&self, state: &mut State, armed: Option<Armed>) -> bool {
+        if state.arm(armed).is_err() {
+            self.deaf.store(state.sleepers > 0, Relaxed);
+            state.poll(machine::now());
+            self.transmit(state, true);
+        }
+        !self.deaf.load(Relaxed)
     }
 }
