@@ -40,19 +40,21 @@ struct Servers(Machine, Vec<SocketAddr>);
 
 pub fn run(testbed: &Testbed, options: &Options) -> Result<()> {
     for cpus in 1..=options.cpus.unwrap_or(thread::available_parallelism()?.get() as u32) {
-        let start = |&system| {
-            let (machine, address) = memcached(testbed, system, cpus)?;
-            Ok(Servers(machine, vec![address; cpus as usize]))
-        };
-        let machines = testbed.systems.iter().map(start).collect::<Result<_>>()?;
         let mut floor = Floor::boot(testbed, cpus, Operation::Cache)?;
-        let threaded = measure(testbed, options, machines, floor.as_mut())?;
-        threaded
-            .show(&format!("memcached, a thread on each of {cpus} CPUs, requests/s"), &threaded);
+        let mut compare = |are_apart: bool| {
+            let start = |&system| {
+                if are_apart && system == Arrakis {
+                    return applications(testbed, cpus);
+                }
+                let (machine, address) = memcached(testbed, system, cpus)?;
+                Ok(Servers(machine, vec![address; cpus as usize]))
+            };
+            let machines = testbed.systems.iter().map(start).collect::<Result<_>>()?;
+            measure(testbed, options, machines, floor.as_mut())
+        };
+        compare(false)?.show(&format!("memcached, a thread on each of {cpus} CPUs, requests/s"));
         if cpus > 1 && testbed.systems.contains(&Arrakis) {
-            let machines = vec![applications(testbed, cpus)?];
-            let apart = measure(testbed, options, machines, floor.as_mut())?;
-            apart.show("The same, as an application on each", &threaded);
+            compare(true)?.show("The same, with ours as an application on each");
         }
     }
     Ok(())
@@ -98,14 +100,14 @@ struct Figures {
 }
 
 impl Figures {
-    fn show(&self, measure: &str, rivals: &Self) {
-        let (rate, target) = (self.rate.clone().beside(&rivals.rate), Target::AtLeast(3.0));
-        rate.show_against_linux(measure, target);
+    fn show(&self, measure: &str) {
+        let target = Target::AtLeast(3.0);
+        self.rate.show_against_linux(measure, target);
         self.latencies.show();
         self.waiting.show("  waiting for the library's locks, % of a CPU");
         self.own.show("  memcached's own code, us");
         self.floor.show("  floor: memcached's own code and the card alone");
-        rate.show_share(&self.floor, target);
+        self.rate.show_share(&self.floor, target);
     }
 
     /// Returns the rate.
