@@ -12,6 +12,9 @@ use caladan_log::device::DeviceError;
 use core::ops::DerefMut;
 
 pub trait Control {
+    /// Monotonic nanoseconds.
+    fn now(&self) -> u64;
+
     fn describe(&mut self, slot: Slot) -> Result<Option<Vic>, Error>;
 
     fn grant(&mut self, app: u16) -> Result<Grant, Error>;

@@ -105,7 +105,7 @@ impl<W: Wire> Network<W> {
         let has_received = self.receive();
         let Self { wire, rota, ports, senders } = self;
         let mac = wire.mac();
-        let mut round = rota.round(now, board, |slot, ring| {
+        let mut round = rota.round(now, control, board, |slot, ring| {
             let Some(mut frame) = wire.blank() else { return Served::Full };
             let Some(popped) = ring.pop(&mut frame) else {
                 wire.recycle(frame);

@@ -5,6 +5,7 @@
 //! they are.
 
 use crate::board::Board;
+use crate::edge::Control;
 use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
 use arrakis_abi::call::FOREVER;
 use arrakis_abi::mediator::{Slot, Vic};
@@ -136,6 +137,7 @@ impl<L: Lane> Rota<L> {
     pub fn round(
         &mut self,
         now: u64,
+        control: &impl Control,
         board: &Board,
         mut serve: impl FnMut(Slot, &mut L) -> Served,
     ) -> Round {
@@ -160,7 +162,7 @@ impl<L: Lane> Rota<L> {
                     if board.has_changed(slot) {
                         round.is_busy = true;
                     } else {
-                        client.serve(tenant, now, &mut round, |lane| serve(slot, lane));
+                        client.serve(tenant, now, control, &mut round, |lane| serve(slot, lane));
                     }
                     if round.was_full {
                         return round;
@@ -206,6 +208,7 @@ impl<L: Lane> Client<L> {
         &mut self,
         tenant: &mut Tenant,
         now: u64,
+        control: &impl Control,
         round: &mut Round,
         mut serve: impl FnMut(&mut L) -> Served,
     ) {
@@ -228,6 +231,8 @@ impl<L: Lane> Client<L> {
             round.is_busy = true;
             tenant.credit -= L::OVERHEAD + i64::from(bytes);
             if is_limited {
+                // If the mediator has lost its CPU since `now`, that time would be saved up on top of the burst.
+                let now = control.now();
                 meters.iter().for_each(|meter| meter.charge(now, bytes));
             }
         }

@@ -128,7 +128,7 @@ impl<D: Drive> Storage<D> {
             self.zero(control)?;
         }
         let Self { rota, jobs, tenants, sleepers, .. } = self;
-        let mut round = rota.round(now, board, |slot, vsic| {
+        let mut round = rota.round(now, control, board, |slot, vsic| {
             let tenant = &mut tenants[usize::from(vsic.app)];
             if tenant.is_draining || tenant.jobs == JOBS_EACH {
                 return Served::Nothing;

@@ -25,9 +25,14 @@ pub struct Plane {
     pub lent: BTreeSet<u64>,
     pub rung: Vec<Handle>,
     pub chore: Option<Chore>,
+    pub now: u64,
 }
 
 impl Control for Plane {
+    fn now(&self) -> u64 {
+        self.now
+    }
+
     fn describe(&mut self, slot: Slot) -> Result<Option<Vic>, Error> {
         Ok(self.vics.get(&slot).map(|vic| Vic {
             memory: vic.memory.filter(|(memory, _)| self.lent.insert(memory.0)),

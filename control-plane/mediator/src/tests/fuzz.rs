@@ -60,7 +60,7 @@ fn fuzz(seed: u64, is_racing: bool) -> (usize, u64) {
             honest.submit(&rig, request(Operation::Write, 1, 0, 4096));
             // However much the other asks for, this takes a few steps.
             for _ in 0..40 {
-                rig.mediator.step(rig.now).unwrap();
+                rig.step();
                 rig.drive().work(usize::MAX);
                 if honest.ring.has_completion() {
                     break;

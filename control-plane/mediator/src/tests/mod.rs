@@ -119,11 +119,16 @@ impl Rig {
         Vsic { slot, ring: blocks::Client::new(memory.clone()), memory }
     }
 
+    fn step(&mut self) -> Next {
+        self.plane().now = self.now;
+        self.mediator.step(self.now).unwrap()
+    }
+
     /// Runs the mediator until it would sleep, and returns until when.
     fn run(&mut self) -> u64 {
         let mut is_resting = false;
         for _ in 0..100_000 {
-            match self.mediator.step(self.now).unwrap() {
+            match self.step() {
                 Next::Now => is_resting = false,
                 Next::At(time) if is_resting => return time,
                 Next::At(_) => {

@@ -140,3 +140,18 @@ fn ipv6_is_switched_and_checked_as_ipv4_is() {
     rig.run();
     assert_eq!([one.received(), other.received()], [[inward, to_all.clone()], [across, to_all]]);
 }
+
+#[test]
+fn a_stall_within_a_step_adds_nothing_to_a_burst() {
+    let mut rig = Rig::new();
+    let mut vnic = rig.vnic(10);
+    rig.change(10, |vic| vic.rate.operations = Some(100));
+    rig.run();
+    assert!((0..30).all(|_| vnic.send(&rig, &udp(10, PEER, 100))));
+    let before_the_stall = rig.now;
+    rig.now += SECOND / 10;
+    rig.plane().now = rig.now;
+    rig.mediator.step(before_the_stall).unwrap();
+    rig.run();
+    assert_eq!(rig.wire().sent.len(), 5, "the first is free, and 40 ms are saved up");
+}

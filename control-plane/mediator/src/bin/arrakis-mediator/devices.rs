@@ -18,6 +18,10 @@ pub fn ask(ask: Ask) -> Result<Reply, Error> {
 pub struct Plane;
 
 impl Control for Plane {
+    fn now(&self) -> u64 {
+        crate::runtime::now()
+    }
+
     fn describe(&mut self, slot: Slot) -> Result<Option<Vic>, Error> {
         match ask(Ask::Describe(slot))? {
             Reply::Mediator(Answer::Vic(vic)) => Ok(vic),
