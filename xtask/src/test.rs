@@ -82,6 +82,8 @@ impl Suite {
     fn on_both_hosts(&self) -> Result<()> {
         let skipped: Vec<_> = hosts::KERNEL_ONLY.iter().flat_map(|name| ["--skip", name]).collect();
         let mut on_linux = self.binary("system");
+        // That host refuses what is meant for the emulated machine.
+        on_linux.env_remove("ARRAKIS_NIC").env_remove("ARRAKIS_NO_IOMMU");
         self.run("whole-system tests on Linux", on_linux.env("ARRAKIS_HOST", "linux"), &skipped)?;
         let firmware = bundle::OVMF.root().join("usr/share/ovmf/OVMF.fd");
         self.run("whole-system tests", self.binary("system").env("ARRAKIS_OVMF", firmware), &[])
